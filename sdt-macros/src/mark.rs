@@ -1,0 +1,94 @@
+//! `mark!`, `mark_lazy!` and `enabled!`.
+
+use crate::site::{self, MAX_OPERANDS, Name, Role, Site};
+use proc_macro2::{TokenStream, TokenTree};
+use quote::quote;
+use syn::ext::IdentExt;
+use syn::parse::{Parse, ParseStream};
+use syn::{Error, Expr, Ident, Result, Token};
+
+/// `$crate; PROVIDER, NAME, ARGUMENTS...`
+pub struct Mark {
+    flat: TokenStream,
+    provider: Name,
+    name: Name,
+    arguments: Vec<Expr>,
+}
+
+impl Parse for Mark {
+    fn parse(input: ParseStream) -> Result<Self> {
+        let flat = input.parse::<TokenTree>()?.into();
+        input.parse::<Token![;]>()?;
+        let provider = parse_name(input)?;
+        input.parse::<Token![,]>().map_err(|_| input.error(USAGE))?;
+        let name = parse_name(input)?;
+        if !input.is_empty() {
+            input.parse::<Token![,]>()?;
+        }
+        let arguments = Vec::from_iter(input.parse_terminated(Expr::parse, Token![,])?);
+        if let Some(extra) = arguments.get(MAX_OPERANDS) {
+            return Err(Error::new_spanned(extra, "a marker takes at most 12 arguments"));
+        }
+        Ok(Self { flat, provider, name, arguments })
+    }
+}
+
+const USAGE: &str = "expected a provider and a name as plain identifiers, as in `(db, flush)`";
+
+fn parse_name(input: ParseStream) -> Result<Name> {
+    let ident = Ident::parse_any(input).map_err(|_| input.error(USAGE))?;
+    Name::new(&ident.unraw().to_string(), ident.span())
+}
+
+impl Mark {
+    pub fn eager(&self) -> TokenStream {
+        let flat = &self.flat;
+        let path_function = site::path_function();
+        let operands = site::operands(flat, &self.arguments);
+        let site = Site {
+            flat,
+            provider: &self.provider,
+            name: self.name.as_str().to_owned(),
+            semaphore: &self.semaphore(),
+            role: Role::Mark,
+            flags: 0,
+            arguments: self.arguments.len(),
+            names: "",
+        }
+        .emit();
+        // The items have a block of their own, out of the arguments' sight.
+        quote! {{
+            ({
+                #path_function
+                #[inline(always)]
+                fn __flat_site<S: #flat::__private::Shape>(operands: &#flat::__private::Operands<S>) {
+                    let _ = __flat;
+                    #site
+                }
+                __flat_site
+            })(#operands);
+        }}
+    }
+
+    pub fn lazy(&self) -> TokenStream {
+        let (raised, site) = (self.semaphore_raised(), self.eager());
+        quote!(if #raised #site)
+    }
+
+    pub fn enabled(&self) -> TokenStream {
+        match self.arguments.first() {
+            Some(extra) => Error::new_spanned(extra, "`enabled!` takes only a provider and a name")
+                .into_compile_error(),
+            None => self.semaphore_raised(),
+        }
+    }
+
+    fn semaphore_raised(&self) -> TokenStream {
+        let (flat, semaphore) = (&self.flat, self.semaphore());
+        quote!(#flat::__semaphore_raised!(#semaphore))
+    }
+
+    fn semaphore(&self) -> String {
+        site::semaphore_symbol(&self.provider, self.name.as_str())
+    }
+}

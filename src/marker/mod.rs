@@ -1,0 +1,28 @@
+//! The run-time half of the macros. `docs/marker-format.md` specifies what they emit.
+
+#[cfg(flat_live)]
+pub mod call;
+#[cfg(flat_live)]
+mod emit;
+#[cfg(flat_live)]
+pub mod future;
+pub mod operands;
+
+#[cfg(not(flat_live))]
+mod inert {
+    #[doc(hidden)]
+    #[macro_export]
+    macro_rules! __site {
+        (operands: $operands:expr, $($rest:tt)*) => {{
+            let _ = $operands;
+        }};
+    }
+
+    #[doc(hidden)]
+    #[macro_export]
+    macro_rules! __semaphore_raised {
+        ($($marker:tt)*) => {
+            false
+        };
+    }
+}
