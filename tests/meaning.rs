@@ -74,9 +74,9 @@ macro_rules! cases {
             }
 
             $(#[$probe])?
-            fn generic<'a, T: PartialOrd, const N: usize>(items: &'a [T; N], floor: T) -> Option<&'a T>
+            fn generic<T, const N: usize>(items: &[T; N], floor: T) -> Option<&T>
             where
-                T: 'a,
+                T: PartialOrd,
             {
                 items.iter().find(|item| **item > floor)
             }
@@ -261,6 +261,7 @@ macro_rules! give_up {
 }
 
 #[flat::probe(name = "choose", provider = "test", args(names, index), ret)]
+#[expect(clippy::ptr_arg, reason = "the `return` must coerce")]
 fn pick<'a>(names: &str, owned: &'a String, index: i8) -> &'a str {
     let nested = |value: i8| {
         if value > 0 {

@@ -127,19 +127,23 @@ macro_rules! returned_arguments {
     )*};
 }
 
+const fn signed_size<T>(letter: u8) -> i8 {
+    if letter == b'i' { -(size_of::<T>() as i8) } else { size_of::<T>() as i8 }
+}
+
 macro_rules! integers {
-    ($letter:literal, $sign:literal: $($type:ty),*) => {$(
+    ($letter:literal: $($type:ty),*) => {$(
         returned_arguments! {
-            impl[] $type as Scalar<$letter, { $sign * size_of::<$type>() as i8 }>:
+            impl[] $type as Scalar<$letter, { signed_size::<$type>($letter) }>:
                 |value| [*value as u64, 0];
         }
     )*};
 }
 
-integers!(b'u', 1: u8, u16, u32, u64, usize);
-integers!(b'i', -1: i8, i16, i32, i64, isize);
-integers!(b'b', 1: bool);
-integers!(b'c', 1: char);
+integers!(b'u': u8, u16, u32, u64, usize);
+integers!(b'i': i8, i16, i32, i64, isize);
+integers!(b'b': bool);
+integers!(b'c': char);
 
 /// Exposing the pointer makes the compiler write what it points to before the marker.
 #[inline(always)]

@@ -8,6 +8,7 @@ mod tests;
 mod x86;
 
 use crate::{Architecture, ValueType};
+use std::fmt;
 
 /// One operand of a marker.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -39,6 +40,22 @@ pub enum Location {
     Register(Register),
     /// In memory.
     Memory(Memory),
+}
+
+/// The same notation for every architecture: `-1`, `rax>>8`, `table+rbp+rax*8-96`.
+impl fmt::Display for Location {
+    fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Constant(value) => write!(out, "{value}"),
+            Self::Register(Register { name, shift: 0 }) => write!(out, "{name}"),
+            Self::Register(Register { name, shift }) => write!(out, "{name}>>{shift}"),
+            Self::Memory(Memory { symbol, offset, base, index, scale }) => {
+                let index = index.as_ref().map(|index| format!("{}*{scale}", index.name));
+                let terms = [symbol.clone(), base.as_ref().map(|base| base.name.clone()), index];
+                write!(out, "{}{offset:+}", Vec::from_iter(terms.into_iter().flatten()).join("+"))
+            }
+        }
+    }
 }
 
 /// A register, or a part of one.

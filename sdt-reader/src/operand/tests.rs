@@ -14,18 +14,8 @@ fn parsed(text: &str, architecture: Architecture) -> Vec<String> {
         };
         let place = match argument.location {
             None => "?".to_owned(),
-            Some(Location::Constant(value)) => value.to_string(),
-            Some(Location::Register(Register { name, shift: 0 })) => name,
-            Some(Location::Register(Register { name, shift })) => format!("{name}>>{shift}"),
-            Some(Location::Memory(memory)) => {
-                let index = memory.index.map(|index| format!("{}*{}", index.name, memory.scale));
-                let parts = [memory.symbol, memory.base.map(|base| base.name), index];
-                format!(
-                    "[{}{:+}]",
-                    parts.into_iter().flatten().collect::<Vec<_>>().join("+"),
-                    memory.offset
-                )
-            }
+            Some(memory @ Location::Memory(_)) => format!("[{memory}]"),
+            Some(location) => location.to_string(),
         };
         format!("{kind}{} {place}", argument.size)
     };

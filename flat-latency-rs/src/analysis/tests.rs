@@ -1,0 +1,173 @@
+use super::*;
+use crate::event::{CallId, Event, EventKind, Hit, Reading, Task};
+use crate::plan::{Step, Step::*, Style};
+use crate::spec::By;
+use flat::__private::{Polls, Tally};
+use proptest::prelude::*;
+
+const PLAIN: RowRules = RowRules { is_future: false, sees_every_return: true };
+
+fn frame(position: u64) -> CallId {
+    CallId::Frame { stack: 0, position }
+}
+
+fn hit(step: Step, call: CallId) -> Hit<'static> {
+    Hit { row: 0, step, call, cpu: 0, argument: None, return_address: None }
+}
+
+/// Threads 1 to 9 are process 1; threads from 10 on are processes of their own.
+fn at(time: u64, tid: u32, kind: EventKind<'static>) -> Event<'static> {
+    Event { time, task: Task { pid: if tid < 10 { 1 } else { tid }, tid }, kind }
+}
+
+fn step(time: u64, tid: u32, step: Step, call: CallId) -> Event<'static> {
+    at(time, tid, EventKind::Hit(hit(step, call)))
+}
+
+/// The tally of a run that ends at time 200.
+fn run(rules: RowRules, events: &[Event]) -> Tally {
+    let mut calls = Calls::new(vec![rules], None);
+    events.iter().for_each(|event| calls.accept(event));
+    calls.close(200, |_| true);
+    calls.ledger.tally(0, 0).clone()
+}
+
+fn lengths(tally: &Tally) -> Vec<u64> {
+    tally.completed.buckets().flat_map(|bucket| vec![bucket.low; bucket.count as usize]).collect()
+}
+
+#[test]
+fn a_second_begin_leaves_the_first_span_unfinished() {
+    let span = |time, what| step(time, 1, what, CallId::Thread);
+    let tally =
+        run(PLAIN, &[span(0, End), span(1, Begin), span(8, Begin), span(10, End), span(11, End)]);
+    assert_eq!((lengths(&tally), tally.unfinished, tally.oldest_unfinished), (vec![2], 1, 7));
+}
+
+#[test]
+fn a_key_crosses_threads_but_not_processes() {
+    let key = CallId::Key(7);
+    let tally = run(PLAIN, &[step(0, 1, Begin, key), step(3, 10, End, key), step(5, 2, End, key)]);
+    assert_eq!(lengths(&tally), [5]);
+}
+
+#[test]
+fn a_reused_frame_was_unwound_unless_a_return_could_be_missed() {
+    let events =
+        [step(0, 1, Begin, frame(8)), step(50, 1, Begin, frame(8)), step(53, 1, End, frame(8))];
+    let (sure, unsure) = (run(PLAIN, &events), run(RowRules::default(), &events));
+    assert_eq!((lengths(&sure), sure.unwound, sure.unfinished), (vec![3], 1, 0));
+    assert_eq!((lengths(&unsure), unsure.unwound, unsure.unfinished), (vec![3], 0, 1));
+}
+
+#[test]
+fn a_jump_to_the_entry_continues_the_call() {
+    let events = [(0, Begin), (1, Loop), (2, Begin), (9, End)]
+        .map(|(time, what)| step(time, 1, what, frame(8)));
+    let tally = run(PLAIN, &events);
+    assert_eq!((lengths(&tally), tally.unwound), (vec![9], 0));
+}
+
+#[test]
+fn shared_code_does_not_end_another_callers_call() {
+    let from = |time, what, caller| {
+        at(time, 1, EventKind::Hit(Hit { return_address: Some(caller), ..hit(what, frame(8)) }))
+    };
+    let tally = run(
+        PLAIN,
+        &[
+            from(0, Begin, 0x101),
+            from(90, End, 0x202),
+            from(91, Begin, 0x101),
+            from(95, End, 0x101),
+        ],
+    );
+    assert_eq!((lengths(&tally), tally.unwound), (vec![4], 1));
+}
+
+#[test]
+fn no_pair_spans_a_gap_or_an_exec() {
+    for barrier in [EventKind::Gap, EventKind::Executed(b"new")] {
+        let tally = run(
+            PLAIN,
+            &[step(0, 1, Begin, frame(8)), at(5, 1, barrier), step(9, 1, End, frame(8))],
+        );
+        assert_eq!(lengths(&tally), []);
+    }
+}
+
+#[test]
+fn futures_keep_their_own_polls() {
+    let (first, second) = (frame(8), frame(16));
+    let script = [
+        (0, 1, Begin, first),
+        (2, 1, Suspend, first),
+        (2, 1, Begin, second),
+        (3, 1, Suspend, second),
+        (10, 2, Resume, first),
+        (15, 2, End, first),
+        (20, 1, Unwind, second),
+    ];
+    let tally = run(
+        RowRules { is_future: true, ..PLAIN },
+        &script.map(|(time, tid, what, call)| step(time, tid, what, call)),
+    );
+    assert_eq!((lengths(&tally), tally.polls), (vec![15], Polls { count: 2, busy: 7, longest: 5 }));
+    assert_eq!((tally.unwound, tally.unwound_times.total()), (1, 18));
+}
+
+#[test]
+fn open_calls_and_groups_are_bounded_and_accounted_for() {
+    let mut calls = Calls::new(vec![PLAIN], Some(By::Arg("arg0".parse().unwrap())));
+    let begun = 2 * MAX_OPEN_CALLS as u64;
+    for key in 0..begun {
+        let argument = Some(Reading::Number(key, Style::Unsigned));
+        calls.accept(&at(key, 1, EventKind::Hit(Hit { argument, ..hit(Begin, CallId::Key(key)) })));
+    }
+    let (row, (open, _)) = (&calls.ledger.rows[0], calls.running(begun)[0]);
+    assert!(calls.has_shed && row.has_overflowed() && open <= MAX_OPEN_CALLS as u64);
+    assert_eq!(row.groups.iter().filter(|group| !group.key.starts_with('(')).count(), MAX_GROUPS);
+    assert_eq!(open + row.groups.iter().map(|group| group.tally.unfinished).sum::<u64>(), begun);
+}
+
+proptest! {
+    /// Threads push and pop calls at random; a plain stack for each says what the result must be.
+    #[test]
+    fn nested_calls_match_a_model(moves in prop::collection::vec((8..12_u32, 0..3_u8), 0..200), by_frame: bool) {
+        let mut stacks = std::collections::HashMap::<u32, Vec<u64>>::new();
+        let (mut events, mut expected, mut unwound) = (Vec::new(), Vec::new(), 0);
+        for (time, (tid, choice)) in (0..).zip(moves) {
+            let stack = stacks.entry(tid).or_default();
+            let id = |depth: usize| if by_frame { frame(u64::from(tid) << 20 | depth as u64) } else { CallId::Nested };
+            if choice == 0 || stack.is_empty() {
+                events.push(step(time, tid, Begin, id(stack.len())));
+                stack.push(time);
+            } else if let Some(start) = stack.pop() {
+                events.push(step(time, tid, if choice == 1 { End } else { Unwind }, id(stack.len())));
+                if choice == 1 { expected.push(time - start) } else { unwound += 1 }
+            }
+        }
+        expected.sort_unstable();
+        let tally = run(PLAIN, &events);
+        let open = stacks.values().flatten();
+        prop_assert_eq!((lengths(&tally), tally.unwound), (expected, unwound));
+        prop_assert_eq!((tally.unfinished, tally.oldest_unfinished), (open.clone().count() as u64, open.min().map_or(0, |start| 200 - start)));
+    }
+
+    /// Whatever arrives, each beginning is counted exactly once.
+    #[test]
+    fn every_beginning_is_accounted_for(moves in prop::collection::vec((8..12_u32, 0..8_usize, 0..4_usize), 0..200)) {
+        let mut calls = Calls::new(vec![PLAIN], None);
+        let mut begun = 0;
+        for (time, (tid, choice, id)) in (0..).zip(moves) {
+            let call = [CallId::Thread, CallId::Nested, CallId::Key(1), frame(1)][id];
+            let hits = [Begin, Begin, End, Unwind, Suspend].map(|what| EventKind::Hit(hit(what, call)));
+            let kinds = [&hits[..], &[EventKind::Exited, EventKind::Executed(b"x"), EventKind::Gap]].concat();
+            calls.accept(&at(time, tid, kinds[choice]));
+            begun += u64::from(choice < 2);
+        }
+        calls.close(200, |_| true);
+        let tally = &calls.ledger.rows[0].groups[0].tally;
+        prop_assert_eq!(tally.completed.count() + tally.unwound + tally.unfinished + calls.forgotten, begun);
+    }
+}

@@ -1,0 +1,146 @@
+//! aarch64. Every instruction is four bytes, and a few masks tell the branches apart.
+
+use super::{Cost, Flow, Instruction, StackUse};
+
+const LINK_REGISTER: u32 = 30;
+const STACK_POINTER: u32 = 31;
+
+pub(super) fn decode(code: &[u8], address: u64) -> impl Iterator<Item = Instruction> {
+    let words = code.as_chunks::<4>().0.iter().map(|bytes| u32::from_le_bytes(*bytes));
+    // Registers that `adrp` and `ldr` have just set, as a PLT entry does before its `br`.
+    let (mut page, mut slot) = (None, None);
+    words.zip((address..).step_by(4)).map(move |(word, address)| {
+        let (destination, source) = (word & 31, word >> 5 & 31);
+        let mut flow = flow(word, address);
+        if word & 0x9f00_0000 == 0x9000_0000 {
+            let pages = signed(word >> 5, 19) << 2 | i64::from(word >> 29 & 3);
+            page = Some((destination, (address & !0xfff).wrapping_add_signed(pages << 12)));
+        } else if word & 0xffc0_0000 == 0xf940_0000 {
+            let base = page.filter(|(register, _)| *register == source);
+            slot = base.map(|(_, page)| {
+                (destination, page.wrapping_add(u64::from(word >> 10 & 0xfff) * 8))
+            });
+        } else if flow != Flow::Next {
+            if let (Flow::JumpUnknown, Some((_, slot))) =
+                (flow, slot.filter(|(register, _)| *register == source))
+            {
+                flow = Flow::JumpThrough(slot);
+            }
+            (page, slot) = (None, None);
+        }
+        let is_literal_load = word & 0x3b00_0000 == 0x1800_0000;
+        Instruction {
+            address,
+            length: 4,
+            flow,
+            cost: cost(word, flow),
+            stack: stack_use(word, flow),
+            is_hint: is_hint(word),
+            reads: is_literal_load.then(|| address.wrapping_add_signed(signed(word >> 5, 19) * 4)),
+        }
+    })
+}
+
+/// The low `bits` bits of `field`, as a signed number.
+fn signed(field: u32, bits: u32) -> i64 {
+    i64::from((field << (32 - bits)) as i32 >> (32 - bits))
+}
+
+fn is_hint(word: u32) -> bool {
+    word & 0xffff_f01f == 0xd503_201f
+}
+
+fn flow(word: u32, address: u64) -> Flow {
+    let target = |field, bits| address.wrapping_add_signed(signed(field, bits) * 4);
+    match word {
+        0xd65f_03c0 | 0xd65f_0bff | 0xd65f_0fff => Flow::Return,
+        _ if word & 0xfc00_0000 == 0x1400_0000 => Flow::Jump(target(word, 26)),
+        _ if word & 0xfc00_0000 == 0x9400_0000 => Flow::Call(Some(target(word, 26))),
+        _ if word & 0xff00_0000 == 0x5400_0000 || word & 0x7e00_0000 == 0x3400_0000 => {
+            Flow::Branch(target(word >> 5, 19))
+        }
+        _ if word & 0x7e00_0000 == 0x3600_0000 => Flow::Branch(target(word >> 5, 14)),
+        // `blr` and its authenticated forms, and `svc`.
+        _ if word & 0xfeff_0000 == 0xd63f_0000 || word & 0xffe0_001f == 0xd400_0001 => {
+            Flow::Call(None)
+        }
+        _ if word & 0xfe00_0000 == 0xd600_0000 => Flow::JumpUnknown,
+        _ if word & 0xff00_0000 == 0xd400_0000 || word >> 16 == 0 => Flow::Trap,
+        _ => Flow::Next,
+    }
+}
+
+fn cost(word: u32, flow: Flow) -> Option<Cost> {
+    let is_exclusive = word & 0x3f80_0000 == 0x0800_0000;
+    let is_system = word & 0xfe00_0000 == 0xd400_0000 && !is_hint(word);
+    let is_authenticated_branch = word & 0xfe00_0800 == 0xd600_0800;
+    match flow {
+        _ if is_exclusive || is_system || is_authenticated_branch => None,
+        Flow::Trap => None,
+        Flow::Next => Some(Cost::Stepped),
+        _ => Some(Cost::Emulated),
+    }
+}
+
+/// The return address is in a register here. Any instruction that may name it, or may load the
+/// stack pointer, is opaque.
+fn stack_use(word: u32, flow: Flow) -> StackUse {
+    let fields = [0, 5, 10, 16].map(|shift| word >> shift & 31);
+    let sets_stack_pointer =
+        word & 0x1f00_0000 == 0x1100_0000 && fields[0] == STACK_POINTER && word >> 29 & 1 == 0;
+    match flow {
+        Flow::Next if is_hint(word) && word != 0xd503_201f && word & 0xffff_ff3f != 0xd503_241f => {
+            StackUse::Opaque
+        }
+        Flow::Next if fields.contains(&LINK_REGISTER) || sets_stack_pointer => StackUse::Opaque,
+        _ => StackUse::None,
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn flows(words: &[u32]) -> Vec<Flow> {
+        let code: Vec<u8> = words.iter().flat_map(|word| word.to_le_bytes()).collect();
+        decode(&code, 0x1000).map(|instruction| instruction.flow).collect()
+    }
+
+    #[test]
+    fn branches() {
+        // cbz x0, +8; b -4; tbnz w1, #0, +4; bl +0; blr x8; br x3; ret; brk #1
+        let words = [
+            0xb400_0040,
+            0x17ff_ffff,
+            0x3700_0021,
+            0x9400_0000,
+            0xd63f_0100,
+            0xd61f_0060,
+            0xd65f_03c0,
+            0xd420_0020,
+        ];
+        use Flow::*;
+        assert_eq!(
+            flows(&words),
+            [
+                Branch(0x1008),
+                Jump(0x1000),
+                Branch(0x100c),
+                Call(Some(0x100c)),
+                Call(None),
+                JumpUnknown,
+                Return,
+                Trap
+            ]
+        );
+    }
+
+    #[test]
+    fn a_plt_entry_jumps_through_its_slot() {
+        // adrp x16, +0x20000; ldr x17, [x16, #24]; add x16, x16, #24; br x17
+        assert_eq!(
+            flows(&[0x9000_0110, 0xf940_0e11, 0x9100_6210, 0xd61f_0220])[3],
+            Flow::JumpThrough(0x21018)
+        );
+    }
+}

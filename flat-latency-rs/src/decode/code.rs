@@ -1,0 +1,165 @@
+//! A file's code, divided into functions.
+
+use super::{Flow, Instruction, decode};
+use crate::binaries::Binary;
+use crate::error::Result;
+use sdt_reader::{Function, Import};
+use std::cell::OnceCell;
+use std::collections::{BTreeMap, HashMap};
+use std::ops::Range;
+
+const LONGEST_STUB: u64 = 24;
+
+/// A file's code, with the tables that divide it into functions. Each is built on first use.
+pub(crate) struct Code<'a> {
+    pub binary: &'a Binary,
+    functions: OnceCell<Vec<Function<'a>>>,
+    by_symbol: OnceCell<HashMap<&'a str, Vec<Function<'a>>>>,
+    unwind_ranges: OnceCell<Vec<Range<u64>>>,
+    imports: OnceCell<HashMap<u64, Import<'a>>>,
+}
+
+impl<'a> Code<'a> {
+    pub fn new(binary: &'a Binary) -> Self {
+        let (functions, by_symbol, unwind_ranges, imports) = Default::default();
+        Self { binary, functions, by_symbol, unwind_ranges, imports }
+    }
+
+    pub fn functions(&self) -> Result<&[Function<'a>]> {
+        if let Some(functions) = self.functions.get() {
+            return Ok(functions);
+        }
+        let functions = self.binary.functions()?;
+        Ok(self.functions.get_or_init(|| functions))
+    }
+
+    /// The function or fragment that holds `address`.
+    pub fn extent(&self, address: u64) -> Option<Range<u64>> {
+        let functions = self.functions().ok()?;
+        let before =
+            &functions[..functions.partition_point(|function| function.address <= address)];
+        let nearest = before.iter().rev().take_while(|function| {
+            Some(function.address) == before.last().map(|last| last.address)
+        });
+        let symbol = nearest
+            .map(|function| function.address..function.address.saturating_add(function.size))
+            .max_by_key(|range| range.end);
+        symbol.filter(|range| range.contains(&address)).or_else(|| {
+            let ranges = self
+                .unwind_ranges
+                .get_or_init(|| self.binary.elf.unwind_ranges().unwrap_or_default());
+            let before = &ranges[..ranges.partition_point(|range| range.start <= address)];
+            before.last().filter(|range| range.contains(&address)).cloned()
+        })
+    }
+
+    /// The functions that start at `address`.
+    pub fn at(&self, address: u64) -> &[Function<'a>] {
+        let functions = self.functions().unwrap_or_default();
+        let rest = &functions[functions.partition_point(|function| function.address < address)..];
+        &rest[..rest.partition_point(|function| function.address == address)]
+    }
+
+    /// Whether this is the poll function of a Rust `async fn` or block. Only those hold the panic
+    /// for being resumed after completion.
+    pub fn is_poll_function(&self, address: u64) -> bool {
+        let Some(extent) = self.extent(address) else { return false };
+        let callee = |instruction: &Instruction| match (
+            instruction.flow,
+            instruction.reads.and_then(|slot| self.import(slot)),
+        ) {
+            (Flow::Call(Some(target)), _) | (_, Some(Import::Local(target))) => {
+                self.at(target).first()
+            }
+            _ => None,
+        };
+        let (body, _) = self.instructions(&extent, address);
+        body.iter().filter_map(callee).any(|function| function.symbol.contains("async_fn_resumed"))
+    }
+
+    pub(super) fn named(&self, symbol: &str) -> &[Function<'a>] {
+        let table = self.by_symbol.get_or_init(|| {
+            let mut table = HashMap::<_, Vec<_>>::new();
+            for function in self.functions().unwrap_or_default() {
+                // A cold part goes under its owner's name too: only an exception may lead there.
+                let owner =
+                    function.symbol.split_once(".cold").map_or(function.symbol, |(owner, _)| owner);
+                table.entry(owner).or_default().push(*function);
+            }
+            table
+        });
+        table.get(symbol).map_or(&[], Vec::as_slice)
+    }
+
+    pub(super) fn import(&self, slot: u64) -> Option<Import<'a>> {
+        self.imports
+            .get_or_init(|| self.binary.elf.imports().unwrap_or_default())
+            .get(&slot)
+            .copied()
+    }
+
+    /// The slot that the PLT entry at `address` jumps through.
+    pub(super) fn stub_slot(&self, address: u64) -> Option<u64> {
+        let elf = &self.binary.elf;
+        let sections = [".plt", ".plt.sec", ".plt.got", ".iplt"]
+            .into_iter()
+            .filter_map(|name| elf.section_range(name));
+        let table = sections.into_iter().find(|range| range.contains(&address))?;
+        let code = elf.code(address..table.end.min(address.saturating_add(LONGEST_STUB)))?;
+        match decode(elf.architecture(), code, address)
+            .find(|instruction| instruction.flow != Flow::Next)?
+            .flow
+        {
+            Flow::JumpThrough(slot) => Some(slot),
+            _ => None,
+        }
+    }
+
+    /// The instructions of `extent`, by address, and whether they are all there.
+    pub(super) fn instructions(&self, extent: &Range<u64>, entry: u64) -> (Vec<Instruction>, bool) {
+        let elf = &self.binary.elf;
+        let Some(code) = elf.code(extent.clone()) else { return (Vec::new(), false) };
+        let from = |address: u64| {
+            decode(elf.architecture(), &code[(address - extent.start) as usize..], address)
+        };
+        let swept: Vec<_> = from(extent.start).collect();
+        let is_boundary = |address| {
+            swept.binary_search_by_key(&address, |instruction| instruction.address).is_ok()
+        };
+        let is_sound = |instruction: &Instruction| {
+            instruction
+                .target()
+                .is_none_or(|target| !extent.contains(&target) || is_boundary(target))
+                && instruction.reads.is_none_or(|address| !extent.contains(&address))
+        };
+        if swept.last().is_some_and(|last| last.end() == extent.end)
+            && is_boundary(entry)
+            && swept.iter().all(is_sound)
+        {
+            return (swept, true);
+        }
+
+        // There is data in the code, or a jump into an instruction. Trust only what is reached.
+        let mut reached = BTreeMap::new();
+        let mut pending = vec![entry];
+        while let Some(start) = pending.pop() {
+            for instruction in from(start) {
+                if reached.insert(instruction.address, instruction).is_some() {
+                    break;
+                }
+                pending.extend(instruction.target().filter(|target| extent.contains(target)));
+                if !instruction.falls_through() {
+                    break;
+                }
+            }
+        }
+        let mut covered = 0;
+        let mut outermost = Vec::from_iter(reached.into_values());
+        outermost.retain(|instruction| {
+            let is_inside_another = instruction.address < covered;
+            covered = covered.max(instruction.end());
+            !is_inside_another
+        });
+        (outermost, false)
+    }
+}

@@ -1,0 +1,38 @@
+//! Times functions and spans in any Linux program. This is the library behind `flat-probe`.
+//!
+//! ```no_run
+//! use flat_latency::{Latency, Probe, Target};
+//! use std::process::Command;
+//!
+//! let report = Latency::new()
+//!     .probe(Probe::uprobe("libc:malloc")?)
+//!     .run(Target::command(Command::new("ls")))?;
+//! println!("p99: {} ns", report.probes[0].figures.times.p99_ns);
+//! # Ok::<(), flat_latency::Error>(())
+//! ```
+//!
+//! It never prints, exits or handles a signal. Names in reports and errors come from the target
+//! as they are: escape them before they reach a terminal.
+
+mod advice;
+mod analysis;
+mod binaries;
+mod decode;
+mod error;
+mod event;
+pub mod list;
+mod perf;
+mod plan;
+mod procfs;
+pub mod report;
+mod resolve;
+mod session;
+mod spec;
+mod sys;
+mod target;
+
+pub use error::Error;
+pub use report::Report;
+pub use session::{Latency, Session};
+pub use spec::{Arg, By, Probe, ReturnProbe, parse_duration};
+pub use target::Target;

@@ -1,0 +1,270 @@
+//! The markers and functions of files and of running processes.
+
+use crate::binaries::{Binaries, Binary};
+use crate::error::Result;
+use crate::report::Header;
+use crate::target::Scope;
+use flat::__private::{matches, names_function};
+use sdt_reader::{Location, Name, ValueType};
+use serde::{Serialize, Serializer};
+use std::path::Path;
+use std::time::SystemTime;
+
+/// What to list.
+#[derive(Clone, Debug, Default)]
+#[must_use]
+pub struct List {
+    pattern: Option<String>,
+    functions: bool,
+}
+
+impl List {
+    /// Every marker, and no functions.
+    pub fn new() -> Self {
+        Self::default()
+    }
+
+    /// Keeps the markers whose `PROVIDER:NAME`, provider, name or function matches this glob, and
+    /// the functions that it names.
+    pub fn matching(self, glob: impl Into<String>) -> Self {
+        Self { pattern: Some(glob.into()), ..self }
+    }
+
+    /// Lists functions too.
+    pub fn with_functions(self) -> Self {
+        Self { functions: true, ..self }
+    }
+
+    /// Lists these files. One that cannot be read has its `error` set.
+    pub fn files(&self, paths: impl IntoIterator<Item = impl AsRef<Path>>) -> Listing {
+        let list = |path: &Path| {
+            self.file(path.to_string_lossy().into_owned(), Binary::open(path).as_ref())
+        };
+        Listing::of(paths.into_iter().map(|path| list(path.as_ref())).collect())
+    }
+
+    /// Lists the executables and libraries that these processes have mapped.
+    pub fn processes(&self, pids: &[u32]) -> Result<Listing> {
+        Scope::of_processes(pids, false)?;
+        let Binaries { loaded, unreadable, .. } = Binaries::of_processes(pids, &[])?;
+        let loaded = loaded.iter().map(|binary| self.file(binary.open.name(), Ok(binary)));
+        let unreadable = unreadable
+            .iter()
+            .map(|(path, error)| self.file(path.to_string_lossy().into_owned(), Err(error)));
+        Ok(Listing::of(loaded.chain(unreadable).collect()))
+    }
+
+    fn file(&self, path: String, binary: Result<&Binary, &crate::Error>) -> File {
+        let mut file =
+            File { path, build_id: None, error: None, markers: Vec::new(), functions: None };
+        file.error = match binary {
+            Ok(binary) => self.fill(&mut file, binary).err().map(|error| error.to_string()),
+            Err(error) => Some(error.to_string()),
+        };
+        file
+    }
+
+    fn fill(&self, file: &mut File, binary: &Binary) -> Result<()> {
+        let pattern = self.pattern.as_deref();
+        file.build_id.clone_from(&binary.open.build_id);
+        let is_wanted = |marker: &&sdt_reader::Marker| {
+            pattern.is_none_or(|pattern| {
+                let label = format!("{}:{}", marker.provider, marker.name);
+                [&label, &marker.provider, &marker.name].iter().any(|name| matches(pattern, name))
+                    || marker
+                        .site
+                        .as_ref()
+                        .is_some_and(|site| names_function(pattern, &site.function))
+            })
+        };
+        file.markers = binary.markers()?.iter().filter(is_wanted).map(Marker::of).collect();
+        if self.functions {
+            let functions = binary.functions()?.into_iter().filter_map(|function| {
+                let name = Name::demangle(function.symbol);
+                let is_wanted = pattern.is_none_or(|pattern| {
+                    names_function(pattern, &name.path) || matches(pattern, function.symbol)
+                });
+                let (symbol, address, size) =
+                    (function.symbol.into(), function.address, function.size);
+                (is_wanted && !name.is_fragment).then_some(Function {
+                    name: name.full,
+                    symbol,
+                    address,
+                    size,
+                    ifunc: function.is_indirect,
+                })
+            });
+            file.functions = Some(functions.collect());
+        }
+        Ok(())
+    }
+}
+
+/// The result of a [`List`].
+#[derive(Clone, Debug, Serialize)]
+#[non_exhaustive]
+pub struct Listing {
+    /// When and where it was made.
+    #[serde(flatten)]
+    pub header: Header,
+    /// In the order given; for a process, its executable first.
+    pub files: Vec<File>,
+}
+
+impl Listing {
+    fn of(files: Vec<File>) -> Self {
+        Self { header: Header::new("list", SystemTime::now()), files }
+    }
+}
+
+/// One ELF file.
+#[derive(Clone, Debug, Serialize)]
+#[non_exhaustive]
+pub struct File {
+    /// As it was given, or as the process sees it.
+    pub path: String,
+    /// The GNU build id, in hexadecimal.
+    pub build_id: Option<String>,
+    /// Why it could not be read.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub error: Option<String>,
+    /// One for each site.
+    pub markers: Vec<Marker>,
+    /// If they were asked for.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub functions: Option<Vec<Function>>,
+}
+
+/// One site of a marker.
+#[derive(Clone, Debug, Serialize)]
+#[non_exhaustive]
+pub struct Marker {
+    /// The provider.
+    pub provider: String,
+    /// The name.
+    pub name: String,
+    /// The NOP's address in the file.
+    #[serde(serialize_with = "hex")]
+    pub address: u64,
+    /// The semaphore's address, or 0.
+    #[serde(serialize_with = "hex")]
+    pub semaphore: u64,
+    /// The operands, as in the note.
+    pub arguments: String,
+    /// The operands, parsed.
+    pub args: Vec<Argument>,
+    /// The function that holds a site made by `flat`.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub function: Option<String>,
+    /// What keeps it from firing or from being read.
+    pub problems: Vec<Problem>,
+}
+
+impl Marker {
+    fn of(marker: &sdt_reader::Marker) -> Self {
+        Self {
+            provider: marker.provider.clone(),
+            name: marker.name.clone(),
+            address: marker.address,
+            semaphore: marker.semaphore.unwrap_or(0),
+            arguments: marker.arguments.clone(),
+            args: marker.args.iter().map(Argument::of).collect(),
+            function: marker.site.as_ref().map(|site| site.function.clone()),
+            problems: marker
+                .problems
+                .iter()
+                .map(|problem| Problem {
+                    code: problem.code().into(),
+                    message: problem.to_string(),
+                })
+                .collect(),
+        }
+    }
+}
+
+/// One operand.
+#[derive(Clone, Debug, Serialize)]
+#[non_exhaustive]
+pub struct Argument {
+    /// As in the note.
+    pub text: String,
+    /// In bytes.
+    pub size: u8,
+    /// Whether it is a signed integer.
+    pub signed: bool,
+    /// `i32`, `u8`, `f64`, or for `flat`'s sites also `bool`, `char`, `ptr`, `str`, `bytes`, `cstr`
+    /// and `len`.
+    #[serde(rename = "type")]
+    pub value_type: String,
+    /// `constant`, `register`, `memory`, or `unknown` if it could not be parsed.
+    pub kind: String,
+    /// The constant, the register, or the address as a sum: `rbp+rax*8-96`.
+    pub location: Option<String>,
+    /// The parameter's name, at an annotated function's entry.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub name: Option<String>,
+}
+
+impl Argument {
+    fn of(argument: &sdt_reader::Argument) -> Self {
+        let bits = u32::from(argument.size) * 8;
+        let value_type = match argument.value_type {
+            Some(ValueType::Bool) => "bool".into(),
+            Some(ValueType::Char) => "char".into(),
+            Some(ValueType::Pointer) => "ptr".into(),
+            Some(ValueType::Str) => "str".into(),
+            Some(ValueType::Bytes) => "bytes".into(),
+            Some(ValueType::CStr) => "cstr".into(),
+            Some(ValueType::Length) => "len".into(),
+            kind if argument.is_float || kind == Some(ValueType::Float) => format!("f{bits}"),
+            _ if argument.is_signed => format!("i{bits}"),
+            _ => format!("u{bits}"),
+        };
+        let kind = match argument.location {
+            Some(Location::Constant(_)) => "constant",
+            Some(Location::Register(_)) => "register",
+            Some(Location::Memory(_)) => "memory",
+            _ => "unknown",
+        };
+        Self {
+            text: argument.text.clone(),
+            size: argument.size,
+            signed: argument.is_signed,
+            value_type,
+            kind: kind.into(),
+            location: argument.location.as_ref().map(Location::to_string),
+            name: argument.name.clone(),
+        }
+    }
+}
+
+/// A fault of a site.
+#[derive(Clone, Debug, Serialize)]
+#[non_exhaustive]
+pub struct Problem {
+    /// A stable name, such as `junk-address`.
+    pub code: String,
+    /// The cause and the cure.
+    pub message: String,
+}
+
+/// A function that has a symbol.
+#[derive(Clone, Debug, Serialize)]
+#[non_exhaustive]
+pub struct Function {
+    /// Demangled, without its hash.
+    pub name: String,
+    /// As in the file.
+    pub symbol: String,
+    /// Its address in the file.
+    #[serde(serialize_with = "hex")]
+    pub address: u64,
+    /// In bytes.
+    pub size: u64,
+    /// Whether it is a resolver that picks an implementation at load time.
+    pub ifunc: bool,
+}
+
+fn hex<S: Serializer>(address: &u64, serializer: S) -> Result<S::Ok, S::Error> {
+    serializer.collect_str(&format_args!("{address:#x}"))
+}

@@ -1,0 +1,181 @@
+//! What `/proc` says about processes. Any of them may exit between two reads.
+
+use crate::advice;
+use crate::error::{Context, Error, Result};
+use std::collections::HashMap;
+use std::ffi::OsString;
+use std::ops::Range;
+use std::os::unix::ffi::OsStringExt;
+use std::path::{Path, PathBuf};
+use std::{fs, io};
+
+/// One line of `/proc/PID/maps` that is backed by a file.
+#[derive(Clone, Debug, PartialEq)]
+pub(crate) struct Mapping {
+    pub addresses: Range<u64>,
+    pub offset: u64,
+    pub writable: bool,
+    pub executable: bool,
+    /// Device and inode, as the line spells them.
+    pub file: (String, u64),
+    /// In the process's own root, without the ` (deleted)` that the kernel adds.
+    pub path: PathBuf,
+}
+
+impl Mapping {
+    /// The address at which this mapping holds the byte at `offset` of its file.
+    pub fn address_of(&self, offset: u64) -> Option<u64> {
+        let address = self.addresses.start.checked_add(offset.checked_sub(self.offset)?)?;
+        self.addresses.contains(&address).then_some(address)
+    }
+}
+
+pub(crate) fn mappings(pid: u32) -> Result<Vec<Mapping>> {
+    let text = fs::read(format!("/proc/{}/maps", live_thread(pid)))
+        .map_err(|cause| access_error(pid, "read the memory map of", cause))?;
+    Ok(text.split(|byte| *byte == b'\n').filter_map(parse_mapping).collect())
+}
+
+fn parse_mapping(line: &[u8]) -> Option<Mapping> {
+    let mut fields = line.splitn(6, |byte| *byte == b' ');
+    let mut field = || str::from_utf8(fields.next()?).ok();
+    let hex = |digits| u64::from_str_radix(digits, 16).ok();
+    let (start, end) = field()?.split_once('-')?;
+    let (permissions, offset, device, inode) = (field()?, field()?, field()?, field()?);
+    let path = fields.next()?.trim_ascii_start();
+    let path = path.strip_suffix(b" (deleted)").unwrap_or(path);
+    Some(Mapping {
+        addresses: hex(start)?..hex(end)?,
+        offset: hex(offset)?,
+        writable: permissions.contains('w'),
+        executable: permissions.contains('x'),
+        file: (device.to_owned(), inode.parse().ok().filter(|inode| *inode != 0)?),
+        path: OsString::from_vec(path.to_vec()).into(),
+    })
+}
+
+/// A thread through which to read the process: its first, unless that has exited before the rest.
+pub(crate) fn live_thread(pid: u32) -> u32 {
+    let is_live = |tid: &u32| stat(*tid).is_some_and(|stat| !stat.is_dead);
+    Some(pid).filter(is_live).or_else(|| threads(pid).into_iter().find(is_live)).unwrap_or(pid)
+}
+
+pub(crate) fn access_error(pid: u32, action: &str, cause: io::Error) -> Error {
+    let action = format!("{action} process {pid}");
+    match cause.raw_os_error() {
+        Some(libc::ENOENT | libc::ESRCH) => no_such_process(pid),
+        Some(libc::EACCES | libc::EPERM) => {
+            Error::Refused { action, cause, advice: advice::ptrace(pid) }
+        }
+        _ => Error::Io { action, cause },
+    }
+}
+
+pub(crate) fn no_such_process(pid: u32) -> Error {
+    Error::NotFound(format!(
+        "there is no process {pid}: it has exited, or is in another PID namespace"
+    ))
+}
+
+/// Fails if `/proc` numbers processes otherwise than system calls do.
+pub(crate) fn check_namespace() -> Result<()> {
+    match fs::read_link("/proc/self") {
+        Ok(seen) if seen == Path::new(&std::process::id().to_string()) => Ok(()),
+        _ => Err(Error::Unsupported(
+            "/proc is missing or belongs to another PID namespace: mount this one's (unshare --mount-proc)".into(),
+        )),
+    }
+}
+
+pub(crate) struct Stat {
+    pub name: String,
+    pub parent: u32,
+    pub is_dead: bool,
+    /// With the id, this names a task for good: ids are reused.
+    pub start_time: u64,
+}
+
+pub(crate) fn stat(tid: u32) -> Option<Stat> {
+    // `/proc/TID/stat` would add up every thread of the process.
+    let text = fs::read(format!("/proc/{tid}/task/{tid}/stat")).ok()?;
+    let text = String::from_utf8_lossy(&text);
+    // The name may hold anything, brackets and spaces too.
+    let (head, tail) = text.rsplit_once(") ")?;
+    let fields: Vec<_> = tail.split(' ').collect();
+    Some(Stat {
+        name: head.split_once('(')?.1.to_owned(),
+        is_dead: matches!(*fields.first()?, "Z" | "X"),
+        parent: fields.get(1)?.parse().ok()?,
+        start_time: fields.get(19)?.parse().ok()?,
+    })
+}
+
+/// The value of one line of a task's `status`.
+pub(crate) fn status(tid: impl std::fmt::Display, key: &str) -> Option<String> {
+    let text = fs::read(format!("/proc/{tid}/status")).ok()?;
+    let text = String::from_utf8_lossy(&text);
+    text.lines().find_map(|line| Some(line.strip_prefix(key)?.strip_prefix(':')?.trim().to_owned()))
+}
+
+pub(crate) fn process_of(tid: u32) -> Option<u32> {
+    status(tid, "Tgid")?.parse().ok()
+}
+
+pub(crate) fn threads(pid: u32) -> Vec<u32> {
+    numbered_entries(&format!("/proc/{pid}/task"))
+}
+
+fn numbered_entries(directory: &str) -> Vec<u32> {
+    let entries = fs::read_dir(directory).into_iter().flatten().flatten();
+    entries.filter_map(|entry| entry.file_name().to_str()?.parse().ok()).collect()
+}
+
+/// `roots` and their descendants, parents first. This process is left out unless it is a root.
+pub(crate) fn with_descendants(roots: &[u32]) -> Vec<u32> {
+    let mut children = HashMap::<u32, Vec<u32>>::new();
+    for pid in numbered_entries("/proc") {
+        if let Some(stat) = stat(pid).filter(|_| pid != std::process::id() && !roots.contains(&pid))
+        {
+            children.entry(stat.parent).or_default().push(pid);
+        }
+    }
+    let mut family = roots.to_vec();
+    let mut next = 0;
+    while let Some(parent) = family.get(next) {
+        family.extend(children.remove(parent).unwrap_or_default());
+        next += 1;
+    }
+    family
+}
+
+/// The trimmed contents of a file in `/proc` or `/sys`.
+pub(crate) fn setting(path: &str) -> Option<String> {
+    Some(fs::read_to_string(path).ok()?.trim().to_owned())
+}
+
+pub(crate) fn online_cpus() -> Result<Vec<u32>> {
+    let list = fs::read_to_string("/sys/devices/system/cpu/online")
+        .or_cannot("read /sys/devices/system/cpu/online")?;
+    let range = |part: &str| {
+        let (first, last) = part.split_once('-').unwrap_or((part, part));
+        Some(first.parse::<u32>().ok()?..=last.parse().ok()?)
+    };
+    Ok(list.trim().split(',').filter_map(range).flatten().collect())
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_mapping_keeps_an_awkward_path() {
+        let mapping =
+            parse_mapping(b"1000-3000 r-xp 00004000 fe:00 77     /a b/#c: d (deleted)").unwrap();
+        assert_eq!(mapping.path, Path::new("/a b/#c: d"));
+        assert_eq!(
+            [0x3fff, 0x4010, 0x6000].map(|offset| mapping.address_of(offset)),
+            [None, Some(0x1010), None]
+        );
+        assert_eq!(parse_mapping(b"1000-3000 r-xp 00000000 00:00 0     [vdso]"), None);
+    }
+}

@@ -1,0 +1,292 @@
+//! Results as plain data. Serialised, these are the JSON documents of `docs/json.md`.
+
+use crate::binaries::OpenFile;
+use flat::__private::{Histogram, Tally};
+use serde::Serialize;
+use std::fmt;
+use std::time::{SystemTime, UNIX_EPOCH};
+
+const SCHEMA: u32 = 1;
+
+/// What every document starts with.
+#[derive(Clone, Debug, Serialize)]
+#[non_exhaustive]
+pub struct Header {
+    /// The version of the JSON format.
+    pub schema: u32,
+    /// The view that made it, such as `latency`.
+    pub view: String,
+    /// When it began, in nanoseconds since 1970.
+    pub start_time_ns: u64,
+    /// The machine's name.
+    pub host: String,
+    /// The kernel's release.
+    pub kernel: String,
+}
+
+impl Header {
+    pub(crate) fn new(view: &str, start: SystemTime) -> Self {
+        let system = nix::sys::utsname::uname().ok();
+        let text = |value: Option<&std::ffi::OsStr>| {
+            value.unwrap_or_default().to_string_lossy().into_owned()
+        };
+        Self {
+            schema: SCHEMA,
+            view: view.into(),
+            start_time_ns: start.duration_since(UNIX_EPOCH).unwrap_or_default().as_nanos() as u64,
+            host: text(system.as_ref().map(|system| system.nodename())),
+            kernel: text(system.as_ref().map(|system| system.release())),
+        }
+    }
+}
+
+/// The latencies of one run, or of one interval of it.
+#[derive(Clone, Debug, Serialize)]
+#[non_exhaustive]
+pub struct Report {
+    /// When and where it was measured.
+    #[serde(flatten)]
+    pub header: Header,
+    /// The time that it covers.
+    pub duration_ns: u64,
+    /// Hits that were dropped. The calls that they belonged to are in no figure.
+    pub lost_events: u64,
+    /// An estimate of the time that the target spent in probes.
+    pub overhead_ns: u64,
+    /// That, as a share of the time of the threads that hit them.
+    pub overhead_percent: f64,
+    /// What the groups are keyed by, if there are any.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub by: Option<String>,
+    /// What a reader of the figures must know.
+    pub warnings: Vec<String>,
+    /// The files that were probed.
+    pub files: Vec<ProbedFile>,
+    /// One entry for each function or span.
+    pub probes: Vec<ProbeReport>,
+}
+
+impl Report {
+    /// The first entry that `name` names: in full, by a tail of its path, or as a glob.
+    pub fn probe(&self, name: &str) -> Option<&ProbeReport> {
+        let exact = self.probes.iter().find(|probe| probe.name == name);
+        exact.or_else(|| {
+            self.probes.iter().find(|probe| flat::__private::names_function(name, &probe.name))
+        })
+    }
+}
+
+/// A file that holds probed code.
+#[derive(Clone, Debug, PartialEq, Serialize)]
+#[non_exhaustive]
+pub struct ProbedFile {
+    /// As the target sees it.
+    pub path: String,
+    /// The GNU build id, in hexadecimal.
+    pub build_id: Option<String>,
+}
+
+impl ProbedFile {
+    pub(crate) fn of(file: &OpenFile) -> Self {
+        Self { path: file.name(), build_id: file.build_id.clone() }
+    }
+}
+
+/// What was probed.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize)]
+#[serde(rename_all = "kebab-case")]
+#[non_exhaustive]
+pub enum Kind {
+    /// A function with `#[flat::probe]`.
+    Probe,
+    /// Any function, by its symbol.
+    Uprobe,
+    /// A span between two markers.
+    Sdt,
+}
+
+impl fmt::Display for Kind {
+    fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
+        self.serialize(out)
+    }
+}
+
+/// How it was measured.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
+#[serde(rename_all = "kebab-case")]
+#[non_exhaustive]
+pub enum Engine {
+    /// Kernel probes, through perf events.
+    Perf,
+    /// The recorder inside a program that uses `flat`.
+    InProcess,
+}
+
+impl fmt::Display for Engine {
+    fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
+        self.serialize(out)
+    }
+}
+
+/// The calls of one function or span.
+#[derive(Clone, Debug, Serialize)]
+#[non_exhaustive]
+pub struct ProbeReport {
+    /// The demangled path, or `PROVIDER:BEGIN,END`.
+    pub name: String,
+    /// What was probed.
+    pub kind: Kind,
+    /// How it was measured.
+    pub engine: Engine,
+    /// The file that holds it, if that is known.
+    pub file: Option<String>,
+    /// What an empty function measures, probed the same way. It is never subtracted.
+    pub floor_ns: u64,
+    /// Whether the median is within three times the floor, and so is much the probe's own cost.
+    pub near_floor: bool,
+    /// The figures of all its calls.
+    #[serde(flatten)]
+    pub figures: Figures,
+    /// The same calls, split by [`Report::by`], the greatest total first.
+    pub groups: Vec<Group>,
+}
+
+impl ProbeReport {
+    pub(crate) fn new(
+        name: &str,
+        kind: Kind,
+        engine: Engine,
+        floor_ns: u64,
+        figures: Figures,
+    ) -> Self {
+        let near_floor = figures.times.count > 0 && figures.times.p50_ns < 3 * floor_ns;
+        Self {
+            name: name.into(),
+            kind,
+            engine,
+            file: None,
+            floor_ns,
+            near_floor,
+            figures,
+            groups: Vec::new(),
+        }
+    }
+}
+
+/// The calls that share a key.
+#[derive(Clone, Debug, Serialize)]
+#[non_exhaustive]
+pub struct Group {
+    /// An id or an argument's value; or `(other)`, `(none)` or `(unreadable)`.
+    pub key: String,
+    /// The process's or thread's name.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub name: Option<String>,
+    /// The figures of these calls.
+    #[serde(flatten)]
+    pub figures: Figures,
+}
+
+/// What became of a set of calls.
+#[derive(Clone, Debug, Serialize)]
+#[non_exhaustive]
+pub struct Figures {
+    /// The completed calls.
+    #[serde(flatten)]
+    pub times: Times,
+    /// Calls left by a panic, an exception, `longjmp` or cancellation.
+    pub unwound: u64,
+    /// Those of them whose time is known.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub unwound_times: Option<Times>,
+    /// Calls that were entered, and of which no end was seen.
+    pub unfinished: u64,
+    /// How long the oldest of those had run when it was given up.
+    pub oldest_unfinished_ns: u64,
+    /// For futures, the polls of the completed calls.
+    #[serde(flatten)]
+    pub polls: Option<Polls>,
+    /// At the end of an interval, the calls under way. A later report counts them.
+    #[serde(flatten)]
+    pub running: Option<Running>,
+}
+
+impl Figures {
+    pub(crate) fn of(tally: &Tally, is_future: bool) -> Self {
+        let flat::__private::Polls { count, busy, longest } = tally.polls;
+        Self {
+            times: Times::of(&tally.completed),
+            unwound: tally.unwound,
+            unwound_times: (tally.unwound_times.count() > 0)
+                .then(|| Times::of(&tally.unwound_times)),
+            unfinished: tally.unfinished,
+            oldest_unfinished_ns: tally.oldest_unfinished,
+            polls: is_future.then_some(Polls {
+                busy_ns: busy,
+                polls: count,
+                longest_poll_ns: longest,
+            }),
+            running: None,
+        }
+    }
+}
+
+/// A distribution of durations. The percentiles are within 0.4% of the exact ones.
+#[derive(Clone, Debug, Serialize)]
+#[non_exhaustive]
+#[allow(missing_docs, reason = "the names say it all")]
+pub struct Times {
+    pub count: u64,
+    pub total_ns: u64,
+    pub min_ns: u64,
+    pub mean_ns: u64,
+    pub p50_ns: u64,
+    pub p90_ns: u64,
+    pub p99_ns: u64,
+    pub p999_ns: u64,
+    pub max_ns: u64,
+    /// `[low, high, count]` for each bucket `low..high` that is not empty, in order.
+    pub buckets: Vec<[u64; 3]>,
+}
+
+impl Times {
+    fn of(histogram: &Histogram) -> Self {
+        Self {
+            count: histogram.count(),
+            total_ns: histogram.total(),
+            min_ns: histogram.min(),
+            mean_ns: histogram.mean(),
+            p50_ns: histogram.percentile(50.0),
+            p90_ns: histogram.percentile(90.0),
+            p99_ns: histogram.percentile(99.0),
+            p999_ns: histogram.percentile(99.9),
+            max_ns: histogram.max(),
+            buckets: histogram
+                .buckets()
+                .map(|bucket| [bucket.low, bucket.high, bucket.count])
+                .collect(),
+        }
+    }
+}
+
+/// The time that futures spent being polled, as opposed to waiting.
+#[derive(Clone, Copy, Debug, Serialize)]
+#[non_exhaustive]
+pub struct Polls {
+    /// The time of all polls together.
+    pub busy_ns: u64,
+    /// How many there were.
+    pub polls: u64,
+    /// The longest, during which its thread ran no other task.
+    pub longest_poll_ns: u64,
+}
+
+/// Calls that have begun and not yet ended.
+#[derive(Clone, Copy, Debug, Serialize)]
+#[non_exhaustive]
+pub struct Running {
+    /// How many.
+    pub running: u64,
+    /// The age of the oldest.
+    pub oldest_running_ns: u64,
+}

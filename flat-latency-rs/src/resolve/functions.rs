@@ -1,0 +1,261 @@
+//! `--uprobe`: rows made of a function's entry and exits.
+
+use super::markers::makes_future;
+use super::names::{Pattern, suggestions};
+use super::{MAX_ROWS, Resolver, check_limit, some_of, values};
+use crate::decode::{Anatomy, Cost, Place};
+use crate::error::{Error, Result};
+use crate::plan::{Action, Row, Step};
+use crate::report::Kind;
+use crate::spec::ReturnProbe;
+use crate::sys::features;
+use sdt_reader::{Function, Language, Name};
+use std::collections::{HashMap, HashSet};
+
+struct Match<'a> {
+    file: usize,
+    function: Function<'a>,
+    name: Name,
+}
+
+impl<'a> Resolver<'a> {
+    /// One match for each address: of several names there, the plainest.
+    fn matching(&self, pattern: &Pattern, scope: &[usize]) -> Result<Vec<Match<'a>>> {
+        let mut found = Vec::new();
+        for &file in scope {
+            for aliases in
+                self.files[file].functions()?.chunk_by(|one, other| one.address == other.address)
+            {
+                let named = aliases.iter().filter_map(|&function| {
+                    Some(Match { file, function, name: pattern.name_of(&function)? })
+                });
+                found.extend(named.min_by_key(|found| {
+                    (
+                        found.function.is_superseded,
+                        found.name.path.starts_with('_'),
+                        found.name.path.len(),
+                    )
+                }));
+            }
+        }
+        name_overloads_apart(&mut found);
+        Ok(found)
+    }
+
+    pub(super) fn add_functions(&mut self, typed: &str, scope: &[usize]) -> Result<()> {
+        let pattern = Pattern::new(typed);
+        let found = self.matching(&pattern, scope)?;
+        check_limit(
+            HashSet::<_>::from_iter(found.iter().map(|found| &found.name.path)).len(),
+            MAX_ROWS,
+            "functions",
+        )?;
+        let mut refused = Vec::new();
+        for Match { file, function, name } in &found {
+            let outcome = match function {
+                _ if function.symbol.contains(".cold") => Err("it is a part of a function, which is not called".into()),
+                Function { is_indirect: true, .. } => Err(
+                    "it is an IFUNC: the symbol is a resolver, which picks the implementation at load time. Name that implementation (its debug symbols list it), or time a caller".into()
+                ),
+                _ => self.add_function(*file, function.address, &name.path)?,
+            };
+            refused.extend(outcome.err().map(|cause| (name.path.as_str(), cause)));
+        }
+        for function in self.async_functions(&pattern, scope) {
+            if found.is_empty() {
+                return Err(Error::Unsupported(format!(
+                    "{function} is async, and its symbols show only single polls: mark it #[flat::probe]"
+                )));
+            } else if found.iter().any(|found| found.name.path == function) {
+                self.builder.warn(makes_future(&function));
+            }
+        }
+
+        let names: Vec<_> = refused.iter().map(|(name, _)| *name).collect();
+        match refused.first() {
+            None if found.is_empty() => return Err(self.no_function(typed, scope)),
+            None => {}
+            Some((name, cause))
+                if refused.len() == found.len()
+                    || !pattern.is_glob() && found.iter().all(|found| found.name.path == *name) =>
+            {
+                return Err(Error::Unsupported(format!("{name} cannot be timed: {cause}")));
+            }
+            Some((name, cause)) => self
+                .builder
+                .warn(format!("skipped {}. {name} cannot be timed: {cause}", some_of(&names))),
+        }
+        Ok(())
+    }
+
+    pub(super) fn add_address(&mut self, address: u64, scope: &[usize]) -> Result<()> {
+        let Some(&file) = scope.first() else {
+            return Err(self.no_function(&format!("{address:#x}"), scope));
+        };
+        let code = &self.files[file];
+        let cause = match code.extent(address) {
+            None => "neither a symbol nor unwinding information shows a function there".into(),
+            Some(extent) if extent.start != address => format!(
+                "it is inside the function that starts at {:#x}: give that address",
+                extent.start
+            ),
+            Some(_) => match self.add_function(file, address, &format!("{address:#x}"))? {
+                Ok(()) => return Ok(()),
+                Err(cause) => cause,
+            },
+        };
+        Err(Error::Unsupported(format!(
+            "{address:#x} in {} cannot be timed: {cause}",
+            code.binary.open.name()
+        )))
+    }
+
+    /// The inner error says why this one function cannot be timed.
+    fn add_function(
+        &mut self,
+        file: usize,
+        address: u64,
+        name: &str,
+    ) -> Result<Result<(), String>> {
+        let binary = self.files[file].binary;
+        let mut anatomy =
+            match Anatomy::of(self.files, file, address, self.request.group_by.is_some()) {
+                Ok(anatomy) => anatomy,
+                Err(cause) => return Ok(Err(cause)),
+            };
+        let in_go_file = binary.elf.section_range(".go.buildinfo").is_some();
+        let is_go = in_go_file && self.is_go_code(file, address);
+        let use_trampoline = match self.request.return_probe {
+            ReturnProbe::Trampoline if is_go => {
+                return Ok(Err(
+                    "the return trampoline kills Go programs: leave --return-probe out".into()
+                ));
+            }
+            ReturnProbe::Trampoline => true,
+            ReturnProbe::Auto => {
+                anatomy.trampoline_is_safe && !in_go_file && features::trampoline_passes_seccomp()
+            }
+            ReturnProbe::Sites => false,
+        };
+        if use_trampoline {
+            anatomy.exits = vec![Place { cost: Cost::Trampoline, ..anatomy.entry }];
+            anatomy.shared_exits.clear();
+            anatomy.blind_spot = None;
+        }
+
+        let blind_spot = anatomy.blind_spot.take();
+        let row = self.builder.row(Row {
+            name: name.to_owned(),
+            kind: Kind::Uprobe,
+            file: binary.open.clone(),
+            is_future: false,
+            blind_spot,
+        })?;
+        let group = self.request.group_by.and_then(|arg| {
+            let failed = |cause| self.builder.group_failure = Some(format!("--by: {name} {cause}"));
+            values::function_argument(arg, is_go).map_err(failed).ok()
+        });
+        let return_address = (!anatomy.shared_exits.is_empty()).then(values::return_address);
+        for (places, step, group, return_address) in [
+            (&[anatomy.entry][..], Step::Begin, group, return_address.clone()),
+            (&anatomy.exits, Step::End, None, None),
+            (&anatomy.shared_exits, Step::End, None, return_address),
+            (&anatomy.loops, Step::Loop, None, None),
+        ] {
+            for place in places {
+                let pairing = if is_go {
+                    values::goroutine_frame()
+                } else {
+                    values::frame(place.cost == Cost::Trampoline)
+                };
+                let action = Action {
+                    row,
+                    step,
+                    pairing,
+                    group: group.clone(),
+                    return_address: return_address.clone(),
+                };
+                self.builder.action(
+                    self.files[place.file].binary,
+                    place.address,
+                    place.cost,
+                    action,
+                )?;
+            }
+        }
+        Ok(Ok(()))
+    }
+
+    /// A Go program may hold C functions too. Only Go's have a package in their name.
+    fn is_go_code(&self, file: usize, address: u64) -> bool {
+        self.files[file]
+            .at(address)
+            .iter()
+            .any(|function| Name::demangle(function.symbol).path.contains('.'))
+    }
+
+    /// An `async fn` is two symbols: `f` makes the future, and `f::{{closure}}` polls it.
+    fn async_functions(&self, pattern: &Pattern, scope: &[usize]) -> Vec<String> {
+        let mut found = Vec::new();
+        for code in scope.iter().map(|file| &self.files[*file]) {
+            for function in code.functions().unwrap_or_default() {
+                found.extend(
+                    pattern
+                        .owner_of_closure(function)
+                        .filter(|_| code.is_poll_function(function.address)),
+                );
+            }
+        }
+        found
+    }
+
+    /// For a bare name that was taken as annotated.
+    pub(super) fn note_plain_namesakes(&mut self, typed: &str, scope: &[usize]) {
+        let found = self.matching(&Pattern::new(typed), scope).unwrap_or_default();
+        let is_taken = |name: &str| self.builder.plan.rows.iter().any(|row| row.name == name);
+        let mut others: Vec<_> =
+            found.into_iter().map(|found| found.name.path).filter(|name| !is_taken(name)).collect();
+        others.dedup();
+        if !others.is_empty() {
+            self.builder.warn(format!(
+                "`{typed}` was taken as --probe; with --uprobe it also matches {}",
+                some_of(&others)
+            ));
+        }
+    }
+
+    fn no_function(&self, typed: &str, scope: &[usize]) -> Error {
+        let functions =
+            scope.iter().flat_map(|file| self.files[*file].functions().unwrap_or_default());
+        let near =
+            suggestions(typed, functions.map(|function| Name::demangle(function.symbol).path));
+        let cure = match scope.first().map(|file| self.files[*file].binary) {
+            Some(binary) if binary.is_stripped() => format!(
+                "{} is stripped: install its debug symbols, or give an address as FILE:0xADDR",
+                binary.open.name()
+            ),
+            _ => "If it was inlined away, mark it #[flat::probe] or #[inline(never)]".into(),
+        };
+        Error::NotFound(format!(
+            "no function `{typed}` in {}.{near} {cure}. If it is in another file, write FILE:FUNC.",
+            self.describe(scope)
+        ))
+    }
+}
+
+/// C++ overloads are different functions, unlike the instances of a template.
+fn name_overloads_apart(found: &mut [Match]) {
+    let is_overload = |name: &Name| {
+        name.language == Language::Cpp
+            && name.full.strip_prefix(&name.path).is_some_and(|rest| rest.starts_with('('))
+    };
+    let mut signatures = HashMap::<String, HashSet<String>>::new();
+    for Match { name, .. } in found.iter().filter(|found| is_overload(&found.name)) {
+        signatures.entry(name.path.clone()).or_default().insert(name.full.clone());
+    }
+    for Match { name, .. } in found.iter_mut().filter(|found| is_overload(&found.name)) {
+        if signatures[&name.path].len() > 1 {
+            name.path.clone_from(&name.full);
+        }
+    }
+}

@@ -1,0 +1,277 @@
+//! `--sdt` and `--probe`: rows made of marker sites.
+
+use super::names::{Pattern, suggestions};
+use super::{Resolver, some_of, values};
+use crate::binaries::Binary;
+use crate::decode::Cost;
+use crate::error::{Error, Result};
+use crate::plan::{Action, Pairing, Row, Step};
+use crate::report::Kind;
+use crate::spec::Span;
+use crate::sys::features;
+use flat::__private::matches;
+use sdt_reader::{Marker, Problem, Role};
+use std::collections::{BTreeSet, HashMap};
+
+/// What `flat` puts at a site on x86-64: a NOP for every tool, then one for the trap-free path.
+const LONG_SITE: &[u8] = b"\x90\x66\x2e\x0f\x1f\x84\0\0\0\0\0";
+const PAGE: u64 = 4096;
+
+type Found<'a> = (&'a Binary, &'a Marker);
+
+impl<'a> Resolver<'a> {
+    fn markers(&self, scope: &[usize]) -> Result<Vec<Found<'a>>> {
+        let mut found = Vec::new();
+        for binary in scope.iter().map(|file| self.files[*file].binary) {
+            found.extend(binary.markers()?.iter().map(|marker| (binary, marker)));
+        }
+        Ok(found)
+    }
+
+    pub(super) fn add_span(&mut self, span: &Span, scope: &[usize]) -> Result<()> {
+        let all = self.markers(scope)?;
+        let named = |provider: &str, name: &str| -> Vec<Found> {
+            let fits = |marker: &Marker| {
+                matches(provider, &marker.provider)
+                    && (matches(name, &marker.name) || name.replace('-', "__") == marker.name)
+            };
+            all.iter().copied().filter(|(_, marker)| fits(marker)).collect()
+        };
+        let begins = named(&span.provider, &span.begin);
+        if begins.is_empty() {
+            return Err(self.no_marker(&span.provider, &span.begin, &all, scope));
+        }
+        let mut is_paired = false;
+        for (provider, begin) in
+            BTreeSet::from_iter(begins.iter().map(|(_, marker)| (&marker.provider, &marker.name)))
+        {
+            let end = partner(span, begin);
+            let ends = named(provider, &end);
+            let Some((binary, first)) = ends.first() else { continue };
+            let end = if ends.iter().all(|(_, marker)| marker.name == first.name) {
+                &first.name
+            } else {
+                &end
+            };
+            let key = span.key.as_ref().map(|key| format!(" by {key}")).unwrap_or_default();
+            let mut name = format!("{provider}:{begin},{end}");
+            // The same span under two pairings is two rows.
+            if self.builder.plan.rows.iter().any(|row| row.name == name) {
+                name += &key;
+            }
+            let row = self.builder.row(Row {
+                name,
+                kind: Kind::Sdt,
+                file: binary.open.clone(),
+                is_future: false,
+                blind_spot: None,
+            })?;
+            self.add_span_sites(row, Step::Begin, span, &named(provider, begin))?;
+            self.add_span_sites(row, Step::End, span, &ends)?;
+            is_paired = true;
+        }
+        if is_paired { Ok(()) } else { Err(self.no_marker(&span.provider, &span.end, &all, scope)) }
+    }
+
+    fn add_span_sites(
+        &mut self,
+        row: usize,
+        step: Step,
+        span: &Span,
+        sites: &[Found],
+    ) -> Result<()> {
+        let usable: Vec<_> = sites.iter().filter(|found| self.is_usable(**found)).collect();
+        if let ([], [(_, marker), ..]) = (&usable[..], sites) {
+            let cause =
+                marker.problems.iter().find(|problem| is_fatal(problem)).map(Problem::to_string);
+            return Err(Error::Unsupported(format!(
+                "{} cannot fire: {}",
+                label(marker),
+                cause.unwrap_or_default()
+            )));
+        }
+        for &(binary, marker) in usable {
+            let pairing = match &span.key {
+                None => Pairing::Thread,
+                Some(key) => Pairing::Key(
+                    values::marker_argument(key, binary, marker, site_of(binary, marker).0)
+                        .map_err(|cause| {
+                            Error::NotFound(format!("--key: {} {cause}", label(marker)))
+                        })?,
+                ),
+            };
+            self.add_marker((binary, marker), row, step, pairing)?;
+        }
+        Ok(())
+    }
+
+    /// Returns whether anything matched.
+    pub(super) fn add_annotated(&mut self, name: &str, scope: &[usize]) -> Result<bool> {
+        let pattern = Pattern::new(name);
+        let all = self.markers(scope)?;
+        let mut rows = HashMap::new();
+        for &(binary, marker) in &all {
+            let Some(site) = marker.site.as_ref().filter(|site| site.role == Role::Entry) else {
+                continue;
+            };
+            let stem = marker.name.trim_end_matches("__entry");
+            if rows.contains_key(&site.function)
+                || !(pattern.names_path(&site.function) || matches(name, stem))
+            {
+                continue;
+            }
+            if site.makes_future {
+                self.builder.warn(makes_future(&site.function));
+            }
+            let row = Row {
+                name: site.function.clone(),
+                kind: Kind::Probe,
+                file: binary.open.clone(),
+                is_future: site.is_future,
+                blind_spot: None,
+            };
+            rows.insert(&site.function, self.builder.row(row)?);
+        }
+        for &(binary, marker) in &all {
+            let Some((site, row)) =
+                marker.site.as_ref().and_then(|site| Some((site, *rows.get(&site.function)?)))
+            else {
+                continue;
+            };
+            let step = match site.role {
+                Role::Entry => Step::Begin,
+                Role::Return | Role::ReturnUnseen => Step::End,
+                Role::Unwind => Step::Unwind,
+                Role::Suspend => Step::Suspend,
+                Role::Resume => Step::Resume,
+                _ => continue,
+            };
+            if self.is_usable((binary, marker)) {
+                let pairing =
+                    if site.has_identity { values::call_identity() } else { Pairing::Nested };
+                self.add_marker((binary, marker), row, step, pairing)?;
+            }
+        }
+        Ok(!rows.is_empty())
+    }
+
+    /// Warns of a site that cannot fire, or that fires too often.
+    fn is_usable(&mut self, (binary, marker): Found) -> bool {
+        let path = binary.open.name();
+        if let Some(problem) = marker.problems.iter().find(|problem| is_fatal(problem)) {
+            self.builder.warn(format!("skipped a site of {} in {path}: {problem}", label(marker)));
+            return false;
+        }
+        if marker.problems.contains(&Problem::SharedAddress) {
+            self.builder.warn(format!("{} in {path}: {}", label(marker), Problem::SharedAddress));
+        }
+        true
+    }
+
+    fn add_marker(
+        &mut self,
+        (binary, marker): Found,
+        row: usize,
+        step: Step,
+        pairing: Pairing,
+    ) -> Result<()> {
+        let (address, cost) = site_of(binary, marker);
+        let group = self.request.group_by.filter(|_| step == Step::Begin).and_then(|arg| {
+            let failed = |cause| {
+                self.builder.group_failure = Some(format!("--by: {} {cause}", label(marker)))
+            };
+            values::marker_argument(arg, binary, marker, address).map_err(failed).ok()
+        });
+        let semaphore = marker.semaphore.and_then(|address| binary.elf.file_offset(address));
+        let site = self.builder.action(
+            binary,
+            address,
+            cost,
+            Action { row, step, pairing, group, return_address: None },
+        )?;
+        site.semaphore = site.semaphore.or(semaphore);
+        if let Some(offset) =
+            semaphore.filter(|_| marker.problems.contains(&Problem::SemaphoreOnRelroPage))
+        {
+            self.builder.plan.late_semaphores.push((binary.open.clone(), offset));
+            let meanwhile = if self.request.before_exec {
+                "Probes start once it is loaded, and copies"
+            } else {
+                "Copies"
+            };
+            self.builder.warn(format!(
+                "the semaphores of {} share a file page with RELRO. {meanwhile} started later stay silent; `flat-probe list --check` gives the cure",
+                binary.open.name()
+            ));
+        }
+        Ok(())
+    }
+
+    fn no_marker(&self, provider: &str, name: &str, all: &[Found], scope: &[usize]) -> Error {
+        let providers =
+            Vec::from_iter(BTreeSet::from_iter(all.iter().map(|(_, marker)| &marker.provider)));
+        let hint = match suggestions(name, all.iter().map(|(_, marker)| label(marker))) {
+            _ if all.is_empty() => " There are no markers there; if they are in another file, write FILE:PROVIDER:BEGIN,END.".into(),
+            near if near.is_empty() => format!(" The providers are {}; `flat-probe list` shows their markers.", some_of(&providers)),
+            near => near,
+        };
+        Error::NotFound(format!("no marker {provider}:{name} in {}.{hint}", self.describe(scope)))
+    }
+
+    pub(super) fn no_annotated(&self, name: &str, scope: &[usize]) -> Error {
+        let all = self.markers(scope).unwrap_or_default();
+        let sites = all
+            .iter()
+            .filter_map(|(_, marker)| marker.site.as_ref())
+            .filter(|site| site.role == Role::Entry);
+        let known = Vec::from_iter(BTreeSet::from_iter(sites.map(|site| site.function.clone())));
+        let place = self.describe(scope);
+        Error::NotFound(match suggestions(name, known.iter().cloned()) {
+            _ if known.is_empty() => format!(
+                "no function in {place} has #[flat::probe]. Time any function with --uprobe FUNC, or markers with --sdt; `flat-probe list` shows both."
+            ),
+            near if near.is_empty() => format!(
+                "no annotated function `{name}` in {place}. There are {}; for others use --uprobe.",
+                some_of(&known)
+            ),
+            near => format!("no annotated function `{name}` in {place}.{near}"),
+        })
+    }
+}
+
+pub(crate) fn makes_future(function: &str) -> String {
+    format!(
+        "{function} returns a future: its times cover making the future, not running it. Put #[flat::probe] on an `async fn` to time that"
+    )
+}
+
+/// The end that goes with one beginning: in `*__start,*__done` the stars stand for the same text.
+fn partner(span: &Span, begin: &str) -> String {
+    let starred = span
+        .begin
+        .split_once('*')
+        .and_then(|(head, tail)| begin.strip_prefix(head)?.strip_suffix(tail));
+    starred.map_or_else(|| span.end.clone(), |text| span.end.replacen('*', text, 1))
+}
+
+fn label(marker: &Marker) -> String {
+    format!("{}:{}", marker.provider, marker.name)
+}
+
+fn is_fatal(problem: &Problem) -> bool {
+    use Problem::*;
+    matches!(problem, NotLoadable | JunkAddress | NotANop | OddSemaphore | SemaphoreNotInData)
+}
+
+/// The cheapest address at which to probe a marker.
+fn site_of(binary: &Binary, marker: &Marker) -> (u64, Cost) {
+    let (start, end) = (marker.address, marker.address.saturating_add(LONG_SITE.len() as u64));
+    let fits_one_page = (start + 1) / PAGE == (end - 1) / PAGE;
+    if fits_one_page
+        && binary.elf.code(start..end) == Some(LONG_SITE)
+        && features::has_trap_free_site()
+    {
+        return (start + 1, Cost::TrapFree);
+    }
+    (start, if cfg!(target_arch = "x86_64") { Cost::Emulated } else { Cost::Stepped })
+}

@@ -1,0 +1,107 @@
+//! Starting a command, and holding it until its probes are live.
+
+use crate::error::{Context, Error, Result};
+use nix::sys::ptrace;
+use nix::sys::signal::Signal;
+use nix::sys::wait::{Id, WaitPidFlag, WaitStatus, waitid};
+use nix::unistd::Pid;
+use std::io::{self, Read, Write, pipe};
+use std::os::fd::AsRawFd;
+use std::os::unix::process::CommandExt;
+use std::process::{Child, Command};
+
+/// A loader makes a few dozen system calls for each library.
+const MAX_LOADER_STOPS: usize = 20_000;
+
+pub(crate) fn cannot_run(command: &Command, cause: io::Error) -> Error {
+    Error::Io { action: format!("run {}", command.get_program().display()), cause }
+}
+
+/// Forks, runs `prepare` with the child's id, and only then lets the child exec. If `prepare`
+/// fails or this process dies, the child exits without running anything.
+pub(crate) fn spawn_held<T: Send>(
+    mut command: Command,
+    prepare: impl FnOnce(u32) -> Result<T> + Send,
+) -> Result<(Child, T)> {
+    let (mut pid_reader, pid_writer) = pipe().or_cannot("make a pipe")?;
+    let (go_reader, mut go_writer) = pipe().or_cannot("make a pipe")?;
+    let parents_end = go_writer.as_raw_fd();
+    let hold = move || {
+        // SAFETY: this is the child's own copy of the descriptor, which nothing uses again.
+        unsafe { libc::close(parents_end) };
+        (&pid_writer).write_all(&std::process::id().to_ne_bytes())?;
+        if (&go_reader).read_exact(&mut [0]).is_err() {
+            // SAFETY: it ends the child at once, which is all that is left to do.
+            unsafe { libc::_exit(127) };
+        }
+        Ok(())
+    };
+    // SAFETY: `hold` only makes system calls: it neither allocates nor locks.
+    unsafe { command.pre_exec(hold) };
+
+    std::thread::scope(|scope| {
+        // `spawn` returns only after the exec, so another thread has to prepare.
+        let preparing = scope.spawn(move || {
+            let mut pid = [0; 4];
+            pid_reader.read_exact(&mut pid).or_cannot("hear from the new process")?;
+            let prepared = prepare(u32::from_ne_bytes(pid))?;
+            go_writer.write_all(&[0]).or_cannot("release the new process")?;
+            Ok(prepared)
+        });
+        let spawned = command.spawn().map_err(|cause| cannot_run(&command, cause));
+        // This closes the child's ends of the pipes, in case there never was a child.
+        drop(command);
+        let prepared = preparing.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic));
+        let mut child = spawned?;
+        match prepared {
+            Ok(prepared) => Ok((child, prepared)),
+            Err(error) => {
+                let _ = child.wait();
+                Err(error)
+            }
+        }
+    })
+}
+
+/// Lets the command's loader run, one system call at a time, until `is_loaded`; then runs
+/// `prepare` while the command is stopped. If this process dies, the command runs on.
+pub(crate) fn spawn_loaded<T>(
+    mut command: Command,
+    is_loaded: impl Fn(u32) -> bool,
+    prepare: impl FnOnce(u32) -> Result<T>,
+) -> Result<(Child, T)> {
+    // SAFETY: the closure only makes a system call.
+    unsafe { command.pre_exec(|| Ok(ptrace::traceme()?)) };
+    let mut child = command.spawn().map_err(|cause| cannot_run(&command, cause))?;
+    let pid = Pid::from_raw(child.id() as i32);
+    let mut signal = None;
+    for stops in 1.. {
+        // Without WNOWAIT, an early exit would be reaped here and its status lost.
+        signal = match waitid(
+            Id::Pid(pid),
+            WaitPidFlag::WEXITED | WaitPidFlag::WSTOPPED | WaitPidFlag::WNOWAIT,
+        ) {
+            Ok(WaitStatus::PtraceEvent(_, signal, _) | WaitStatus::Stopped(_, signal)) => {
+                Some(signal).filter(|signal| *signal != Signal::SIGTRAP)
+            }
+            Err(nix::Error::EINTR) => continue,
+            _ => break,
+        };
+        if stops >= MAX_LOADER_STOPS
+            || is_loaded(child.id())
+            || ptrace::syscall(pid, signal).is_err()
+        {
+            break;
+        }
+    }
+    match prepare(child.id()) {
+        Ok(prepared) => {
+            let _ = ptrace::detach(pid, signal);
+            Ok((child, prepared))
+        }
+        Err(error) => {
+            let _ = child.kill().and_then(|()| child.wait());
+            Err(error)
+        }
+    }
+}

@@ -1,0 +1,208 @@
+//! Whom to measure.
+
+use crate::error::{Context, Error, Result};
+use crate::event::Task;
+use crate::procfs;
+use crate::sys::{self, perf::Inherit};
+use nix::poll::{PollFd, PollFlags, PollTimeout, poll};
+use std::os::fd::{AsFd, OwnedFd};
+use std::process::Command;
+use std::time::{Duration, Instant};
+
+/// How often a thread, which has no descriptor to wait on, is checked.
+const THREAD_POLL: Duration = Duration::from_millis(20);
+
+/// The processes or threads to measure.
+#[derive(Debug)]
+pub struct Target {
+    pub(crate) who: Who,
+    pub(crate) descendants: bool,
+}
+
+#[derive(Debug)]
+pub(crate) enum Who {
+    Command(Box<Command>),
+    Processes(Vec<u32>),
+    Threads(Vec<u32>),
+}
+
+impl Target {
+    /// Starts `command`, probed from its first instruction, with every thread and descendant.
+    pub fn command(command: Command) -> Self {
+        Self { who: Who::Command(Box::new(command)), descendants: true }
+    }
+
+    /// Running processes, with their threads and descendants, present and future.
+    pub fn processes(pids: impl IntoIterator<Item = u32>) -> Self {
+        Self { who: Who::Processes(distinct(pids)), descendants: true }
+    }
+
+    /// The calling process, with its threads and descendants.
+    pub fn this_process() -> Self {
+        Self::processes([std::process::id()])
+    }
+
+    /// These threads only.
+    pub fn threads(tids: impl IntoIterator<Item = u32>) -> Self {
+        Self { who: Who::Threads(distinct(tids)), descendants: false }
+    }
+
+    /// Leaves descendant processes out. New threads are still followed.
+    #[must_use]
+    pub fn without_descendants(self) -> Self {
+        Self { descendants: false, ..self }
+    }
+}
+
+fn distinct(ids: impl IntoIterator<Item = u32>) -> Vec<u32> {
+    let mut seen = std::collections::HashSet::new();
+    ids.into_iter().filter(|id| seen.insert(*id)).collect()
+}
+
+/// The tasks that an engine attaches to.
+#[derive(Clone, Debug)]
+pub(crate) enum Scope {
+    /// A child that has one thread and has not yet run `exec`.
+    Held {
+        pid: u32,
+        descendants: bool,
+    },
+    Processes {
+        pids: Vec<u32>,
+        descendants: bool,
+    },
+    Threads(Vec<Task>),
+}
+
+impl Scope {
+    pub fn of_processes(pids: &[u32], descendants: bool) -> Result<Self> {
+        for &pid in pids {
+            match procfs::process_of(pid) {
+                Some(owner) if owner != pid => {
+                    return Err(Error::NotFound(format!(
+                        "{pid} is a thread of process {owner}: use -t {pid}, or -p {owner}"
+                    )));
+                }
+                _ if procfs::stat(procfs::live_thread(pid)).is_none_or(|stat| stat.is_dead) => {
+                    return Err(procfs::no_such_process(pid));
+                }
+                _ => {}
+            }
+        }
+        Ok(Self::Processes { pids: pids.to_vec(), descendants })
+    }
+
+    pub fn of_threads(tids: &[u32]) -> Result<Self> {
+        let task = |&tid| {
+            let pid = procfs::process_of(tid)
+                .ok_or_else(|| Error::NotFound(format!("there is no thread {tid}")))?;
+            Ok(Task { pid, tid })
+        };
+        tids.iter().map(task).collect::<Result<_>>().map(Self::Threads)
+    }
+
+    /// The processes that were named.
+    pub fn roots(&self) -> Vec<u32> {
+        match self {
+            Self::Held { pid, .. } => vec![*pid],
+            Self::Processes { pids, .. } => pids.clone(),
+            Self::Threads(tasks) => distinct(tasks.iter().map(|task| task.pid)),
+        }
+    }
+
+    /// The roots, and then the descendants that they have now.
+    pub fn processes(&self) -> Vec<u32> {
+        match self {
+            Self::Processes { pids, descendants: true } => procfs::with_descendants(pids),
+            _ => self.roots(),
+        }
+    }
+
+    pub fn tasks(&self) -> Vec<Task> {
+        let threads = |pid| procfs::threads(pid).into_iter().map(move |tid| Task { pid, tid });
+        match self {
+            Self::Threads(tasks) => tasks.clone(),
+            _ => self.processes().into_iter().flat_map(threads).collect(),
+        }
+    }
+
+    pub fn inherit(&self) -> Inherit {
+        match self {
+            Self::Held { descendants: true, .. } | Self::Processes { descendants: true, .. } => {
+                Inherit::Everything
+            }
+            Self::Held { .. } | Self::Processes { .. } => Inherit::Threads,
+            Self::Threads(_) => Inherit::Nothing,
+        }
+    }
+
+    pub fn is_before_exec(&self) -> bool {
+        matches!(self, Self::Held { .. })
+    }
+}
+
+pub(crate) fn exited_early() -> Error {
+    Error::NotFound("the target exited while the probes were being attached".into())
+}
+
+/// The tasks that were named, watched for their exit.
+#[derive(Default)]
+pub(crate) struct Watch {
+    processes: Vec<OwnedFd>,
+    /// With their start times.
+    threads: Vec<(u32, u64)>,
+}
+
+impl Watch {
+    pub fn new(scope: &Scope) -> Result<Self> {
+        if let Scope::Threads(tasks) = scope {
+            let threads = tasks
+                .iter()
+                .filter_map(|task| Some((task.tid, procfs::stat(task.tid)?.start_time)));
+            return Ok(Self { threads: threads.collect(), ..Self::default() });
+        }
+        let open =
+            |pid| sys::pidfd(pid).map_err(|cause| procfs::access_error(pid, "watch", cause.into()));
+        Ok(Self {
+            processes: scope.roots().into_iter().map(open).collect::<Result<_>>()?,
+            ..Self::default()
+        })
+    }
+
+    /// Waits until all have exited, which it returns, or until `timeout` has passed.
+    pub fn wait(&mut self, timeout: Duration) -> Result<bool> {
+        let start = Instant::now();
+        loop {
+            self.threads.retain(|(tid, started)| {
+                procfs::stat(*tid).is_some_and(|stat| !stat.is_dead && stat.start_time == *started)
+            });
+            let left = timeout.saturating_sub(start.elapsed());
+            match self.processes.last() {
+                None if self.threads.is_empty() => return Ok(true),
+                None => std::thread::sleep(left.min(THREAD_POLL)),
+                Some(process) if has_exited(process, left)? => {
+                    self.processes.pop();
+                    continue;
+                }
+                Some(_) => {}
+            }
+            if left.is_zero() {
+                return Ok(false);
+            }
+        }
+    }
+
+    /// Whether any has exited, so that its id may already be another's.
+    pub fn is_incomplete(&self) -> bool {
+        self.processes.iter().any(|process| has_exited(process, Duration::ZERO).unwrap_or(true))
+    }
+}
+
+pub(crate) fn has_exited(pidfd: &OwnedFd, patience: Duration) -> Result<bool> {
+    let timeout =
+        PollTimeout::try_from(patience.as_micros().div_ceil(1000)).unwrap_or(PollTimeout::MAX);
+    match poll(&mut [PollFd::new(pidfd.as_fd(), PollFlags::POLLIN)], timeout) {
+        Err(nix::Error::EINTR) => Ok(false),
+        ready => Ok(ready.or_cannot("wait for the target")? > 0),
+    }
+}

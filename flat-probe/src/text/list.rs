@@ -1,0 +1,104 @@
+//! Draws a listing.
+
+use super::{Safe, counted, paragraph};
+use flat_latency::list::{Argument, File, Listing, Marker};
+use std::fmt::Write;
+
+/// Longer names push their own line out, and no other.
+const WIDEST_NAME: usize = 48;
+
+#[derive(Clone, Copy)]
+pub struct Style {
+    /// Show the problems in place of the markers.
+    pub check: bool,
+    pub hide_empty_files: bool,
+}
+
+pub fn draw(listing: &Listing, style: Style) -> String {
+    let mut out = String::new();
+    let is_empty =
+        |file: &File| file.markers.is_empty() && file.functions.as_ref().is_none_or(Vec::is_empty);
+    for file in listing
+        .files
+        .iter()
+        .filter(|file| file.error.is_none() && !(style.hide_empty_files && is_empty(file)))
+    {
+        if !out.is_empty() {
+            out.push('\n');
+        }
+        draw_file(&mut out, file, style.check);
+    }
+    if out.is_empty() && style.hide_empty_files {
+        let _ = writeln!(
+            out,
+            "nothing to list in {}",
+            counted(listing.files.len() as u64, "mapped file")
+        );
+    }
+    out
+}
+
+fn draw_file(out: &mut String, file: &File, check: bool) {
+    let faulty = file.markers.iter().filter(|marker| !marker.problems.is_empty()).count();
+    let _ =
+        write!(out, "{}: {}", Safe(&file.path), counted(file.markers.len() as u64, "marker site"));
+    if let Some(functions) = &file.functions {
+        let _ = write!(out, ", {}", counted(functions.len() as u64, "function"));
+    }
+    let _ = match (faulty, check) {
+        (0, true) => writeln!(out, ", no problems"),
+        (0, false) => writeln!(out),
+        (_, true) => writeln!(out, ", {faulty} with problems"),
+        (_, false) => writeln!(out, ", {faulty} with problems (marked !; --check explains)"),
+    };
+
+    let label = |marker: &Marker| format!("{}:{}", marker.provider, marker.name);
+    let mut markers: Vec<_> = file.markers.iter().map(|marker| (label(marker), marker)).collect();
+    markers.sort_by(|one, other| (&one.0, one.1.address).cmp(&(&other.0, other.1.address)));
+    let width = markers.iter().map(|(label, _)| label.len()).max().unwrap_or(0).min(WIDEST_NAME);
+    let digits = markers
+        .iter()
+        .map(|(_, marker)| marker.address.max(1).ilog(16) as usize + 3)
+        .max()
+        .unwrap_or(0);
+    for (label, marker) in
+        markers.iter().filter(|(_, marker)| !check || !marker.problems.is_empty())
+    {
+        let sign = if marker.problems.is_empty() { ' ' } else { '!' };
+        let semaphore = if marker.semaphore == 0 { "   " } else { "sem" };
+        let arguments = marker.args.iter().map(argument).collect::<Vec<_>>().join(", ");
+        let _ = write!(
+            out,
+            "{sign} {:width$}  {:#digits$x}  {semaphore}  ({})",
+            Safe(label),
+            marker.address,
+            Safe(&arguments)
+        );
+        let _ = match &marker.function {
+            Some(function) => writeln!(out, "  in {}", Safe(function)),
+            None => writeln!(out),
+        };
+        for problem in marker.problems.iter().filter(|_| check) {
+            paragraph(out, "    ", &format!("{}.", problem.message));
+        }
+    }
+
+    for function in file.functions.iter().flatten() {
+        let note = if function.ifunc { "  (IFUNC)" } else { "" };
+        let _ = writeln!(
+            out,
+            "  {:#10x} {:7}  {}{note}",
+            function.address,
+            function.size,
+            Safe(&function.name)
+        );
+    }
+}
+
+fn argument(argument: &Argument) -> String {
+    match (&argument.name, &argument.location) {
+        (_, None) => format!("?{}", argument.text),
+        (Some(name), _) => format!("{name}: {}", argument.value_type),
+        (None, _) => argument.value_type.clone(),
+    }
+}
