@@ -1,4 +1,5 @@
-//! Decides once whether this build emits markers, as the cfg `flat_live`.
+//! Decides once whether this target can have markers (`flat_supported`), and whether this build
+//! does (`flat_live`).
 
 use std::env::var;
 
@@ -11,7 +12,10 @@ fn main() {
     let switched_off = var("CARGO_FEATURE_OFF").is_ok() || var("CARGO_CFG_MIRI").is_ok();
 
     println!("cargo::rerun-if-changed=build.rs");
-    println!("cargo::rustc-check-cfg=cfg(flat_live)");
+    println!("cargo::rustc-check-cfg=cfg(flat_live, flat_supported)");
+    if supported {
+        println!("cargo::rustc-cfg=flat_supported");
+    }
     if supported && !switched_off {
         println!("cargo::rustc-cfg=flat_live");
     }

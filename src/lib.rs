@@ -16,6 +16,11 @@
 //! Markers exist on x86-64 and aarch64 Linux. On any other target, and with the cargo feature
 //! `off`, the macros compile to the plain code.
 //!
+//! # From inside the program
+//!
+//! [`measure`] and [`record`] give the counts and percentiles of annotated functions, and
+//! [`subscribe`] calls back on each entry, return and lazy marker.
+//!
 //! # Arguments
 //!
 //! A marker carries up to 12 operands. Arguments are borrowed, never moved.
@@ -31,14 +36,27 @@
 
 #[doc(hidden)]
 mod figures;
+mod hooks;
 #[doc(hidden)]
 mod marker;
+mod path;
 mod pattern;
+#[cfg(flat_supported)]
+#[doc(hidden)]
+mod recorder;
+
+pub use hooks::{
+    Event, EventKind, Recording, Results, Stats, Subscription, Threads, measure, record, subscribe,
+};
+pub use marker::value::Value;
 
 /// Marks a function's entry and exit, so that its calls can be timed.
 ///
 /// It emits the markers `NAME__entry`, `NAME__return` and, for a panic or a dropped future,
 /// `NAME__unwind`. While nobody listens, a call pays for one test and branch at each end.
+///
+/// An `async fn`, or a function that ends in an `async` block, is timed from its future's first
+/// poll to its completion, and has the markers `NAME__suspend` and `NAME__resume` too.
 ///
 /// | Option | Meaning |
 /// |---|---|
@@ -46,7 +64,7 @@ mod pattern;
 /// | `provider = "db"` | By default the crate's name |
 /// | `args(id, sql)` | These parameters are the entry marker's [arguments](crate#arguments) |
 /// | `ret` | The returned value is the return marker's argument |
-/// | `semaphore = false` | NOPs alone, with no test and no branch |
+/// | `semaphore = false` | NOPs alone: no test, no branch, no in-process recording and no hooks |
 /// | `crate = path` | Where this crate is, if not at `::flat` |
 ///
 /// ```
@@ -114,9 +132,13 @@ macro_rules! enabled {
 #[doc(hidden)]
 pub mod __private {
     pub use crate::figures::*;
-    pub use crate::marker::operands::{Arg, Args, Operands, Returned, Shape};
+    pub use crate::hooks::{is_wanted, marker_fired};
+    pub use crate::marker::operands::{List, Operands, Shape, link};
     #[cfg(flat_live)]
-    pub use crate::marker::{call::*, future::*};
+    pub use crate::marker::{call::*, function::Function, future::*};
+    pub use crate::path::{normalize_rust_path, without_groups};
     pub use crate::pattern::{is_glob, matches, names_function};
+    #[cfg(flat_supported)]
+    pub use crate::recorder::{calibrate, clock, layout};
     pub use sdt_macros::{enabled, mark, mark_lazy};
 }

@@ -20,7 +20,9 @@ mod binaries;
 mod decode;
 mod error;
 mod event;
+mod in_process;
 pub mod list;
+mod name;
 mod perf;
 mod plan;
 mod procfs;
@@ -32,7 +34,7 @@ mod sys;
 mod target;
 
 pub use error::Error;
-pub use report::Report;
+pub use report::{Engine, Report};
 pub use session::{Latency, Session};
 pub use spec::{Arg, By, Probe, ReturnProbe, parse_duration};
 pub use target::Target;

@@ -2,10 +2,11 @@
 
 use crate::binaries::{Binaries, Binary};
 use crate::error::Result;
+use crate::name::{Name, function_of};
 use crate::report::Header;
 use crate::target::Scope;
 use flat::__private::{matches, names_function};
-use sdt_reader::{Location, Name, ValueType};
+use sdt_reader::{Location, ValueType};
 use serde::{Serialize, Serializer};
 use std::path::Path;
 use std::time::SystemTime;
@@ -74,7 +75,7 @@ impl List {
                     || marker
                         .site
                         .as_ref()
-                        .is_some_and(|site| names_function(pattern, &site.function))
+                        .is_some_and(|site| names_function(pattern, &function_of(site)))
             })
         };
         file.markers = binary.markers()?.iter().filter(is_wanted).map(Marker::of).collect();
@@ -169,7 +170,7 @@ impl Marker {
             semaphore: marker.semaphore.unwrap_or(0),
             arguments: marker.arguments.clone(),
             args: marker.args.iter().map(Argument::of).collect(),
-            function: marker.site.as_ref().map(|site| site.function.clone()),
+            function: marker.site.as_ref().map(function_of),
             problems: marker
                 .problems
                 .iter()

@@ -1,4 +1,4 @@
-//! What the perf engine is given: the places to probe, and what a hit at each one means.
+//! What the engines are given: the places to probe, and what a hit at each one means.
 
 use crate::binaries::OpenFile;
 use crate::decode::Cost;
@@ -14,6 +14,21 @@ pub(crate) struct Row {
     pub is_future: bool,
     /// Why some calls may end unseen. A call that another replaces is then not known to be unwound.
     pub blind_spot: Option<String>,
+    /// Why an annotated function is not recorded in process.
+    pub engine_reason: Option<String>,
+}
+
+impl Row {
+    pub fn new(name: String, kind: Kind, file: &Arc<OpenFile>) -> Self {
+        Self {
+            name,
+            kind,
+            file: Arc::clone(file),
+            is_future: false,
+            blind_spot: None,
+            engine_reason: None,
+        }
+    }
 }
 
 #[derive(Clone, Debug)]
@@ -111,11 +126,15 @@ pub(crate) enum Style {
     Float64,
 }
 
-#[derive(Debug, Default)]
+#[derive(Clone, Debug, Default)]
 pub(crate) struct Plan {
     pub rows: Vec<Row>,
     pub sites: Vec<Site>,
     /// Semaphores that the kernel finds only once RELRO has taken effect.
     pub late_semaphores: Vec<(Arc<OpenFile>, u64)>,
+    /// The functions that the in-process engine is known to record.
+    pub recorded: Vec<Row>,
+    /// The patterns by which it picks functions, of programs that start later too.
+    pub recorded_patterns: Vec<String>,
     pub warnings: Vec<String>,
 }

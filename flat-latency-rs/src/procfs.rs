@@ -91,6 +91,8 @@ pub(crate) struct Stat {
     pub name: String,
     pub parent: u32,
     pub is_dead: bool,
+    /// Grows each time that its process reaps a child.
+    pub faults_of_children: u64,
     /// With the id, this names a task for good: ids are reused.
     pub start_time: u64,
 }
@@ -106,6 +108,7 @@ pub(crate) fn stat(tid: u32) -> Option<Stat> {
         name: head.split_once('(')?.1.to_owned(),
         is_dead: matches!(*fields.first()?, "Z" | "X"),
         parent: fields.get(1)?.parse().ok()?,
+        faults_of_children: fields.get(8)?.parse().ok()?,
         start_time: fields.get(19)?.parse().ok()?,
     })
 }
@@ -151,6 +154,11 @@ pub(crate) fn with_descendants(roots: &[u32]) -> Vec<u32> {
 /// The trimmed contents of a file in `/proc` or `/sys`.
 pub(crate) fn setting(path: &str) -> Option<String> {
     Some(fs::read_to_string(path).ok()?.trim().to_owned())
+}
+
+/// Changes whenever a task is created.
+pub(crate) fn newest_task() -> Option<String> {
+    Some(setting("/proc/loadavg")?.rsplit(' ').next()?.to_owned())
 }
 
 pub(crate) fn online_cpus() -> Result<Vec<u32>> {

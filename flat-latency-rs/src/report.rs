@@ -1,10 +1,10 @@
 //! Results as plain data. Serialised, these are the JSON documents of `docs/json.md`.
 
 use crate::binaries::OpenFile;
-use flat::__private::{Histogram, Tally};
+use flat::__private::{Histogram, Summary, Tally, bucket_index};
 use serde::Serialize;
 use std::fmt;
-use std::time::{SystemTime, UNIX_EPOCH};
+use std::time::{Duration, SystemTime, UNIX_EPOCH};
 
 const SCHEMA: u32 = 1;
 
@@ -74,6 +74,61 @@ impl Report {
             self.probes.iter().find(|probe| flat::__private::names_function(name, &probe.name))
         })
     }
+
+    /// Asserts that this percentile, from 0 to 100, is below `limit` for every probe.
+    ///
+    /// # Panics
+    /// With the histogram, if it is not; if a probe has no completed call; if a call that was
+    /// unwound or is unfinished ran past the limit; or if events were lost.
+    #[track_caller]
+    pub fn assert_below(&self, percentile: f64, limit: Duration) {
+        assert!(
+            self.lost_events == 0 && !self.probes.is_empty(),
+            "the report is incomplete: {:?}",
+            self.warnings
+        );
+        for ProbeReport { name, figures, .. } in &self.probes {
+            let tally = Tally {
+                completed: figures.times.histogram(),
+                unwound: figures.unwound,
+                unwound_times: figures
+                    .unwound_times
+                    .as_ref()
+                    .map(Times::histogram)
+                    .unwrap_or_default(),
+                unfinished: figures.unfinished,
+                oldest_unfinished: figures.oldest_unfinished_ns,
+                ..Tally::default()
+            };
+            if let Some(breach) = (Summary { name, tally: &tally }).breach(percentile, limit) {
+                panic!("{breach}");
+            }
+        }
+    }
+
+    pub(crate) fn add_file(&mut self, file: &OpenFile) {
+        if self
+            .files
+            .iter()
+            .all(|known| known.build_id != file.build_id || *known.path != file.path)
+        {
+            self.files.push(ProbedFile { path: file.name(), build_id: file.build_id.clone() });
+        }
+    }
+
+    /// `cost` was shared among this many threads.
+    pub(crate) fn add_overhead(&mut self, cost: u64, threads: usize) -> f64 {
+        let percent = share_of_time(cost, self.duration_ns, threads);
+        self.overhead_ns = self.overhead_ns.saturating_add(cost);
+        self.overhead_percent =
+            ((self.overhead_percent + percent).min(100.0) * 100.0).round() / 100.0;
+        percent
+    }
+}
+
+/// In percent.
+pub(crate) fn share_of_time(cost: u64, duration: u64, threads: usize) -> f64 {
+    (100.0 * cost as f64 / (duration.max(1) as f64 * threads.max(1) as f64)).min(100.0)
 }
 
 /// A file that holds probed code.
@@ -84,12 +139,6 @@ pub struct ProbedFile {
     pub path: String,
     /// The GNU build id, in hexadecimal.
     pub build_id: Option<String>,
-}
-
-impl ProbedFile {
-    pub(crate) fn of(file: &OpenFile) -> Self {
-        Self { path: file.name(), build_id: file.build_id.clone() }
-    }
 }
 
 /// What was probed.
@@ -138,6 +187,9 @@ pub struct ProbeReport {
     pub kind: Kind,
     /// How it was measured.
     pub engine: Engine,
+    /// Why an annotated function was not recorded in process.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub engine_reason: Option<String>,
     /// The file that holds it, if that is known.
     pub file: Option<String>,
     /// What an empty function measures, probed the same way. It is never subtracted.
@@ -164,6 +216,7 @@ impl ProbeReport {
             name: name.into(),
             kind,
             engine,
+            engine_reason: None,
             file: None,
             floor_ns,
             near_floor,
@@ -250,6 +303,11 @@ pub struct Times {
 }
 
 impl Times {
+    fn histogram(&self) -> Histogram {
+        let counts = self.buckets.iter().map(|&[low, _, count]| (bucket_index(low), count));
+        Histogram::from_counts(counts, 0, self.min_ns, self.max_ns)
+    }
+
     fn of(histogram: &Histogram) -> Self {
         Self {
             count: histogram.count(),

@@ -126,13 +126,18 @@ impl Scope {
         }
     }
 
+    pub fn has_descendants(&self) -> bool {
+        matches!(
+            self,
+            Self::Held { descendants: true, .. } | Self::Processes { descendants: true, .. }
+        )
+    }
+
     pub fn inherit(&self) -> Inherit {
         match self {
-            Self::Held { descendants: true, .. } | Self::Processes { descendants: true, .. } => {
-                Inherit::Everything
-            }
-            Self::Held { .. } | Self::Processes { .. } => Inherit::Threads,
             Self::Threads(_) => Inherit::Nothing,
+            _ if self.has_descendants() => Inherit::Everything,
+            _ => Inherit::Threads,
         }
     }
 

@@ -4,7 +4,7 @@ use clap::error::ErrorKind;
 use clap::{
     ArgGroup, ArgMatches, Args, CommandFactory, FromArgMatches, Parser, Subcommand, ValueEnum,
 };
-use flat_latency::{Arg, By, Probe, ReturnProbe, parse_duration};
+use flat_latency::{Arg, By, Engine, Probe, ReturnProbe, parse_duration};
 use std::ffi::OsString;
 use std::path::PathBuf;
 use std::time::Duration;
@@ -75,6 +75,9 @@ pub struct Latency {
     /// Split the calls by process, thread, cpu or an argument (arg0, arg1:str, a parameter's name)
     #[arg(long, value_name = "WHAT", help_heading = "Measuring")]
     pub by: Option<By>,
+    /// What does the measuring
+    #[arg(long, default_value = "auto", help_heading = "Measuring")]
+    pub engine: EngineChoice,
     /// How --uprobe sees a function return
     #[arg(long, value_name = "HOW", default_value = "auto", help_heading = "Measuring")]
     pub return_probe: Returns,
@@ -160,6 +163,26 @@ pub struct Output {
     /// Write to this file; a name that ends in .json implies --json
     #[arg(short, long, value_name = "FILE")]
     pub output: Option<PathBuf>,
+}
+
+#[derive(Clone, Copy, ValueEnum)]
+pub enum EngineChoice {
+    /// For each probe, the cheapest that can time it
+    Auto,
+    /// Kernel probes, for any code; needs root
+    Perf,
+    /// The recorder in a program with annotated functions
+    InProcess,
+}
+
+impl From<EngineChoice> for Option<Engine> {
+    fn from(choice: EngineChoice) -> Self {
+        match choice {
+            EngineChoice::Auto => None,
+            EngineChoice::Perf => Some(Engine::Perf),
+            EngineChoice::InProcess => Some(Engine::InProcess),
+        }
+    }
 }
 
 #[derive(Clone, Copy, ValueEnum)]

@@ -2,10 +2,10 @@
 
 use crate::output::{Output, say};
 use crate::{args, text};
-use anyhow::{Context, Result};
+use anyhow::{Context, Result, bail};
 use flat::__private::Scale;
 use flat_latency::{Latency, Report, Session, Target};
-use signal_hook::consts::{SIGHUP, SIGINT, SIGTERM};
+use signal_hook::consts::{SIGHUP, SIGINT, SIGTERM, SIGXFSZ};
 use std::os::unix::process::ExitStatusExt;
 use std::process::{Child, Command};
 use std::sync::Arc;
@@ -30,13 +30,20 @@ pub fn run(arguments: &args::Latency) -> Result<u8> {
     if child.is_some() && interrupted.load(Ordering::Relaxed) {
         has_exited = session.wait(GRACE)?;
     }
-    writer.write(&session.finish()?)?;
-    child.map_or(Ok(0), |child| exit_code(child, has_exited))
+    let report = session.finish()?;
+    writer.write(&report)?;
+    match child.map_or(Ok(0), |child| exit_code(child, has_exited))? {
+        0 if report.probes.is_empty() => {
+            bail!("nothing was measured: no annotated function of that name ran")
+        }
+        code => Ok(code),
+    }
 }
 
 fn options(arguments: &args::Latency) -> Latency {
     let mut options = arguments.probes.all.iter().cloned().fold(Latency::new(), Latency::probe);
     options = options.return_probe(arguments.return_probe.into());
+    options = Option::from(arguments.engine).into_iter().fold(options, Latency::engine);
     options = arguments.by.clone().into_iter().fold(options, Latency::by);
     options = arguments.max_overhead.into_iter().fold(options, Latency::max_overhead);
     arguments.buffer_size.into_iter().fold(options, Latency::buffer_size)
@@ -71,6 +78,8 @@ fn catch_signals() -> Result<Arc<AtomicBool>> {
         signal_hook::flag::register(signal, Arc::clone(&interrupted))
             .context("cannot handle signals")?;
     }
+    // Past a limit on file sizes, a write should fail rather than kill.
+    signal_hook::flag::register(SIGXFSZ, Arc::default()).context("cannot handle signals")?;
     Ok(interrupted)
 }
 

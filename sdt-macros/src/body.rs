@@ -99,13 +99,14 @@ impl Probe {
     }
 
     fn enter(&self, call: &TokenStream) -> TokenStream {
-        let operands = site::operands(&self.flat, &self.args);
-        quote!(if #call.wanted() { #call.enter(#operands); })
+        let list = site::list(&self.flat, &self.args);
+        quote!(if #call.wanted() { #call.enter(#list); })
     }
 
     /// A block that defines the function's sites, out of the body's sight, and yields its guard.
     fn idle_call(&self, flags: u8, extra_roles: &[Role]) -> TokenStream {
         let Self { flat, gated, .. } = self;
+        let flags = if *gated { flags } else { flags | flag::UNGATED };
         let stem = self.name.as_str();
         // One semaphore serves all of a function's markers, so listening to any one fires it.
         let suffix = if *gated { "entry" } else { "ungated" };
@@ -114,13 +115,18 @@ impl Probe {
             if *gated { quote!(#flat::__semaphore_raised!(#semaphore)) } else { quote!(false) };
         let roles = [Role::Entry, Role::Return, Role::Unwind].iter().chain(extra_roles);
         let sites = roles.map(|&role| self.site_method(role, flags, &semaphore));
-        let path_function = site::path_function();
-        let report = if self.ret { quote!(Value<_>) } else { quote!(Nothing) };
+        let function = quote!(#flat::__private::Function);
+        let described = quote!(#function::new(#stem, #flags, ::core::any::type_name::<__Flat>));
+        let path_function = site::path_function(function.clone(), described);
+        let report = if self.ret { quote!(TheValue<_>) } else { quote!(NoValue) };
         quote! {{
             #path_function
             struct __Flat;
             impl #flat::__private::Sites for __Flat {
                 const GATED: bool = #gated;
+
+                #[inline(always)]
+                fn function() -> &'static #function { __flat() }
 
                 #[inline(always)]
                 fn semaphore_raised() -> bool { #raised }
@@ -167,7 +173,7 @@ impl Probe {
             None => quote! {
                 #[inline(always)]
                 fn #method(_call: usize) {
-                    let operands = &#flat::__private::Args::flatten(());
+                    let operands = &#flat::__private::List::operands(&());
                     #site
                 }
             },

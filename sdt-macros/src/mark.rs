@@ -42,9 +42,21 @@ fn parse_name(input: ParseStream) -> Result<Name> {
 
 impl Mark {
     pub fn eager(&self) -> TokenStream {
+        self.fire(TokenStream::new())
+    }
+
+    pub fn lazy(&self) -> TokenStream {
+        let (flat, label, wanted) = (&self.flat, self.label(), self.wanted());
+        let fire = self.fire(quote!(#flat::__private::marker_fired(#label, list);));
+        quote!(if #wanted #fire)
+    }
+
+    /// `then` runs after the site, with the arguments in `list`.
+    fn fire(&self, then: TokenStream) -> TokenStream {
         let flat = &self.flat;
-        let path_function = site::path_function();
-        let operands = site::operands(flat, &self.arguments);
+        let unique = quote!(::core::sync::atomic::AtomicBool);
+        let path_function = site::path_function(unique.clone(), quote!(#unique::new(false)));
+        let list = site::list(flat, &self.arguments);
         let site = Site {
             flat,
             provider: &self.provider,
@@ -61,31 +73,31 @@ impl Mark {
             ({
                 #path_function
                 #[inline(always)]
-                fn __flat_site<S: #flat::__private::Shape>(operands: &#flat::__private::Operands<S>) {
-                    let _ = __flat;
-                    #site
+                fn __flat_site<S: #flat::__private::Shape>(list: &impl #flat::__private::List<Shape = S>) {
+                    let (operands, _) = (&list.operands(), __flat);
+                    #site;
+                    #then
                 }
                 __flat_site
-            })(#operands);
+            })(#list);
         }}
-    }
-
-    pub fn lazy(&self) -> TokenStream {
-        let (raised, site) = (self.semaphore_raised(), self.eager());
-        quote!(if #raised #site)
     }
 
     pub fn enabled(&self) -> TokenStream {
         match self.arguments.first() {
             Some(extra) => Error::new_spanned(extra, "`enabled!` takes only a provider and a name")
                 .into_compile_error(),
-            None => self.semaphore_raised(),
+            None => self.wanted(),
         }
     }
 
-    fn semaphore_raised(&self) -> TokenStream {
-        let (flat, semaphore) = (&self.flat, self.semaphore());
-        quote!(#flat::__semaphore_raised!(#semaphore))
+    fn wanted(&self) -> TokenStream {
+        let (flat, semaphore, label) = (&self.flat, self.semaphore(), self.label());
+        quote!(#flat::__private::is_wanted(#flat::__semaphore_raised!(#semaphore), #label))
+    }
+
+    fn label(&self) -> String {
+        format!("{}:{}", self.provider.as_str(), self.name.as_str())
     }
 
     fn semaphore(&self) -> String {

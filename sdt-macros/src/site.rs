@@ -24,6 +24,7 @@ pub mod flag {
     pub const IDENTITY: u8 = 1;
     pub const FUTURE: u8 = 2;
     pub const MAKES_FUTURE: u8 = 4;
+    pub const UNGATED: u8 = 8;
 }
 
 /// A provider's or marker's name that every SDT tool accepts.
@@ -90,23 +91,22 @@ pub fn semaphore_symbol(provider: &Name, name: &str) -> String {
     format!("flat_semaphore.{}.{name}", provider.as_str())
 }
 
-/// A nested function whose mangled name tells where a site is in the source. It returns its own
-/// static so that LLVM cannot merge it with another.
-pub fn path_function() -> TokenStream {
+/// A nested function whose mangled name tells where a site is in the source. It returns a static
+/// of its own so that LLVM cannot merge it with another.
+pub fn path_function(static_type: TokenStream, initial: TokenStream) -> TokenStream {
     quote! {
-        fn __flat() -> &'static ::core::sync::atomic::AtomicU8 {
-            static UNIQUE: ::core::sync::atomic::AtomicU8 = ::core::sync::atomic::AtomicU8::new(0);
+        #[inline]
+        fn __flat() -> &'static #static_type {
+            static UNIQUE: #static_type = #initial;
             &UNIQUE
         }
     }
 }
 
-/// Evaluates `arguments` from left to right into a `&Operands`. Their temporaries live to the end
+/// Evaluates `arguments` from left to right into a `&impl List`. Their temporaries live to the end
 /// of the enclosing statement.
-pub fn operands(flat: &TokenStream, arguments: &[impl ToTokens]) -> TokenStream {
-    let list = arguments.iter().rev().fold(
-        quote!(()),
-        |rest, argument| quote!(#flat::__private::Args::link(&(#argument), #rest)),
-    );
-    quote!(&#flat::__private::Args::flatten(#list))
+pub fn list(flat: &TokenStream, arguments: &[impl ToTokens]) -> TokenStream {
+    let link = |rest, argument| quote!(#flat::__private::link(&(#argument), #rest));
+    let list = arguments.iter().rev().fold(quote!(()), link);
+    quote!(&#list)
 }

@@ -1,7 +1,7 @@
 //! The records of `.flat.sites`, which `docs/marker-format.md` specifies.
 
 use crate::source::{lossy, take_string};
-use crate::{Elf, Error, Marker, Name, Problem};
+use crate::{Elf, Error, Marker, Problem};
 use std::collections::HashMap;
 
 const SECTION: &str = ".flat.sites";
@@ -77,14 +77,17 @@ impl ValueType {
 pub struct Site {
     /// What the site stands for.
     pub role: Role,
-    /// The full path of the function that holds it, such as `shop::cart::Cache::get`.
-    pub function: String,
+    /// The mangled name of a function nested in the one that holds the site. Demangled and without
+    /// its last part, it is that function's full path.
+    pub symbol: String,
     /// Whether the first argument register (`rdi`, `x0`) names the call.
     pub has_identity: bool,
     /// Whether the call is the running of a future.
     pub is_future: bool,
     /// Whether the function returns a future, whose running is not part of the call.
     pub makes_future: bool,
+    /// Whether the function has `semaphore = false`, so that only a kernel probe sees its calls.
+    pub is_ungated: bool,
 }
 
 struct Record<'a> {
@@ -155,18 +158,13 @@ fn describe(marker: &mut Marker, record: &Record) -> Option<()> {
             argument.name = names.next().map(str::to_owned);
         }
     }
-    // The symbol is that of a function nested in the one that holds the site.
-    let nested = Name::demangle(&symbol).path;
-    let mut function = nested.rsplit_once("::").map_or(&*nested, |(outer, _)| outer);
-    while let Some(outer) = function.strip_suffix("::{{closure}}") {
-        function = outer;
-    }
     marker.site = Some(Site {
         role,
-        function: function.to_owned(),
+        symbol,
         has_identity: record.flags & 1 != 0,
         is_future: record.flags & 2 != 0,
         makes_future: record.flags & 4 != 0,
+        is_ungated: record.flags & 8 != 0,
     });
     Some(())
 }

@@ -12,7 +12,7 @@ const LONGEST_NAME: usize = 1 << 16;
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub struct Function<'elf> {
-    /// The symbol, still mangled: see [`Name::demangle`](crate::Name::demangle).
+    /// The symbol, still mangled.
     pub symbol: &'elf str,
     /// The address of its first instruction.
     pub address: u64,

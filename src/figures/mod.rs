@@ -1,9 +1,11 @@
 //! Durations counted and drawn, in one way for every engine and for the command.
 
+mod budget;
 mod chart;
 mod histogram;
 mod units;
 
+pub use budget::Summary;
 pub use chart::{Chart, Scale};
 pub use histogram::{BUCKETS, Bucket, Histogram, bucket_index, bucket_start};
 pub use units::{Count, Nanos};

@@ -3,8 +3,13 @@
 //! A guard, rather than a closure around the body, keeps `return`, `?`, drop order and
 //! `#[track_caller]` as the author wrote them.
 
-use super::operands::{Operands, Returned, Shape};
+use super::function::Function;
+use super::operands::{List, Operands, Returned, Shape};
+use super::value::Value;
+use crate::hooks::{self, HookedCall};
+use crate::recorder::{CONTROL, ThisProcess, Timing};
 use core::marker::PhantomData;
+use core::mem::ManuallyDrop;
 use std::thread::panicking;
 
 /// The marker sites of one annotated function. `call` identifies a call while it lasts.
@@ -12,6 +17,7 @@ pub trait Sites {
     /// Whether the sites wait for their semaphore.
     const GATED: bool;
 
+    fn function() -> &'static Function;
     fn semaphore_raised() -> bool;
     fn entry<S: Shape>(call: usize, args: &Operands<S>);
     fn returned<S: Shape>(call: usize, value: &Operands<S>);
@@ -31,132 +37,195 @@ pub trait Sites {
 }
 
 /// What the return marker carries: nothing, or with `ret` the value.
-pub trait Reports<T> {
-    fn words(value: &T) -> [u64; 2];
-}
-
 pub trait Report {
     type Shape: Shape;
 }
 
-pub struct Nothing;
-pub struct Value<S>(PhantomData<fn() -> S>);
+pub trait Reports<T> {
+    fn value(returned: &T) -> Option<Value<'_>>;
+}
 
-impl Report for Nothing {
+pub struct NoValue;
+pub struct TheValue<S>(PhantomData<fn() -> S>);
+
+impl Report for NoValue {
     type Shape = ();
 }
 
-impl<S: Shape> Report for Value<S> {
+impl<S: Shape> Report for TheValue<S> {
     type Shape = S;
 }
 
-impl<T> Reports<T> for Nothing {
+impl<T> Reports<T> for NoValue {
     #[inline(always)]
-    fn words(_: &T) -> [u64; 2] {
-        [0; 2]
+    fn value(_: &T) -> Option<Value<'_>> {
+        None
     }
 }
 
-impl<T: Returned<Shape = S>, S> Reports<T> for Value<S> {
+impl<T: Returned<Shape = S>, S> Reports<T> for TheValue<S> {
     #[inline(always)]
-    fn words(value: &T) -> [u64; 2] {
-        value.returned_words()
+    fn value(returned: &T) -> Option<Value<'_>> {
+        Some(returned.returned())
     }
 }
 
-#[derive(Clone, Copy, PartialEq)]
-enum State {
-    Idle,
-    Running,
+/// A call that someone is watching.
+#[derive(Default)]
+struct Running {
     /// Called by a destructor during a panic, so `panicking()` says nothing about this call.
-    RunningInPanic,
+    began_in_panic: bool,
+    /// The operands of the value, once it is on its way out.
+    value: Option<[u64; 2]>,
+    timing: Timing,
+    hooked: Option<Box<HookedCall>>,
+}
+
+impl Running {
+    /// Not generic, so that a program holds one copy.
+    #[inline(never)]
+    fn begin(&mut self, function: &'static Function) {
+        self.began_in_panic = panicking();
+        self.timing.begin(CONTROL, ThisProcess, function);
+    }
+
+    #[inline(never)]
+    fn end(&mut self, is_future: bool, unwound: bool) {
+        if self.timing.is_active() {
+            self.timing.end(CONTROL, ThisProcess, is_future, unwound);
+        }
+        if let Some(hooked) = self.hooked.take() {
+            hooked.end(unwound);
+        }
+    }
 }
 
 /// One call of an annotated function. It must not move once entered: its address names the call.
 pub struct Call<F: Sites, R: Report> {
-    state: State,
-    value: Option<[u64; 2]>,
+    /// An idle call pays for setting and testing this tag. `leave` frees what it holds.
+    running: ManuallyDrop<Option<Running>>,
     function: PhantomData<fn() -> (F, R)>,
 }
 
 impl<F: Sites, R: Report> Call<F, R> {
     #[inline(always)]
     pub fn idle() -> Self {
-        Self { state: State::Idle, value: None, function: PhantomData }
+        Self { running: ManuallyDrop::new(None), function: PhantomData }
     }
 
     #[inline(always)]
     pub fn wanted(&self) -> bool {
-        !F::GATED || F::semaphore_raised()
+        !F::GATED || F::semaphore_raised() | (CONTROL.gate() != 0)
     }
 
     #[inline(always)]
-    pub fn enter<S: Shape>(&mut self, args: &Operands<S>) {
+    pub fn enter(&mut self, args: &impl List) {
         if const { F::GATED } {
             self.enter_watched(args);
         } else {
-            self.state = State::Running;
-            F::entry(self.identity(), args);
+            self.running = ManuallyDrop::new(Some(Running::default()));
+            F::entry(self.identity(), &args.operands());
         }
     }
 
+    /// The dearer a watcher, the further out it is, so that it is not in the others' times.
     // `inline` keeps the sites in the same linked file as the semaphore test.
     #[cold]
     #[inline]
-    fn enter_watched<S: Shape>(&mut self, args: &Operands<S>) {
-        self.state = if panicking() { State::RunningInPanic } else { State::Running };
-        F::entry(self.identity(), args);
+    fn enter_watched(&mut self, args: &impl List) {
+        F::entry(self.identity(), &args.operands());
+        self.running = ManuallyDrop::new(Some(Running::default()));
+        let Some(running) = &mut *self.running else { return };
+        if hooks::any() {
+            running.hooked = HookedCall::begin(F::function(), args);
+        }
+        running.begin(F::function());
     }
 
     /// Notes a value on its way to the caller.
     #[inline(always)]
-    pub fn returning<T>(value: T, call: &mut Self) -> T
+    pub fn returning<T>(returned: T, call: &mut Self) -> T
     where
         R: Reports<T>,
     {
-        call.value = Some(R::words(&value));
-        value
+        if let Some(running) = &mut *call.running {
+            let value = R::value(&returned);
+            running.value = Some(value.map_or([0; 2], Value::words));
+            if let (Some(hooked), Some(value)) = (&mut running.hooked, value) {
+                hooked.keep(value);
+            }
+        }
+        returned
     }
 
     #[inline(always)]
     pub(super) fn is_running(&self) -> bool {
-        self.state != State::Idle
+        self.running.is_some()
     }
 
     #[inline(always)]
-    pub(super) fn identity(&self) -> usize {
+    fn identity(&self) -> usize {
         core::ptr::from_ref(self).addr()
+    }
+
+    /// A later poll begins.
+    #[inline]
+    pub(super) fn resume(&mut self) {
+        F::resumed(self.identity());
+        let Some(running) = &mut *self.running else { return };
+        running.hooked.iter_mut().for_each(|hooked| hooked.resume());
+        if running.timing.is_active() {
+            running.timing.resume(CONTROL);
+        }
+    }
+
+    /// A poll returns `Pending`.
+    #[inline]
+    pub(super) fn suspend(&mut self) {
+        let Some(running) = &mut *self.running else { return };
+        if running.timing.is_active() {
+            running.timing.suspend(CONTROL);
+        }
+        running.hooked.iter_mut().for_each(|hooked| hooked.suspend());
+        F::suspended(self.identity());
     }
 
     #[cold]
     #[inline]
     fn leave_watched(&mut self) {
-        self.leave(self.state == State::Running && panicking());
+        self.leave(
+            false,
+            self.running.as_ref().is_some_and(|running| !running.began_in_panic) && panicking(),
+        );
     }
 
     #[inline(always)]
-    pub(super) fn leave(&mut self, unwound: bool) {
-        self.state = State::Idle;
+    pub(super) fn leave(&mut self, is_future: bool, unwound: bool) {
         let call = self.identity();
-        match self.value {
+        let Some(running) = &mut *self.running else { return };
+        if const { F::GATED } {
+            running.end(is_future, unwound);
+        }
+        match running.value {
             _ if unwound => F::unwound(call),
             None if const { <R::Shape>::LAYOUT.count > 0 } => {
-                F::returned_unseen(call, &Operands::<R::Shape>::pair([0; 2]));
+                F::returned_unseen(call, &Operands::<R::Shape>::single([0; 2]))
             }
-            value => F::returned(call, &Operands::<R::Shape>::pair(value.unwrap_or_default())),
+            value => F::returned(call, &Operands::<R::Shape>::single(value.unwrap_or_default())),
         }
+        self.running = ManuallyDrop::new(None);
     }
 }
 
 impl<F: Sites, R: Report> Drop for Call<F, R> {
     #[inline(always)]
     fn drop(&mut self) {
-        if !self.is_running() {
-        } else if const { F::GATED } {
+        let Some(running) = &*self.running else { return };
+        if const { F::GATED } {
             self.leave_watched();
         } else {
             // On a path that went through `returning`, the compiler folds this to the NOP.
-            self.leave(self.value.is_none() && panicking());
+            self.leave(false, running.value.is_none() && panicking());
         }
     }
 }

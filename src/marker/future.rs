@@ -21,7 +21,7 @@ impl<F: Sites, R: Report> Drop for FutureCall<F, R> {
     #[inline(always)]
     fn drop(&mut self) {
         if self.0.is_running() {
-            self.0.leave(true);
+            self.0.leave(true, true);
         }
     }
 }
@@ -44,7 +44,7 @@ impl<F: Sites, R: Report + Reports<B::Output>, B: Future> Future for Driven<'_, 
         let body = unsafe { Pin::new_unchecked(body) };
 
         if call.is_running() && core::mem::replace(polled, true) {
-            F::resumed(call.identity());
+            call.resume();
         }
         let poll = body.poll(context);
         if !call.is_running() {
@@ -53,11 +53,11 @@ impl<F: Sites, R: Report + Reports<B::Output>, B: Future> Future for Driven<'_, 
         match poll {
             Poll::Ready(value) => {
                 let value = Call::returning(value, call);
-                call.leave(false);
+                call.leave(true, false);
                 Poll::Ready(value)
             }
             Poll::Pending => {
-                F::suspended(call.identity());
+                call.suspend();
                 Poll::Pending
             }
         }

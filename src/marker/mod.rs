@@ -4,9 +4,11 @@
 pub mod call;
 #[cfg(flat_live)]
 mod emit;
+pub mod function;
 #[cfg(flat_live)]
 pub mod future;
 pub mod operands;
+pub mod value;
 
 #[cfg(not(flat_live))]
 mod inert {

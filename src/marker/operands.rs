@@ -4,6 +4,7 @@
 //! string takes two. So every argument list has a [`Shape`], whose constants reach the assembler
 //! as `const` operands.
 
+use super::value::Value;
 use core::ffi::CStr;
 use core::marker::PhantomData;
 use core::mem::MaybeUninit;
@@ -80,8 +81,7 @@ impl<First: Shape, Rest: Shape> Shape for (First, Rest) {
 pub trait Arg {
     type Shape: Shape;
 
-    /// One or two operands, as `Shape` says.
-    fn words(&self) -> [u64; 2];
+    fn value(&self) -> Value<'_>;
 }
 
 /// An [`Arg`] whose operands stay true when the value is moved out to the caller.
@@ -93,87 +93,63 @@ pub trait Arg {
 pub trait Returned {
     type Shape: Shape;
 
-    fn returned_words(&self) -> [u64; 2];
+    fn returned(&self) -> Value<'_>;
 }
 
 macro_rules! arguments {
-    ($(impl[$($generics:tt)*] $type:ty as $shape:ty: |$value:ident| $words:expr;)*) => {$(
+    ($trait:ident::$method:ident $(impl[$($generics:tt)*] $type:ty as $shape:ty: |$this:ident| $value:expr;)*) => {$(
         #[diagnostic::do_not_recommend]
-        impl<$($generics)*> Arg for $type {
+        impl<$($generics)*> $trait for $type {
             type Shape = $shape;
 
             #[inline(always)]
-            fn words(&self) -> [u64; 2] {
-                let $value = self;
-                $words
+            fn $method(&self) -> Value<'_> {
+                let $this = self;
+                $value
             }
         }
     )*};
 }
 
 macro_rules! returned_arguments {
-    ($(impl[$($generics:tt)*] $type:ty as $shape:ty: |$value:ident| $words:expr;)*) => {$(
-        arguments!(impl[$($generics)*] $type as $shape: |$value| $words;);
-
-        #[diagnostic::do_not_recommend]
-        impl<$($generics)*> Returned for $type {
-            type Shape = $shape;
-
-            #[inline(always)]
-            fn returned_words(&self) -> [u64; 2] {
-                self.words()
-            }
-        }
-    )*};
-}
-
-const fn signed_size<T>(letter: u8) -> i8 {
-    if letter == b'i' { -(size_of::<T>() as i8) } else { size_of::<T>() as i8 }
+    ($($impls:tt)*) => {
+        arguments!(Arg::value $($impls)*);
+        arguments!(Returned::returned $($impls)*);
+    };
 }
 
 macro_rules! integers {
-    ($letter:literal: $($type:ty),*) => {$(
+    ($($unsigned:ty, $signed:ty;)*) => {$(
         returned_arguments! {
-            impl[] $type as Scalar<$letter, { signed_size::<$type>($letter) }>:
-                |value| [*value as u64, 0];
+            impl[] $unsigned as Scalar<b'u', { size_of::<$unsigned>() as i8 }>: |this| Value::Unsigned(*this as u64);
+            impl[] $signed as Scalar<b'i', { -(size_of::<$signed>() as i8) }>: |this| Value::Signed(*this as i64);
         }
     )*};
 }
 
-integers!(b'u': u8, u16, u32, u64, usize);
-integers!(b'i': i8, i16, i32, i64, isize);
-integers!(b'b': bool);
-integers!(b'c': char);
-
-/// Exposing the pointer makes the compiler write what it points to before the marker.
-#[inline(always)]
-fn address<T: ?Sized>(pointer: *const T) -> u64 {
-    pointer.cast::<u8>().expose_provenance() as u64
-}
-
-#[inline(always)]
-fn slice(bytes: &[u8]) -> [u64; 2] {
-    [address(bytes), bytes.len() as u64]
-}
+integers!(u8, i8; u16, i16; u32, i32; u64, i64; usize, isize;);
 
 returned_arguments! {
-    impl[] f32 as Scalar<b'f', 4>: |value| [value.to_bits().into(), 0];
-    impl[] f64 as Scalar<b'f', 8>: |value| [value.to_bits(), 0];
-    impl[T: ?Sized] *const T as Scalar<b'p', 8>: |value| [address(*value), 0];
-    impl[T: ?Sized] *mut T as Scalar<b'p', 8>: |value| [address(*value), 0];
-    impl[T: ?Sized] NonNull<T> as Scalar<b'p', 8>: |value| [address(value.as_ptr()), 0];
-    impl[] String as Slice<b's'>: |value| slice(value.as_bytes());
-    impl[] Vec<u8> as Slice<b'y'>: |value| slice(value);
-    impl[] CString as Scalar<b'z', 8>: |value| [address(value.as_ptr()), 0];
-    impl[T: Arg + ?Sized] &T as T::Shape: |value| T::words(value);
-    impl[T: Arg + ?Sized] &mut T as T::Shape: |value| T::words(value);
+    impl[] bool as Scalar<b'b', 1>: |this| Value::Bool(*this);
+    impl[] char as Scalar<b'c', 4>: |this| Value::Char(*this);
+    impl[] f32 as Scalar<b'f', 4>: |this| Value::F32(*this);
+    impl[] f64 as Scalar<b'f', 8>: |this| Value::F64(*this);
+    impl[T: ?Sized] *const T as Scalar<b'p', 8>: |this| Value::Pointer(this.expose_provenance());
+    impl[T: ?Sized] *mut T as Scalar<b'p', 8>: |this| Value::Pointer(this.expose_provenance());
+    impl[T: ?Sized] NonNull<T> as Scalar<b'p', 8>: |this| Value::Pointer(this.as_ptr().expose_provenance());
+    impl[] String as Slice<b's'>: |this| Value::Str(this);
+    impl[] Vec<u8> as Slice<b'y'>: |this| Value::Bytes(this);
+    impl[] CString as Scalar<b'z', 8>: |this| Value::CStr(this);
+    impl[T: Arg + ?Sized] &T as T::Shape: |this| T::value(this);
+    impl[T: Arg + ?Sized] &mut T as T::Shape: |this| T::value(this);
 }
 
 arguments! {
-    impl[] str as Slice<b's'>: |value| slice(value.as_bytes());
-    impl[] [u8] as Slice<b'y'>: |value| slice(value);
-    impl[const N: usize] [u8; N] as Slice<b'y'>: |value| slice(value);
-    impl[] CStr as Scalar<b'z', 8>: |value| [address(value.as_ptr()), 0];
+    Arg::value
+    impl[] str as Slice<b's'>: |this| Value::Str(this);
+    impl[] [u8] as Slice<b'y'>: |this| Value::Bytes(this);
+    impl[const N: usize] [u8; N] as Slice<b'y'>: |this| Value::Bytes(this);
+    impl[] CStr as Scalar<b'z', 8>: |this| Value::CStr(this);
 }
 
 /// The operands of one hit. Unused words stay undefined, so they cost no instruction.
@@ -183,12 +159,17 @@ pub struct Operands<S> {
 }
 
 impl<S: Shape> Operands<S> {
+    /// For a shape of at most one argument.
     #[inline(always)]
-    pub(crate) fn pair(words: [u64; 2]) -> Self {
-        let mut operands =
-            Self { words: [MaybeUninit::uninit(); MAX_OPERANDS], shape: PhantomData };
+    pub fn single(words: [u64; 2]) -> Self {
+        let mut operands = Self::undefined();
         operands.set::<S>(0, words);
         operands
+    }
+
+    #[inline(always)]
+    fn undefined() -> Self {
+        Self { words: [MaybeUninit::uninit(); MAX_OPERANDS], shape: PhantomData }
     }
 
     #[inline(always)]
@@ -202,34 +183,30 @@ impl<S: Shape> Operands<S> {
     }
 }
 
-/// One evaluated argument. The value it came from must outlive the marker.
-pub struct Args<S, Rest> {
-    words: [u64; 2],
-    rest: Rest,
-    shape: PhantomData<fn() -> S>,
-}
-
-impl Args<(), ()> {
-    /// Prepends `value` to the list `rest`, which ends in `()`.
-    #[inline(always)]
-    pub fn link<A: Arg + ?Sized, Rest>(value: &A, rest: Rest) -> Args<A::Shape, Rest> {
-        Args { words: value.words(), rest, shape: PhantomData }
-    }
-
-    /// Lays a list out as operands.
-    #[inline(always)]
-    pub fn flatten<L: List>(list: L) -> Operands<L::Shape> {
-        let mut operands =
-            Operands { words: [MaybeUninit::uninit(); MAX_OPERANDS], shape: PhantomData };
-        list.write(&mut operands, 0);
-        operands
-    }
-}
-
+/// Evaluated arguments: `()`, or a [`Link`] to more.
 pub trait List {
     type Shape: Shape;
 
     fn write<Whole: Shape>(&self, operands: &mut Operands<Whole>, at: usize);
+    fn collect<'a>(&'a self, values: &mut Vec<Value<'a>>);
+
+    #[inline(always)]
+    fn operands(&self) -> Operands<Self::Shape> {
+        let mut operands = Operands::undefined();
+        self.write(&mut operands, 0);
+        operands
+    }
+}
+
+pub struct Link<'a, S, Rest> {
+    value: Value<'a>,
+    rest: Rest,
+    shape: PhantomData<fn() -> S>,
+}
+
+#[inline(always)]
+pub fn link<A: Arg + ?Sized, Rest>(argument: &A, rest: Rest) -> Link<'_, A::Shape, Rest> {
+    Link { value: argument.value(), rest, shape: PhantomData }
 }
 
 impl List for () {
@@ -237,14 +214,21 @@ impl List for () {
 
     #[inline(always)]
     fn write<Whole: Shape>(&self, _: &mut Operands<Whole>, _: usize) {}
+
+    fn collect<'a>(&'a self, _: &mut Vec<Value<'a>>) {}
 }
 
-impl<S: Shape, Rest: List> List for Args<S, Rest> {
+impl<S: Shape, Rest: List> List for Link<'_, S, Rest> {
     type Shape = (S, Rest::Shape);
 
     #[inline(always)]
     fn write<Whole: Shape>(&self, operands: &mut Operands<Whole>, at: usize) {
-        operands.set::<S>(at, self.words);
+        operands.set::<S>(at, self.value.words());
         self.rest.write(operands, at + const { S::LAYOUT.count });
+    }
+
+    fn collect<'a>(&'a self, values: &mut Vec<Value<'a>>) {
+        values.push(self.value);
+        self.rest.collect(values);
     }
 }

@@ -5,6 +5,7 @@ mod search;
 mod startup;
 
 pub(crate) use search::Binaries;
+pub(crate) use startup::variable;
 
 use crate::error::{Context, Error, Result};
 use crate::procfs::{self, Mapping};

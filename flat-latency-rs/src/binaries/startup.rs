@@ -34,7 +34,8 @@ pub(super) fn files(command: &Command) -> Result<Vec<Binary>> {
         .collect())
 }
 
-pub(super) fn variable(command: &Command, name: &str) -> Option<OsString> {
+/// An environment variable as the command will see it.
+pub(crate) fn variable(command: &Command, name: &str) -> Option<OsString> {
     match command.get_envs().find(|(key, _)| *key == name) {
         Some((_, value)) => value.map(OsStr::to_owned),
         None => std::env::var_os(name),

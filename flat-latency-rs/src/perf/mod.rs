@@ -42,6 +42,11 @@ fn ring_bytes(wanted: Option<usize>, cpus: usize) -> usize {
     wanted.map_or(RING_BYTES.min(share), usize::next_power_of_two).max(smallest_ring())
 }
 
+/// Whether this user may define kernel probes.
+pub(crate) fn is_available() -> bool {
+    Tracefs::open().is_ok()
+}
+
 fn open_error(action: &str, cause: Errno) -> Error {
     let advice = match cause {
         Errno::EACCES | Errno::EPERM => advice::tracing(),

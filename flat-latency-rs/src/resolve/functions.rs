@@ -1,15 +1,16 @@
 //! `--uprobe`: rows made of a function's entry and exits.
 
-use super::markers::makes_future;
+use super::makes_future;
 use super::names::{Pattern, suggestions};
 use super::{MAX_ROWS, Resolver, check_limit, some_of, values};
 use crate::decode::{Anatomy, Cost, Place};
 use crate::error::{Error, Result};
+use crate::name::{Language, Name};
 use crate::plan::{Action, Row, Step};
 use crate::report::Kind;
 use crate::spec::ReturnProbe;
 use crate::sys::features;
-use sdt_reader::{Function, Language, Name};
+use sdt_reader::Function;
 use std::collections::{HashMap, HashSet};
 
 struct Match<'a> {
@@ -128,7 +129,7 @@ impl<'a> Resolver<'a> {
         let use_trampoline = match self.request.return_probe {
             ReturnProbe::Trampoline if is_go => {
                 return Ok(Err(
-                    "the return trampoline kills Go programs: leave --return-probe out".into()
+                    "the return trampoline kills Go programs: leave --return-probe out".into(),
                 ));
             }
             ReturnProbe::Trampoline => true,
@@ -144,13 +145,9 @@ impl<'a> Resolver<'a> {
         }
 
         let blind_spot = anatomy.blind_spot.take();
-        let row = self.builder.row(Row {
-            name: name.to_owned(),
-            kind: Kind::Uprobe,
-            file: binary.open.clone(),
-            is_future: false,
-            blind_spot,
-        })?;
+        let row = self
+            .builder
+            .row(Row { blind_spot, ..Row::new(name.to_owned(), Kind::Uprobe, &binary.open) })?;
         let group = self.request.group_by.and_then(|arg| {
             let failed = |cause| self.builder.group_failure = Some(format!("--by: {name} {cause}"));
             values::function_argument(arg, is_go).map_err(failed).ok()
@@ -212,7 +209,14 @@ impl<'a> Resolver<'a> {
     /// For a bare name that was taken as annotated.
     pub(super) fn note_plain_namesakes(&mut self, typed: &str, scope: &[usize]) {
         let found = self.matching(&Pattern::new(typed), scope).unwrap_or_default();
-        let is_taken = |name: &str| self.builder.plan.rows.iter().any(|row| row.name == name);
+        let is_taken = |name: &str| {
+            self.builder
+                .plan
+                .rows
+                .iter()
+                .chain(&self.builder.plan.recorded)
+                .any(|row| row.name == name)
+        };
         let mut others: Vec<_> =
             found.into_iter().map(|found| found.name.path).filter(|name| !is_taken(name)).collect();
         others.dedup();

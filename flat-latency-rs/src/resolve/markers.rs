@@ -1,6 +1,6 @@
-//! `--sdt` and `--probe`: rows made of marker sites.
+//! Marker sites, and the spans of `--sdt`.
 
-use super::names::{Pattern, suggestions};
+use super::names::suggestions;
 use super::{Resolver, some_of, values};
 use crate::binaries::Binary;
 use crate::decode::Cost;
@@ -10,17 +10,17 @@ use crate::report::Kind;
 use crate::spec::Span;
 use crate::sys::features;
 use flat::__private::matches;
-use sdt_reader::{Marker, Problem, Role};
-use std::collections::{BTreeSet, HashMap};
+use sdt_reader::{Marker, Problem};
+use std::collections::BTreeSet;
 
 /// What `flat` puts at a site on x86-64: a NOP for every tool, then one for the trap-free path.
 const LONG_SITE: &[u8] = b"\x90\x66\x2e\x0f\x1f\x84\0\0\0\0\0";
 const PAGE: u64 = 4096;
 
-type Found<'a> = (&'a Binary, &'a Marker);
+pub(super) type Found<'a> = (&'a Binary, &'a Marker);
 
 impl<'a> Resolver<'a> {
-    fn markers(&self, scope: &[usize]) -> Result<Vec<Found<'a>>> {
+    pub(super) fn markers(&self, scope: &[usize]) -> Result<Vec<Found<'a>>> {
         let mut found = Vec::new();
         for binary in scope.iter().map(|file| self.files[*file].binary) {
             found.extend(binary.markers()?.iter().map(|marker| (binary, marker)));
@@ -59,13 +59,7 @@ impl<'a> Resolver<'a> {
             if self.builder.plan.rows.iter().any(|row| row.name == name) {
                 name += &key;
             }
-            let row = self.builder.row(Row {
-                name,
-                kind: Kind::Sdt,
-                file: binary.open.clone(),
-                is_future: false,
-                blind_spot: None,
-            })?;
+            let row = self.builder.row(Row::new(name, Kind::Sdt, &binary.open))?;
             self.add_span_sites(row, Step::Begin, span, &named(provider, begin))?;
             self.add_span_sites(row, Step::End, span, &ends)?;
             is_paired = true;
@@ -105,58 +99,8 @@ impl<'a> Resolver<'a> {
         Ok(())
     }
 
-    /// Returns whether anything matched.
-    pub(super) fn add_annotated(&mut self, name: &str, scope: &[usize]) -> Result<bool> {
-        let pattern = Pattern::new(name);
-        let all = self.markers(scope)?;
-        let mut rows = HashMap::new();
-        for &(binary, marker) in &all {
-            let Some(site) = marker.site.as_ref().filter(|site| site.role == Role::Entry) else {
-                continue;
-            };
-            let stem = marker.name.trim_end_matches("__entry");
-            if rows.contains_key(&site.function)
-                || !(pattern.names_path(&site.function) || matches(name, stem))
-            {
-                continue;
-            }
-            if site.makes_future {
-                self.builder.warn(makes_future(&site.function));
-            }
-            let row = Row {
-                name: site.function.clone(),
-                kind: Kind::Probe,
-                file: binary.open.clone(),
-                is_future: site.is_future,
-                blind_spot: None,
-            };
-            rows.insert(&site.function, self.builder.row(row)?);
-        }
-        for &(binary, marker) in &all {
-            let Some((site, row)) =
-                marker.site.as_ref().and_then(|site| Some((site, *rows.get(&site.function)?)))
-            else {
-                continue;
-            };
-            let step = match site.role {
-                Role::Entry => Step::Begin,
-                Role::Return | Role::ReturnUnseen => Step::End,
-                Role::Unwind => Step::Unwind,
-                Role::Suspend => Step::Suspend,
-                Role::Resume => Step::Resume,
-                _ => continue,
-            };
-            if self.is_usable((binary, marker)) {
-                let pairing =
-                    if site.has_identity { values::call_identity() } else { Pairing::Nested };
-                self.add_marker((binary, marker), row, step, pairing)?;
-            }
-        }
-        Ok(!rows.is_empty())
-    }
-
     /// Warns of a site that cannot fire, or that fires too often.
-    fn is_usable(&mut self, (binary, marker): Found) -> bool {
+    pub(super) fn is_usable(&mut self, (binary, marker): Found) -> bool {
         let path = binary.open.name();
         if let Some(problem) = marker.problems.iter().find(|problem| is_fatal(problem)) {
             self.builder.warn(format!("skipped a site of {} in {path}: {problem}", label(marker)));
@@ -168,7 +112,7 @@ impl<'a> Resolver<'a> {
         true
     }
 
-    fn add_marker(
+    pub(super) fn add_marker(
         &mut self,
         (binary, marker): Found,
         row: usize,
@@ -217,32 +161,6 @@ impl<'a> Resolver<'a> {
         };
         Error::NotFound(format!("no marker {provider}:{name} in {}.{hint}", self.describe(scope)))
     }
-
-    pub(super) fn no_annotated(&self, name: &str, scope: &[usize]) -> Error {
-        let all = self.markers(scope).unwrap_or_default();
-        let sites = all
-            .iter()
-            .filter_map(|(_, marker)| marker.site.as_ref())
-            .filter(|site| site.role == Role::Entry);
-        let known = Vec::from_iter(BTreeSet::from_iter(sites.map(|site| site.function.clone())));
-        let place = self.describe(scope);
-        Error::NotFound(match suggestions(name, known.iter().cloned()) {
-            _ if known.is_empty() => format!(
-                "no function in {place} has #[flat::probe]. Time any function with --uprobe FUNC, or markers with --sdt; `flat-probe list` shows both."
-            ),
-            near if near.is_empty() => format!(
-                "no annotated function `{name}` in {place}. There are {}; for others use --uprobe.",
-                some_of(&known)
-            ),
-            near => format!("no annotated function `{name}` in {place}.{near}"),
-        })
-    }
-}
-
-pub(crate) fn makes_future(function: &str) -> String {
-    format!(
-        "{function} returns a future: its times cover making the future, not running it. Put #[flat::probe] on an `async fn` to time that"
-    )
 }
 
 /// The end that goes with one beginning: in `*__start,*__done` the stars stand for the same text.

@@ -1,9 +1,12 @@
 //! From what was typed to the sites that measure it.
 
+mod annotated;
 mod functions;
 mod markers;
 mod names;
 mod values;
+
+pub(crate) use names::Pattern;
 
 use crate::binaries::{Binaries, Binary, FileId};
 use crate::decode::{Code, Cost};
@@ -23,7 +26,17 @@ const MAX_ROWS: usize = 10_000;
 const NATIVE: Architecture =
     if cfg!(target_arch = "aarch64") { Architecture::Aarch64 } else { Architecture::X86_64 };
 
+/// Which annotated functions go to the in-process engine.
+pub(crate) enum Recording {
+    /// None, for this reason if it was not asked for.
+    Never(Option<String>),
+    WherePossible,
+    /// All, and the perf engine may not be used.
+    Only,
+}
+
 pub(crate) struct Request<'a> {
+    pub recording: Recording,
     pub probes: &'a [Probe],
     pub group_by: Option<&'a Arg>,
     pub return_probe: ReturnProbe,
@@ -79,16 +92,33 @@ struct Resolver<'a> {
 impl Resolver<'_> {
     /// `scope` holds indices into `files`.
     fn add(&mut self, probe: &Probe, scope: &[usize]) -> Result<()> {
+        let names_file = probe.file.is_some();
+        let may_use_perf = !matches!(self.request.recording, Recording::Only);
         match &probe.what {
-            What::Span(span) => self.add_span(span, scope),
-            What::Address(address) => self.add_address(*address, scope),
-            What::Annotated(name) if self.add_annotated(name, scope)? => Ok(()),
-            What::Annotated(name) => Err(self.no_annotated(name, scope)),
-            What::Any(name) if self.add_annotated(name, scope)? => {
+            What::Annotated(name) if self.add_annotated(name, scope, names_file)? => Ok(()),
+            What::Any(name) if self.add_annotated(name, scope, names_file)? => {
                 self.note_plain_namesakes(name, scope);
                 Ok(())
             }
-            What::Function(name) | What::Any(name) => self.add_functions(name, scope),
+            What::Any(name) if may_use_perf => match self.add_functions(name, scope) {
+                Err(Error::NotFound(_)) if !names_file && self.await_annotated(name, scope)? => {
+                    Ok(())
+                }
+                outcome => outcome,
+            },
+            What::Annotated(name) | What::Any(name)
+                if !names_file && self.await_annotated(name, scope)? =>
+            {
+                Ok(())
+            }
+            What::Annotated(name) | What::Any(name) => Err(self.no_annotated(name, scope)),
+            _ if !may_use_perf => Err(Error::Usage(
+                "the in-process engine times only #[flat::probe] functions: leave --engine out"
+                    .into(),
+            )),
+            What::Span(span) => self.add_span(span, scope),
+            What::Address(address) => self.add_address(*address, scope),
+            What::Function(name) => self.add_functions(name, scope),
         }
     }
 
@@ -111,6 +141,12 @@ impl Resolver<'_> {
                 plan.warnings.push(format!("{failure}; such calls are in the group (none)"))
             }
             None => {}
+        }
+        if plan.rows.is_empty() && plan.recorded_patterns.is_empty() {
+            return Err(Error::Unsupported(format!(
+                "nothing is left to time: {}",
+                some_of(&plan.warnings)
+            )));
         }
         for site in &mut plan.sites {
             // A marker may end one span and begin the next; a function may be a lone `ret`.
@@ -196,6 +232,12 @@ fn check_limit(count: usize, limit: usize, what: &str) -> Result<()> {
     Err(Error::Limit(format!(
         "this matches more than {limit} {what}, the limit of one run: narrow the glob, or name a FILE"
     )))
+}
+
+pub(crate) fn makes_future(function: &str) -> String {
+    format!(
+        "{function} returns a future: its times cover making the future, not running it. Put #[flat::probe] on an `async fn` to time that"
+    )
 }
 
 /// Up to three names, and how many more there are.

@@ -1,10 +1,11 @@
 //! Matching a typed name against symbols, and suggesting others on a miss.
 
-use flat::__private::{is_glob, matches, names_function};
-use sdt_reader::{Function, Language, Name, normalize_rust_path};
+use crate::name::{Language, Name};
+use flat::__private::{is_glob, matches, names_function, normalize_rust_path};
+use sdt_reader::Function;
 
 /// A function's name as it was typed.
-pub(super) struct Pattern<'a> {
+pub(crate) struct Pattern<'a> {
     typed: &'a str,
     /// Without `@VERSION`.
     stem: &'a str,
@@ -41,8 +42,12 @@ impl<'a> Pattern<'a> {
         is_glob(self.typed)
     }
 
-    /// Whether this names the annotated function at `path`.
-    pub fn names_path(&self, path: &str) -> bool {
+    /// Whether this names the annotated function at `path`, whose markers start with `stem`.
+    pub fn names_annotated(&self, path: &str, stem: &str) -> bool {
+        self.names_path(path) || matches(self.typed, stem)
+    }
+
+    fn names_path(&self, path: &str) -> bool {
         names_function(self.typed, path) || names_function(&self.generic, path)
     }
 

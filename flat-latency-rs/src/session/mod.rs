@@ -1,13 +1,15 @@
 //! A measurement from start to finish.
 
+mod engines;
 mod perf_run;
 mod reader;
 mod start;
 
 use crate::error::{Context, Result};
-use crate::report::Report;
+use crate::report::{Engine, Report};
 use crate::spec::{By, Probe, ReturnProbe};
 use crate::target::{Target, Watch};
+use engines::Ending;
 use reader::Reader;
 use std::process::Child;
 use std::time::Duration;
@@ -17,6 +19,7 @@ use std::time::Duration;
 #[must_use]
 pub struct Latency {
     probes: Vec<Probe>,
+    engine: Option<Engine>,
     by: Option<By>,
     return_probe: ReturnProbe,
     buffer_size: Option<usize>,
@@ -33,6 +36,11 @@ impl Latency {
     pub fn probe(mut self, probe: Probe) -> Self {
         self.probes.push(probe);
         self
+    }
+
+    /// Uses this engine alone. By default, each probe gets the cheapest that can time it.
+    pub fn engine(self, engine: Engine) -> Self {
+        Self { engine: Some(engine), ..self }
     }
 
     /// Splits each probe's calls into groups.
@@ -100,16 +108,13 @@ impl Session {
 
     /// The calls that have ended since the start or the last interval.
     pub fn interval(&mut self) -> Result<Report> {
-        self.reader.with_engines(|engines| engines.report(reader::Ending::Interval))
+        self.reader.with_engines(|engines| engines.report(Ending::Interval))
     }
 
     /// Detaches, and reports on the time since the start or the last interval.
     pub fn finish(mut self) -> Result<Report> {
-        let ending = if self.watch.wait(Duration::ZERO)? {
-            reader::Ending::TargetExited
-        } else {
-            reader::Ending::Detached
-        };
+        let ending =
+            if self.watch.wait(Duration::ZERO)? { Ending::TargetExited } else { Ending::Detached };
         self.reader.with_engines(|engines| engines.report(ending))
     }
 }

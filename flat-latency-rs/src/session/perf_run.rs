@@ -1,13 +1,13 @@
 //! The perf engine's share of a session: its events paired, priced and turned into report rows.
 
 use super::Latency;
-use super::reader::{Ending, Waker};
+use super::reader::Waker;
 use crate::analysis::{Calls, GroupTally, MAX_GROUPS, MAX_OPEN_CALLS, RowRules, RowTally};
 use crate::error::Result;
 use crate::event::{Event, EventKind};
 use crate::perf::{PerfEngine, Price};
 use crate::plan::Plan;
-use crate::report::{Engine, Figures, Group, ProbeReport, ProbedFile, Report, Running};
+use crate::report::{Engine, Figures, Group, ProbeReport, Report, Running, share_of_time};
 use crate::resolve::some_of;
 use crate::target::Scope;
 use crate::{procfs, sys};
@@ -70,8 +70,16 @@ impl PerfRun {
 
     pub fn summary(&self) -> String {
         let names: Vec<_> = self.plan.rows.iter().map(|row| &row.name).collect();
-        let sites = Count(self.plan.sites.len() as u64);
-        format!("{} (perf engine, {sites} sites)", some_of(&names))
+        let reason = self.plan.rows.iter().find_map(|row| row.engine_reason.as_ref());
+        format!(
+            "{} (perf engine{})",
+            some_of(&names),
+            reason.map(|reason| format!(", because {reason}")).unwrap_or_default()
+        )
+    }
+
+    pub fn processes(&self) -> impl Iterator<Item = u32> {
+        self.calls.processes()
     }
 
     pub fn poll(&mut self) {
@@ -110,8 +118,7 @@ impl PerfRun {
     }
 
     fn percent(&self, cost: u64, duration: u64) -> f64 {
-        let available = duration.max(1) as f64 * self.busy_threads.len().max(1) as f64;
-        (100.0 * cost as f64 / available).min(100.0)
+        share_of_time(cost, duration, self.busy_threads.len())
     }
 
     fn keep_overhead_below(&mut self, limit: f64, now: u64) {
@@ -169,9 +176,9 @@ impl PerfRun {
         self.window.1 = self.calls.ledger.rows.iter().map(|row| row.hits).collect();
     }
 
-    pub fn report(&mut self, now: u64, ending: Ending, report: &mut Report) {
+    pub fn report(&mut self, now: u64, is_final: bool, report: &mut Report) {
         self.drain(now);
-        if ending != Ending::Interval {
+        if is_final {
             self.calls.close(now, |_| true);
         }
         report.warnings.extend_from_slice(&self.plan.warnings);
@@ -182,22 +189,9 @@ impl PerfRun {
                 (count > 0).then_some(Running { running: count, oldest_running_ns: oldest });
             report.probes.push(probe);
         }
-        for file in self
-            .plan
-            .sites
-            .iter()
-            .map(|site| &site.file)
-            .chain(self.plan.rows.iter().map(|row| &row.file))
-        {
-            if report
-                .files
-                .iter()
-                .all(|known| known.build_id != file.build_id || *known.path != file.path)
-            {
-                report.files.push(ProbedFile::of(file));
-            }
-        }
-        self.report_shortfalls(ending, report);
+        self.plan.sites.iter().for_each(|site| report.add_file(&site.file));
+        self.plan.rows.iter().for_each(|row| report.add_file(&row.file));
+        self.report_shortfalls(report);
         self.report_overhead(report);
         self.calls.ledger.clear();
         self.busy_threads.clear();
@@ -215,6 +209,7 @@ impl PerfRun {
             Figures::of(&all, row.is_future),
         );
         probe.file = Some(row.file.name());
+        probe.engine_reason.clone_from(&row.engine_reason);
         if self.options.by.is_some() {
             let group = |GroupTally { key, name, tally }: &GroupTally| Group {
                 key: key.clone(),
@@ -238,7 +233,7 @@ impl PerfRun {
         probe
     }
 
-    fn report_shortfalls(&mut self, ending: Ending, report: &mut Report) {
+    fn report_shortfalls(&mut self, report: &mut Report) {
         let lost = self.lost_by_earlier_engines
             + self.calls.forgotten
             + self.engine.as_ref().map_or(0, PerfEngine::lost);
@@ -256,22 +251,13 @@ impl PerfRun {
                 "more than {limit} calls were open at once: the oldest were given up as unfinished"
             ));
         }
-        let roots = self.scope.roots();
-        let is_alive = |pid: &u32| {
-            !roots.contains(pid) && procfs::stat(*pid).is_some_and(|stat| !stat.is_dead)
-        };
-        if ending == Ending::TargetExited && self.calls.processes().any(|pid| is_alive(&pid)) {
-            report.warnings.push("the target has exited, and descendants of it that are still running are measured no further".into());
-        }
     }
 
     fn report_overhead(&mut self, report: &mut Report) {
         let cost = Self::costs(&self.calls.ledger.rows, &self.prices, &mut self.reported_hits)
             .iter()
             .sum();
-        let percent = self.percent(cost, report.duration_ns);
-        report.overhead_ns += cost;
-        report.overhead_percent += (percent * 100.0).round() / 100.0;
+        let percent = report.add_overhead(cost, self.busy_threads.len());
         if percent > HIGH_OVERHEAD_PERCENT {
             report.warnings.push(format!(
                 "kernel probes took about {percent:.0}% of the target's time ({}). Probe less, set --max-overhead, or use #[flat::probe], which costs a hundredth in process",

@@ -1,63 +1,13 @@
 //! The thread that keeps the engines drained, however slow the caller or its output may be.
 
-use super::perf_run::PerfRun;
-use super::{Latency, Session};
+use super::engines::{Engines, LONGEST_SLEEP};
 use crate::error::{Context, Error, Result};
-use crate::report::{Header, Report};
 use crate::sys;
-use crate::target::Watch;
 use nix::sys::epoll::{Epoll, EpollCreateFlags, EpollEvent, EpollFlags};
 use nix::sys::eventfd::{EfdFlags, EventFd};
 use std::os::fd::BorrowedFd;
-use std::process::Child;
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError, mpsc};
 use std::thread::JoinHandle;
-use std::time::{Duration, SystemTime};
-
-/// The longest that the reader sleeps.
-const PATIENCE_MS: u16 = 100;
-
-#[derive(Clone, Copy, PartialEq)]
-pub(super) enum Ending {
-    Interval,
-    Detached,
-    TargetExited,
-}
-
-pub(super) struct Engines {
-    perf: PerfRun,
-    by: Option<String>,
-    /// When the present interval began.
-    since: u64,
-}
-
-impl Engines {
-    pub fn new(perf: PerfRun, options: &Latency) -> Self {
-        Self { perf, by: options.by.as_ref().map(ToString::to_string), since: sys::now() }
-    }
-
-    fn poll(&mut self) {
-        self.perf.poll();
-    }
-
-    pub fn report(&mut self, ending: Ending) -> Report {
-        let now = sys::now();
-        let duration_ns = now - std::mem::replace(&mut self.since, now);
-        let mut report = Report {
-            header: Header::new("latency", SystemTime::now() - Duration::from_nanos(duration_ns)),
-            duration_ns,
-            lost_events: 0,
-            overhead_ns: 0,
-            overhead_percent: 0.0,
-            by: self.by.clone(),
-            warnings: Vec::new(),
-            files: Vec::new(),
-            probes: Vec::new(),
-        };
-        self.perf.report(now, ending, &mut report);
-        report
-    }
-}
 
 /// What an engine needs in order to be read by this thread.
 #[derive(Clone)]
@@ -105,12 +55,12 @@ impl Reader {
             let (state, epoll) = shared;
             let _ = introduce.send(sys::thread_id());
             loop {
-                match &mut *lock(&state) {
-                    State::Starting => {}
+                let sleep = match &mut *lock(&state) {
+                    State::Starting => LONGEST_SLEEP,
                     State::Running(engines) => engines.poll(),
                     State::Stopped => return,
-                }
-                let _ = epoll.wait(&mut [EpollEvent::empty(); 16], PATIENCE_MS);
+                };
+                let _ = epoll.wait(&mut [EpollEvent::empty(); 16], sleep.as_millis() as u16);
             }
         };
         let thread = std::thread::Builder::new()
@@ -125,10 +75,8 @@ impl Reader {
         self.waker.clone()
     }
 
-    pub fn begin(self, engines: Engines, watch: Watch, child: Option<Child>) -> Session {
-        let summary = engines.perf.summary();
+    pub fn begin(&self, engines: Engines) {
         self.set(State::Running(Box::new(engines)));
-        Session { reader: self, watch, child, summary }
     }
 
     pub fn with_engines<T>(&self, action: impl FnOnce(&mut Engines) -> T) -> Result<T> {

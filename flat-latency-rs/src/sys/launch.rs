@@ -17,6 +17,17 @@ pub(crate) fn cannot_run(command: &Command, cause: io::Error) -> Error {
     Error::Io { action: format!("run {}", command.get_program().display()), cause }
 }
 
+/// Keeps `file` open across the command's `exec`, at the same number. It must outlive the spawn.
+pub(crate) fn pass_on(command: &mut Command, file: &impl AsRawFd) {
+    let descriptor = file.as_raw_fd();
+    // SAFETY: the closure makes one system call, which takes no pointer.
+    unsafe {
+        command.pre_exec(move || {
+            Ok(nix::Error::result(libc::fcntl(descriptor, libc::F_SETFD, 0)).map(drop)?)
+        })
+    };
+}
+
 /// Forks, runs `prepare` with the child's id, and only then lets the child exec. If `prepare`
 /// fails or this process dies, the child exits without running anything.
 pub(crate) fn spawn_held<T: Send>(

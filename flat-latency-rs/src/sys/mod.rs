@@ -49,6 +49,15 @@ pub(crate) fn pidfd(pid: u32) -> nix::Result<OwnedFd> {
     unsafe { owned(libc::syscall(libc::SYS_pidfd_open, pid, 0)) }
 }
 
+/// The ticks in a second of aarch64's counter, which the firmware states.
+#[cfg(target_arch = "aarch64")]
+pub(crate) fn counter_frequency() -> u64 {
+    let hertz;
+    // SAFETY: Linux lets user space read this register.
+    unsafe { core::arch::asm!("mrs {}, cntfrq_el0", out(reg) hertz, options(nomem, nostack)) };
+    hertz
+}
+
 pub(crate) fn thread_id() -> u32 {
     nix::unistd::gettid().as_raw() as u32
 }

@@ -209,6 +209,9 @@ fn detail(out: &mut String, report: &Report, probe: &ProbeReport, scale: Scale) 
         Count(figures.unfinished)
     );
     paragraph(out, "  ", &facts);
+    if let Some(reason) = &probe.engine_reason {
+        paragraph(out, "  ", &format!("on the perf engine because {reason}"));
+    }
     if let Some(polls) = figures.polls.filter(|polls| polls.polls > 0) {
         let (busy, longest) = (Nanos(polls.busy_ns), Nanos(polls.longest_poll_ns));
         paragraph(

@@ -1,0 +1,323 @@
+//! Reading the figures out of a copy of an arena.
+//!
+//! The target may have written anything there. Every position is checked, every sum saturates,
+//! and the work is bounded by the arena's size.
+
+use flat::__private::layout::{arena, cell, function, series};
+use flat::__private::{Histogram, Polls, Tally};
+use std::collections::{BTreeMap, HashMap};
+
+/// A histogram as the target keeps it. Counts only grow; extremes are those since the last reset.
+#[derive(Clone, Debug, Default, PartialEq)]
+struct Series {
+    counts: BTreeMap<usize, u64>,
+    excess: u64,
+    inverted_min: u64,
+    max: u64,
+}
+
+impl Series {
+    fn add_count(&mut self, bucket: usize, count: u64) {
+        let total = self.counts.entry(bucket).or_default();
+        *total = total.saturating_add(count);
+    }
+
+    fn add_totals(&mut self, excess: u64, inverted_min: u64, max: u64) {
+        self.excess = self.excess.saturating_add(excess);
+        self.inverted_min = self.inverted_min.max(inverted_min);
+        self.max = self.max.max(max);
+    }
+
+    fn merge(&mut self, other: &Self) {
+        other.counts.iter().for_each(|(bucket, count)| self.add_count(*bucket, *count));
+        self.add_totals(other.excess, other.inverted_min, other.max);
+    }
+
+    fn since(&self, earlier: &Self) -> Histogram {
+        let counts = self.counts.iter().map(|(bucket, count)| {
+            (*bucket, count.saturating_sub(earlier.counts.get(bucket).copied().unwrap_or(0)))
+        });
+        Histogram::from_counts(
+            counts,
+            self.excess.saturating_sub(earlier.excess),
+            !self.inverted_min,
+            self.max,
+        )
+    }
+}
+
+/// All that was recorded of one function.
+#[derive(Clone, Debug, Default, PartialEq)]
+pub(super) struct Recorded {
+    pub flags: u64,
+    completed: Series,
+    unwound: Series,
+    polls: Polls,
+    /// The calls under way, and the age in ticks of the oldest that is listed.
+    pub open: u64,
+    pub oldest_open: u64,
+    /// How many lanes it ran on.
+    pub lanes: usize,
+}
+
+impl Recorded {
+    pub fn merge(&mut self, other: &Self) {
+        self.flags |= other.flags;
+        self.completed.merge(&other.completed);
+        self.unwound.merge(&other.unwound);
+        self.polls.merge(&other.polls);
+        self.open = self.open.saturating_add(other.open);
+        self.oldest_open = self.oldest_open.max(other.oldest_open);
+        self.lanes = self.lanes.max(other.lanes);
+    }
+
+    /// The calls that have ended since `earlier`.
+    pub fn since(&self, earlier: &Self) -> Tally {
+        let unwound_times = self.unwound.since(&earlier.unwound);
+        let polls = Polls {
+            count: self.polls.count.saturating_sub(earlier.polls.count),
+            busy: self.polls.busy.saturating_sub(earlier.polls.busy),
+            longest: self.polls.longest,
+        };
+        Tally {
+            completed: self.completed.since(&earlier.completed),
+            unwound: unwound_times.count(),
+            unwound_times,
+            polls,
+            ..Tally::default()
+        }
+    }
+
+    fn forget_extremes(&mut self) {
+        for series in [&mut self.completed, &mut self.unwound] {
+            (series.inverted_min, series.max) = (0, 0);
+        }
+        self.polls.longest = 0;
+    }
+}
+
+/// The figures of one arena, or of several added up.
+#[derive(Clone, Debug, Default, PartialEq)]
+pub(super) struct Harvest {
+    /// By the functions' text in the arena.
+    pub functions: BTreeMap<String, Recorded>,
+    pub lost: u64,
+    pub lapses: u64,
+    pub has_turned_away: bool,
+    pub is_damaged: bool,
+}
+
+/// Where in an arena the tool writes.
+#[derive(Default)]
+pub(super) struct Places {
+    /// The flag of each function that is not yet ignored.
+    pub ignore_flags: Vec<(String, usize)>,
+    pub extremes: Vec<usize>,
+}
+
+impl Harvest {
+    pub fn merge(&mut self, other: &Self) {
+        for (text, recorded) in &other.functions {
+            self.functions.entry(text.clone()).or_default().merge(recorded);
+        }
+        self.lost = self.lost.saturating_add(other.lost);
+        self.lapses = self.lapses.saturating_add(other.lapses);
+        self.has_turned_away |= other.has_turned_away;
+        self.is_damaged |= other.is_damaged;
+    }
+
+    pub fn forget_extremes(&mut self) {
+        self.functions.values_mut().for_each(Recorded::forget_extremes);
+    }
+
+    /// `words` is the used part of an arena, copied at or before the tick `now`.
+    pub fn read(words: &[u64], lanes: usize, now: u64) -> (Self, Places) {
+        let mut reader = Reader {
+            words,
+            lanes,
+            budget: words.len(),
+            harvest: Self::default(),
+            places: Places::default(),
+        };
+        reader.harvest.is_damaged = reader.all(now).is_none();
+        (reader.harvest, reader.places)
+    }
+}
+
+struct Reader<'a> {
+    words: &'a [u64],
+    lanes: usize,
+    /// Blocks never overlap, so a sound arena is read at most once.
+    budget: usize,
+    harvest: Harvest,
+    places: Places,
+}
+
+impl<'a> Reader<'a> {
+    fn block(&mut self, at: usize, length: usize) -> Option<&'a [u64]> {
+        self.budget = self.budget.checked_sub(length)?;
+        self.words.get(at..)?.get(..length)
+    }
+
+    fn all(&mut self, now: u64) -> Option<()> {
+        let fixed = self.block(0, arena::FIRST_BLOCK)?;
+        (self.harvest.lost, self.harvest.lapses) = (fixed[arena::LOST], fixed[arena::LAPSES]);
+        self.harvest.has_turned_away = fixed[arena::TURNED_AWAY] != 0;
+
+        let mut open = HashMap::<usize, (u64, u64)>::new();
+        let start_mask = (1 << arena::START_BITS) - 1;
+        for entry in fixed[arena::OPEN..].iter().filter(|entry| **entry != 0) {
+            // A start in the future is one of another time namespace.
+            let age = Some((now >> arena::START_SHIFT).wrapping_sub(*entry) & start_mask)
+                .filter(|age| *age <= start_mask / 2);
+            let (count, oldest) =
+                open.entry((entry >> arena::START_BITS) as usize * 8).or_default();
+            (*count, *oldest) = (*count + 1, (age.unwrap_or(0) << arena::START_SHIFT).max(*oldest));
+        }
+        for head in &fixed[arena::CHAINS..arena::OPEN] {
+            let mut next = *head as usize;
+            while next != 0 {
+                next = self.function(next, open.get(&next).copied().unwrap_or_default())?;
+            }
+        }
+        Some(())
+    }
+
+    /// Returns the next function of the chain.
+    fn function(&mut self, at: usize, (open, oldest_open): (u64, u64)) -> Option<usize> {
+        let block = self.block(at, function::CELLS + self.lanes)?;
+        let length = Some(block[function::TEXT_BYTES] as usize)
+            .filter(|length| *length <= function::LONGEST_TEXT)?;
+        let text = self
+            .block(at + block.len(), length.div_ceil(8))?
+            .iter()
+            .flat_map(|word| word.to_le_bytes())
+            .take(length);
+        let text = String::from_utf8_lossy(&Vec::from_iter(text)).into_owned();
+        if block[function::IGNORED] != 0 {
+            return Some(block[function::NEXT] as usize);
+        }
+
+        let mut cells = Vec::from_iter(
+            block[function::CELLS..].iter().filter(|cell| **cell != 0).map(|cell| *cell as usize),
+        );
+        let mut recorded = Recorded {
+            flags: block[function::FLAGS],
+            open,
+            oldest_open,
+            lanes: cells.len(),
+            ..Recorded::default()
+        };
+        cells.sort_unstable();
+        cells.dedup();
+        for at in cells {
+            let cell = self.block(at, cell::COMPLETED)?;
+            recorded.open =
+                recorded.open.saturating_add((cell[cell::UNLISTED] as i64).max(0) as u64);
+            recorded.polls.merge(&Polls {
+                count: cell[cell::POLLS],
+                busy: cell[cell::BUSY],
+                longest: cell[cell::LONGEST_POLL],
+            });
+            self.note_extreme(at + cell::LONGEST_POLL);
+            self.series(at + cell::COMPLETED, &mut recorded.completed)?;
+            if cell[cell::UNWOUND] != 0 {
+                self.series(cell[cell::UNWOUND] as usize, &mut recorded.unwound)?;
+            }
+        }
+        self.places.ignore_flags.push((text.clone(), at + function::IGNORED));
+        self.harvest.functions.entry(text).or_default().merge(&recorded);
+        Some(block[function::NEXT] as usize)
+    }
+
+    fn series(&mut self, at: usize, into: &mut Series) -> Option<()> {
+        let words = self.block(at, series::WORDS)?;
+        into.add_totals(words[series::EXCESS], words[series::MIN], words[series::MAX]);
+        self.note_extreme(at + series::MIN);
+        self.note_extreme(at + series::MAX);
+        for (index, block) in
+            words[series::BLOCKS..].iter().enumerate().filter(|(_, block)| **block != 0)
+        {
+            let counts = (index * series::BLOCK_WORDS..)
+                .zip(self.block(*block as usize, series::BLOCK_WORDS)?);
+            counts
+                .filter(|(_, count)| **count != 0)
+                .for_each(|(bucket, count)| into.add_count(bucket, *count));
+        }
+        Some(())
+    }
+
+    fn note_extreme(&mut self, at: usize) {
+        self.places.extremes.extend((self.words[at] != 0).then_some(at));
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use proptest::prelude::*;
+
+    const FUNCTION: usize = arena::FIRST_BLOCK;
+    const CELL: usize = FUNCTION + 8;
+    const BLOCK: usize = CELL + 128;
+
+    /// An arena of layout 1, written out by hand: `f` has run for 5 ns twice, and is running now.
+    fn version_1_arena() -> Vec<u64> {
+        let mut words = vec![0; BLOCK + 64];
+        let text = u64::from_le_bytes(*b"f a::f\0\0");
+        let open = (FUNCTION as u64 / 8) << 44 | 3;
+        for (at, word) in [
+            (9, 4),
+            (16, FUNCTION as u64),
+            (272, open),
+            (FUNCTION + 3, 6),
+            (FUNCTION + 4, CELL as u64),
+            (FUNCTION + 5, text),
+            (CELL + 6, !5),
+            (CELL + 7, 5),
+            (CELL + 8, BLOCK as u64),
+            (BLOCK + 5, 2),
+        ] {
+            words[at] = word;
+        }
+        words
+    }
+
+    #[test]
+    fn layout_1_is_read() {
+        let (harvest, _) = Harvest::read(&version_1_arena(), 1, 10 << 10);
+        let recorded = &harvest.functions["f a::f"];
+        let completed = recorded.since(&Recorded::default()).completed;
+        assert_eq!(
+            (harvest.is_damaged, harvest.lost, recorded.open, recorded.oldest_open),
+            (false, 4, 1, 7 << 10)
+        );
+        assert_eq!(
+            (completed.count(), completed.total(), completed.min(), completed.max()),
+            (2, 10, 5, 5)
+        );
+    }
+
+    #[test]
+    fn a_circular_chain_is_damage() {
+        let mut words = version_1_arena();
+        words[FUNCTION + function::NEXT] = FUNCTION as u64;
+        assert!(Harvest::read(&words, 1, 0).0.is_damaged);
+    }
+
+    proptest! {
+        #[test]
+        fn a_hostile_arena_gives_ordered_figures_and_places_inside_it(
+            edits in prop::collection::vec((FUNCTION..BLOCK + 64, prop_oneof![any::<u64>(), Just(u64::MAX), (FUNCTION as u64..BLOCK as u64)]), 0..12),
+        ) {
+            let mut words = version_1_arena();
+            edits.into_iter().for_each(|(at, word)| words[at] = word);
+            let (mut harvest, places) = Harvest::read(&words, 1, 0);
+            harvest.merge(&harvest.clone());
+            prop_assert!(places.extremes.iter().chain(places.ignore_flags.iter().map(|(_, at)| at)).all(|at| *at < words.len()));
+            for times in harvest.functions.values().map(|recorded| recorded.since(&Recorded::default()).completed) {
+                prop_assert!(times.min() <= times.percentile(50.0) && times.percentile(50.0) <= times.max());
+            }
+        }
+    }
+}

@@ -1,0 +1,50 @@
+//! What a program knows about one of its annotated functions.
+
+use crate::path::normalize_rust_path;
+use core::sync::atomic::AtomicU64;
+use std::sync::OnceLock;
+
+const FLAG_FUTURE: u8 = 2;
+
+/// A static, one for each annotated function and shared by its generic instances.
+pub struct Function {
+    /// The markers' name without `__entry`.
+    pub(crate) stem: &'static str,
+    /// Those of its site records.
+    pub(crate) flags: u8,
+    /// For each run, an epoch above the function's position in that run's arena.
+    pub(crate) blocks: [AtomicU64; 4],
+    /// The `type_name` of an item nested in it.
+    nested: fn() -> &'static str,
+    path: OnceLock<String>,
+}
+
+impl Function {
+    pub const fn new(stem: &'static str, flags: u8, nested: fn() -> &'static str) -> Self {
+        Self {
+            stem,
+            flags,
+            blocks: [const { AtomicU64::new(0) }; 4],
+            nested,
+            path: OnceLock::new(),
+        }
+    }
+
+    /// The path with generic arguments. It does not allocate.
+    pub(crate) fn raw_path(&self) -> &'static str {
+        let nested = (self.nested)();
+        nested
+            .rsplit_once("::")
+            .map_or(nested, |(outer, _)| outer)
+            .trim_end_matches("::{{closure}}")
+    }
+
+    /// The path as reports give it.
+    pub(crate) fn path(&self) -> &str {
+        self.path.get_or_init(|| normalize_rust_path(self.raw_path()))
+    }
+
+    pub(crate) fn is_future(&self) -> bool {
+        self.flags & FLAG_FUTURE != 0
+    }
+}

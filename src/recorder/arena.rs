@@ -1,0 +1,189 @@
+//! Recording into an arena.
+//!
+//! Other processes write here too, and the arena may be replaced under a slow thread. So every
+//! position that is read from it is checked: nonsense can spoil a count, and nothing else.
+
+use super::layout::{arena, cell, function, series};
+use crate::figures::{Polls, bucket_index, bucket_start};
+use crate::marker::function::Function;
+use core::sync::atomic::{AtomicU64, Ordering::*};
+
+const CACHE_LINE_WORDS: usize = 8;
+/// How many places in the table of open calls one call tries.
+const OPEN_TRIES: usize = 16;
+
+/// Spreads the middle bits of an address over the low bits.
+#[inline(always)]
+pub(super) fn scatter(address: usize) -> usize {
+    address.wrapping_mul(0x9e37_79b9_7f4a_7c15) >> 40
+}
+
+#[derive(Clone, Copy)]
+pub(super) struct Arena<'a>(pub &'a [AtomicU64]);
+
+impl<'a> Arena<'a> {
+    #[inline(always)]
+    pub fn get(self, at: usize) -> u64 {
+        self.0.get(at).map_or(0, |word| word.load(Acquire))
+    }
+
+    #[inline(always)]
+    pub fn add(self, at: usize, amount: u64) {
+        if let Some(word) = self.0.get(at) {
+            word.fetch_add(amount, Relaxed);
+        }
+    }
+
+    #[inline(always)]
+    fn raise(self, at: usize, value: u64) {
+        if let Some(word) = self.0.get(at).filter(|word| word.load(Relaxed) < value) {
+            word.fetch_max(value, Relaxed);
+        }
+    }
+
+    /// The position that the word at `at` holds. The cast bounds all sums of positions.
+    #[inline(always)]
+    fn position(self, at: usize) -> usize {
+        self.get(at) as u32 as usize
+    }
+
+    fn allocate(self, words: usize) -> Option<usize> {
+        let end = |used: u64| used.checked_add(words.next_multiple_of(CACHE_LINE_WORDS) as u64);
+        let grow = |used| {
+            end(used).filter(|end| used >= arena::FIRST_BLOCK as u64 && *end <= self.0.len() as u64)
+        };
+        Some(self.0.get(arena::USED)?.fetch_update(Relaxed, Relaxed, grow).ok()? as usize)
+    }
+
+    /// The block that the word at `link` points to, which is made if there is none yet.
+    #[inline(always)]
+    fn follow(self, link: usize, make: impl FnOnce() -> Option<usize>) -> Option<usize> {
+        match self.position(link) {
+            0 => self.publish(link, make()?),
+            block => Some(block),
+        }
+    }
+
+    #[cold]
+    fn publish(self, link: usize, block: usize) -> Option<usize> {
+        let _ = self.0.get(link)?.compare_exchange(0, block as u64, Release, Relaxed);
+        Some(self.position(link))
+    }
+
+    fn lanes(self) -> usize {
+        self.position(arena::LANE_MASK) + 1
+    }
+
+    /// The function's block. Processes that run the same code find each other's by name.
+    #[cold]
+    pub fn register(self, function: &Function) -> Option<usize> {
+        let bytes = || {
+            function
+                .stem
+                .bytes()
+                .chain([b' '])
+                .chain(function.raw_path().bytes())
+                .take(function::LONGEST_TEXT)
+        };
+        let length = bytes().count();
+        let words = || {
+            let mut bytes = bytes();
+            (0..length.div_ceil(8)).map(move |_| {
+                u64::from_le_bytes(core::array::from_fn(|_| bytes.next().unwrap_or(0)))
+            })
+        };
+        let text_at = function::CELLS + self.lanes();
+        let is_it = |block: usize| {
+            self.get(block + function::TEXT_BYTES) == length as u64
+                && words().zip(block + text_at..).all(|(word, at)| self.get(at) == word)
+        };
+
+        let hash =
+            words().fold(0, |hash, word| scatter(hash ^ word as usize ^ (word >> 32) as usize));
+        let mut link = arena::CHAINS + hash % arena::CHAIN_COUNT;
+        let mut draft = None;
+        let mut make = || {
+            let block = draft.or_else(|| self.allocate(text_at + length.div_ceil(8)))?;
+            let header =
+                [(function::FLAGS, function.flags.into()), (function::TEXT_BYTES, length as u64)];
+            for (at, word) in header.into_iter().chain((text_at..).zip(words())) {
+                self.0.get(block + at)?.store(word, Relaxed);
+            }
+            draft = Some(block);
+            draft
+        };
+        // The bound is for a chain that was overwritten into a circle.
+        for _ in 0..self.0.len() / arena::CHAIN_COUNT {
+            let block = self.follow(link, &mut make)?;
+            if is_it(block) {
+                return Some(block);
+            }
+            link = block + function::NEXT;
+        }
+        None
+    }
+
+    /// Once the arena is half full, the remaining lanes share the first one's cell.
+    #[inline(always)]
+    pub fn cell(self, function: usize, lane: usize) -> Option<usize> {
+        self.follow(function + function::CELLS + lane, || {
+            match self.position(arena::USED) < self.0.len() / 2 {
+                true => self.allocate(cell::WORDS),
+                false => self.follow(function + function::CELLS, || self.allocate(cell::WORDS)),
+            }
+        })
+    }
+
+    /// Lists a call as open, and returns where. Lanes start in different parts of the table.
+    #[inline(always)]
+    pub fn open(self, function: usize, lane: usize, call: usize, start: u64) -> Option<usize> {
+        let share =
+            arena::OPEN_COUNT >> self.lanes().trailing_zeros().min(arena::OPEN_COUNT.ilog2());
+        let entry = ((function / 8) as u64) << arena::START_BITS
+            | start >> arena::START_SHIFT & ((1 << arena::START_BITS) - 1);
+        let mut place = lane * share + (scatter(call) & (share - 1));
+        for tries in 1..=OPEN_TRIES {
+            let at = arena::OPEN + place % arena::OPEN_COUNT;
+            let word = self.0.get(at)?;
+            if word.load(Relaxed) == 0 && word.compare_exchange(0, entry, Relaxed, Relaxed).is_ok()
+            {
+                return Some(at);
+            }
+            place += tries * tries * tries;
+        }
+        None
+    }
+
+    #[inline(always)]
+    pub fn close(self, at: usize) {
+        if let Some(word) = self.0.get(at) {
+            word.store(0, Release);
+        }
+    }
+
+    #[inline(always)]
+    pub fn record(self, cell: usize, unwound: bool, nanos: u64) -> Option<()> {
+        let series = match unwound {
+            false => cell + cell::COMPLETED,
+            true => self.follow(cell + cell::UNWOUND, || self.allocate(series::WORDS))?,
+        };
+        let bucket = bucket_index(nanos);
+        let block = self.follow(series + series::BLOCKS + bucket / series::BLOCK_WORDS, || {
+            self.allocate(series::BLOCK_WORDS)
+        })?;
+        self.raise(series + series::MIN, !nanos);
+        self.raise(series + series::MAX, nanos);
+        // The shortest calls have exact buckets, so they pay for one atomic addition only.
+        if let excess @ 1.. = nanos - bucket_start(bucket) {
+            self.add(series + series::EXCESS, excess);
+        }
+        self.add(block + bucket % series::BLOCK_WORDS, 1);
+        Some(())
+    }
+
+    pub fn record_polls(self, cell: usize, polls: Polls) {
+        self.add(cell + cell::POLLS, polls.count);
+        self.add(cell + cell::BUSY, polls.busy);
+        self.raise(cell + cell::LONGEST_POLL, polls.longest);
+    }
+}

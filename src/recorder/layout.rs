@@ -1,0 +1,171 @@
+//! The memory that a service and a tool share: layout version 1.
+//!
+//! Services outlive tools, so nothing here may change under the same [`VERSION`]. Everything is a
+//! 64-bit word, and every position is an index in words.
+
+pub const VERSION: u64 = 1;
+/// The ELF section that holds one control block for each copy of this crate in the file.
+pub const SECTION: &str = ".flat.control";
+/// `PID:DESCRIPTOR:INODE` of each run's arena, separated by spaces.
+pub const VARIABLE: &str = "FLAT_RECORD";
+/// How many runs may record one process at a time.
+pub const RUNS: usize = 4;
+
+/// The control block.
+pub mod control {
+    pub const MAGIC_VALUE: u64 = u64::from_le_bytes(*b"flat-ctl");
+    pub const MAGIC: usize = 0;
+    pub const VERSION: usize = 1;
+    /// The size of the block. This word and those before it are the same in every version.
+    pub const SIZE: usize = 2;
+    /// Byte `n` in memory is 1 while slot `n` records. The last byte is the program's own hooks'.
+    pub const GATE: usize = 3;
+    /// One of [`super::clock`], for all runs.
+    pub const CLOCK: usize = 4;
+    /// The address of the slots' private arenas, one after the other.
+    pub const PRIVATE_ARENAS: usize = 5;
+    pub const SLOTS: usize = 8;
+    pub const WORDS: usize = SLOTS + super::RUNS * super::slot::WORDS;
+}
+
+/// One run's part of the control block.
+pub mod slot {
+    /// The run's random id.
+    pub const RUN: usize = 0;
+    /// Changes whenever what was cached about the arena stops being true.
+    pub const EPOCH: usize = 1;
+    /// One of [`super::state`]. Once armed, only the target writes it.
+    pub const STATE: usize = 2;
+    /// One of [`super::answer`]. Only the tool writes it.
+    pub const ANSWER: usize = 3;
+    /// The address of the shared arena's mapping, which later runs reuse.
+    pub const MAPPING: usize = 4;
+    /// When to look at the heartbeat next, and what it was last time.
+    pub const CHECK_AT: usize = 5;
+    pub const SEEN_HEARTBEAT: usize = 6;
+    /// The descriptor on offer.
+    pub const DESCRIPTOR: usize = 7;
+    /// Until when the tool can be expected to answer.
+    pub const LEASE: usize = 8;
+    /// The process id under which the tool knows this copy; 0 after a fork.
+    pub const KNOWN_AS: usize = 9;
+    /// 1 once the target is exiting, and waits for its private arena to be read.
+    pub const EXITING: usize = 10;
+    pub const WORDS: usize = 16;
+}
+
+pub mod state {
+    pub const ARMED: u64 = 1;
+    /// The target asks whether it may make system calls.
+    pub const ASKING: u64 = 2;
+    /// The target has made a memfd, and waits for the tool to open it.
+    pub const OFFERING: u64 = 3;
+    pub const PRIVATE: u64 = 4;
+    pub const SHARED: u64 = 5;
+}
+
+pub mod answer {
+    pub const MAY_SHARE: u64 = 1;
+    pub const STAY_PRIVATE: u64 = 2;
+    pub const TAKEN: u64 = 3;
+    pub const READ: u64 = 4;
+}
+
+pub mod clock {
+    pub const MONOTONIC: u64 = 0;
+    /// The TSC, or aarch64's virtual counter.
+    pub const COUNTER: u64 = 1;
+}
+
+/// An arena holds one run's figures. Its header is followed by blocks that are never freed.
+pub mod arena {
+    pub const PRIVATE_WORDS: usize = (2 << 20) / 8;
+    pub const SHARED_WORDS: usize = (64 << 20) / 8;
+
+    pub const VERSION: usize = 0;
+    pub const RUN: usize = 1;
+    /// The tool changes this several times a second.
+    pub const HEARTBEAT: usize = 2;
+    pub const CLOCK: usize = 3;
+    /// Nanoseconds in a tick, times 2^32.
+    pub const TICK: usize = 4;
+    /// The number of lanes, a power of two, less one.
+    pub const LANE_MASK: usize = 5;
+    pub const FLAGS: usize = 6;
+    pub const FLAG_NO_DESCENDANTS: u64 = 1;
+    pub const FLAG_HAS_RDPID: u64 = 2;
+    /// The first word that is not yet allocated.
+    pub const USED: usize = 8;
+    /// Calls that could not be recorded.
+    pub const LOST: usize = 9;
+    /// Programs that found the run in their environment, and had no free slot.
+    pub const TURNED_AWAY: usize = 10;
+    /// Times that a process stopped recording for want of a heartbeat.
+    pub const LAPSES: usize = 11;
+    /// The tool writes these words; the rest start as zero.
+    pub const HEADER_WORDS: usize = 16;
+
+    /// The heads of hash chains of [`super::function`] blocks.
+    pub const CHAINS: usize = HEADER_WORDS;
+    pub const CHAIN_COUNT: usize = 256;
+    /// Calls under way: 0, or the function's position / 8 above [`START_BITS`] of its start.
+    pub const OPEN: usize = CHAINS + CHAIN_COUNT;
+    pub const OPEN_COUNT: usize = 8192;
+    pub const START_BITS: u32 = 44;
+    /// The low bits of the clock that a start leaves out.
+    pub const START_SHIFT: u32 = 10;
+    pub const FIRST_BLOCK: usize = OPEN + OPEN_COUNT;
+}
+
+/// A function: these words, a cell's position for each lane, and its text.
+pub mod function {
+    pub const NEXT: usize = 0;
+    pub const FLAGS: usize = 1;
+    pub const FLAG_FUTURE: u64 = 2;
+    pub const FLAG_MAKES_FUTURE: u64 = 4;
+    /// The tool sets this on functions that were not asked for.
+    pub const IGNORED: usize = 2;
+    /// The text is the markers' stem, a space, and the path as `type_name` gives it.
+    pub const TEXT_BYTES: usize = 3;
+    pub const LONGEST_TEXT: usize = 4096;
+    pub const CELLS: usize = 4;
+}
+
+/// One function's figures on one lane.
+pub mod cell {
+    /// Open calls that found no place in the arena's table, modulo 2^64.
+    pub const UNLISTED: usize = 0;
+    pub const POLLS: usize = 1;
+    pub const BUSY: usize = 2;
+    pub const LONGEST_POLL: usize = 3;
+    /// The position of the unwound calls' series.
+    pub const UNWOUND: usize = 4;
+    /// The completed calls' series starts here.
+    pub const COMPLETED: usize = 5;
+    pub const WORDS: usize = COMPLETED + super::series::WORDS;
+}
+
+/// A histogram, whose counters come in blocks as they are needed.
+pub mod series {
+    /// By how much the values exceed their buckets' starts, in all.
+    pub const EXCESS: usize = 0;
+    /// Inverted, so that zero means none.
+    pub const MIN: usize = 1;
+    pub const MAX: usize = 2;
+    /// The position of each block.
+    pub const BLOCKS: usize = 3;
+    pub const BLOCK_WORDS: usize = 64;
+    pub const WORDS: usize = BLOCKS + crate::figures::BUCKETS / BLOCK_WORDS;
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn version_1_keeps_its_sizes() {
+        assert_eq!((VERSION, control::WORDS, arena::FIRST_BLOCK, cell::WORDS), (1, 72, 8464, 124));
+        let positions = 8_usize << (64 - arena::START_BITS);
+        assert!(arena::SHARED_WORDS <= positions && arena::FIRST_BLOCK.is_multiple_of(8));
+    }
+}

@@ -1,0 +1,122 @@
+//! This process's control block and arenas, and what happens to them at start, fork and exit.
+
+#![allow(unsafe_code)]
+
+use super::arena::Arena;
+use super::layout::{RUNS, VERSION, answer, arena, control, slot, state};
+use super::link;
+use super::timing::{Arenas, Control};
+use core::sync::atomic::{AtomicU64, Ordering::*};
+
+/// How long an exiting process waits for its private arena to be read.
+const EXIT_PATIENCE_NANOS: u64 = 250_000_000;
+
+#[repr(C, align(64))]
+struct Block([AtomicU64; control::WORDS]);
+
+/// The tool finds this by its section, which stripping leaves in place.
+#[used]
+#[unsafe(link_section = ".flat.control")]
+static BLOCK: Block = {
+    let mut words = [const { AtomicU64::new(0) }; control::WORDS];
+    words[control::MAGIC] = AtomicU64::new(control::MAGIC_VALUE);
+    words[control::VERSION] = AtomicU64::new(VERSION);
+    words[control::SIZE] = AtomicU64::new(control::WORDS as u64);
+    Block(words)
+};
+
+pub(crate) const CONTROL: Control = Control(&BLOCK.0);
+
+#[repr(C, align(64))]
+struct PrivateArenas([[AtomicU64; arena::PRIVATE_WORDS]; RUNS]);
+
+/// Zeroes that take no memory until a run needs them. Using them takes no system call.
+static PRIVATE: PrivateArenas =
+    PrivateArenas([const { [const { AtomicU64::new(0) }; arena::PRIVATE_WORDS] }; RUNS]);
+
+pub(super) fn private_arena(run: usize) -> Arena<'static> {
+    Arena(&PRIVATE.0[run % RUNS])
+}
+
+#[derive(Clone, Copy)]
+pub(crate) struct ThisProcess;
+
+impl Arenas<'static> for ThisProcess {
+    #[inline(always)]
+    fn connect(self, run: usize) -> Option<&'static [AtomicU64]> {
+        self.current(run).or_else(|| link::connect(run))
+    }
+
+    #[inline(always)]
+    fn current(self, run: usize) -> Option<&'static [AtomicU64]> {
+        match CONTROL.slot(run, slot::STATE).load(Acquire) {
+            state::SHARED => link::shared_arena(run),
+            state::PRIVATE => Some(private_arena(run).0),
+            _ => None,
+        }
+    }
+}
+
+/// Before the program's own constructors, so that their calls count.
+#[used]
+#[unsafe(link_section = ".init_array.00100")]
+static ON_START: extern "C" fn() = on_start;
+
+/// After the program's own destructors.
+#[used]
+#[unsafe(link_section = ".fini_array.00100")]
+static ON_EXIT: extern "C" fn() = on_exit;
+
+extern "C" fn on_start() {
+    // SAFETY: the handlers neither allocate nor lock, so they are safe around any fork.
+    unsafe { libc::pthread_atfork(Some(before_fork), None, Some(in_fork_child)) };
+    link::join_runs_in_environment();
+    // Last, since from here on a tool may arm a slot.
+    BLOCK.0[control::PRIVATE_ARENAS]
+        .store((&raw const PRIVATE).expose_provenance() as u64, Release);
+}
+
+/// A child that inherits a shared arena needs no handshake, and may end in any way.
+extern "C" fn before_fork() {
+    for run in (0..RUNS).filter(|run| CONTROL.is_open(*run)) {
+        ThisProcess.connect(run);
+    }
+}
+
+extern "C" fn in_fork_child() {
+    crate::hooks::leave_behind();
+    for run in 0..RUNS {
+        let field = |field| CONTROL.slot(run, field);
+        if field(slot::RUN).load(Relaxed) == 0 {
+            continue;
+        }
+        field(slot::EPOCH).fetch_add(1, Relaxed);
+        field(slot::KNOWN_AS).store(0, Relaxed);
+        let private = private_arena(run);
+        let arena = ThisProcess.current(run).map_or(private, Arena);
+        if arena.get(arena::FLAGS) & arena::FLAG_NO_DESCENDANTS != 0 {
+            CONTROL.set_gate(run, false);
+        }
+        if field(slot::STATE).load(Relaxed) == state::SHARED || !CONTROL.is_open(run) {
+            continue;
+        }
+        // This copy holds the parent's counts.
+        let used = private.get(arena::USED) as usize;
+        private.0.iter().take(used).skip(arena::USED).for_each(|word| word.store(0, Relaxed));
+        private.add(arena::USED, arena::FIRST_BLOCK as u64);
+        field(slot::ANSWER).store(0, Relaxed);
+        field(slot::STATE).store(state::PRIVATE, Release);
+    }
+}
+
+/// A private arena dies with the process, so the tool gets a moment to read it.
+extern "C" fn on_exit() {
+    for run in (0..RUNS).filter(|run| CONTROL.is_open(*run)) {
+        if CONTROL.slot(run, slot::STATE).load(Acquire) == state::PRIVATE {
+            CONTROL.slot(run, slot::EXITING).store(1, Release);
+            link::wait_for(run, EXIT_PATIENCE_NANOS, || {
+                CONTROL.slot(run, slot::ANSWER).load(Acquire) == answer::READ
+            });
+        }
+    }
+}
