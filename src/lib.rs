@@ -33,6 +33,12 @@
 //! | `str`, `String`, `[u8]`, `[u8; N]`, `Vec<u8>` | two: pointer and length |
 //! | `CStr`, `CString` | one: the pointer |
 //! | a reference to one of these | those of the value |
+//!
+//! Six strings are the most that fit:
+//!
+//! ```compile_fail,E0080
+//! flat::mark!(db, flush, "1", "3", "5", "7", "9", "11", "13");
+//! ```
 
 #[doc(hidden)]
 mod figures;

@@ -6,6 +6,8 @@
 #![deny(warnings)]
 
 use std::cell::RefCell;
+#[allow(unused_imports, reason = "this file is also built as edition 2021")]
+use std::future::Future;
 use std::pin::pin;
 use std::task::{Context, Poll, Waker};
 

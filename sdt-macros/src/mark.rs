@@ -1,7 +1,7 @@
 //! `mark!`, `mark_lazy!` and `enabled!`.
 
 use crate::site::{self, MAX_OPERANDS, Name, Role, Site};
-use proc_macro2::{TokenStream, TokenTree};
+use proc_macro2::{Span, TokenStream, TokenTree};
 use quote::quote;
 use syn::ext::IdentExt;
 use syn::parse::{Parse, ParseStream};
@@ -20,7 +20,7 @@ impl Parse for Mark {
         let flat = input.parse::<TokenTree>()?.into();
         input.parse::<Token![;]>()?;
         let provider = parse_name(input)?;
-        input.parse::<Token![,]>().map_err(|_| input.error(USAGE))?;
+        input.parse::<Token![,]>().map_err(|error| Error::new(error.span(), USAGE))?;
         let name = parse_name(input)?;
         if !input.is_empty() {
             input.parse::<Token![,]>()?;
@@ -57,6 +57,7 @@ impl Mark {
         let unique = quote!(::core::sync::atomic::AtomicBool);
         let path_function = site::path_function(unique.clone(), quote!(#unique::new(false)));
         let list = site::list(flat, &self.arguments);
+        let evaluated = Ident::new("__flat_list", Span::mixed_site());
         let site = Site {
             flat,
             provider: &self.provider,
@@ -70,7 +71,7 @@ impl Mark {
         .emit();
         // The items have a block of their own, out of the arguments' sight.
         quote! {{
-            ({
+            match #list { #evaluated => {
                 #path_function
                 #[inline(always)]
                 fn __flat_site<S: #flat::__private::Shape>(list: &impl #flat::__private::List<Shape = S>) {
@@ -78,8 +79,8 @@ impl Mark {
                     #site;
                     #then
                 }
-                __flat_site
-            })(#list);
+                __flat_site(#evaluated);
+            } };
         }}
     }
 

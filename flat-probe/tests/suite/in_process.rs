@@ -1,0 +1,244 @@
+//! The in-process engine, from outside.
+
+use crate::support::*;
+use nix::sys::signal::Signal;
+use std::fs;
+use std::os::unix::fs::{FileExt, PermissionsExt};
+
+const WORK: [&str; 4] = ["--probe", "work", "--engine", "in-process"];
+
+/// The word that sends annotated calls down the slow path, read as the layout specifies.
+pub fn gate(pid: &str) -> u64 {
+    let elf = sdt_reader::Elf::open(format!("/proc/{pid}/exe")).unwrap();
+    let maps = fs::read_to_string(format!("/proc/{pid}/maps")).unwrap();
+    let base = u64::from_str_radix(maps.split('-').next().unwrap(), 16).unwrap();
+    let mut word = [0; 8];
+    let memory = fs::File::open(format!("/proc/{pid}/mem")).unwrap();
+    memory
+        .read_exact_at(&mut word, base + elf.section_range(".flat.control").unwrap().start + 24)
+        .unwrap();
+    u64::from_ne_bytes(word)
+}
+
+fn entries(pid: &str, directory: &str) -> usize {
+    fs::read_dir(format!("/proc/{pid}/{directory}")).unwrap().count()
+}
+
+#[test]
+fn ten_million_calls_on_eight_threads_are_exact() {
+    assert_eq!(
+        measure(&WORK, &[&subject(), "threads 8 1250000"]).0.fates("work"),
+        [10_000_000, 0, 0]
+    );
+}
+
+#[test]
+fn percentiles_are_those_of_the_exact_samples() {
+    let (report, finished) = measure(&["spin"], &[&subject(), "spins 4000"]);
+    assert_eq!(report.probe("spin")["engine"], "in-process");
+    assert_close(report.get("spin", "p50_ns"), value(&finished.stdout, "p50"), 1);
+    assert_close(report.get("spin", "p90_ns"), value(&finished.stdout, "p90"), 1);
+}
+
+#[test]
+fn the_monotonic_clock_stands_in_for_an_untrusted_counter() {
+    needs!("root");
+    let script = format!(
+        "cd /sys/devices/system/clocksource; mount -t tmpfs none clocksource0; echo hpet >clocksource0/current_clocksource
+         exec {FLAT_PROBE} \"$@\""
+    );
+    let with_hpet = ["unshare", "--mount", "sh", "-ec", &script, "sh"];
+    let finished = run(&[&with_hpet[..], &["--json", "nap", "--", &subject(), "naps 51"]].concat());
+    assert_close(
+        Report::parse(&finished.stdout).get("nap", "p50_ns"),
+        value(&finished.stderr, "p50"),
+        2,
+    );
+
+    // Reading that clock takes a system call, which a filter may punish.
+    let mut target = Running::start(&[&subject()]);
+    target.ask("sandbox");
+    assert_mentions(
+        &run(&[&with_hpet[..], &WORK, &["-p", &target.pid()]].concat()).stderr,
+        &["could not read the clock"],
+    );
+}
+
+#[test]
+fn it_needs_no_privilege_and_leaves_no_thread_or_descriptor() {
+    needs!("root");
+    let scratch = Scratch::new();
+    let [flat, file] = [(FLAT_PROBE, "flat-probe"), (&subject(), "subject")]
+        .map(|(file, name)| scratch.copy(file, name));
+    let mut target = Running::start(&[&AS_NOBODY[..], &[&file]].concat());
+    let pid = target.pid();
+    let footprint = || (entries(&pid, "task"), entries(&pid, "fd"), gate(&pid));
+    assert_eq!(footprint(), (1, 3, 0));
+    // More runs than there are slots, so that each is reused.
+    for calls in 1..=9 {
+        let tool = Tool::start(&[&AS_NOBODY[..], &[&flat, "work", "-p", &pid]].concat());
+        target.ask(&format!("calls {calls}"));
+        assert_eq!(tool.interrupt().fates("work"), [calls, 0, 0]);
+        assert_eq!(footprint(), (1, 3, 0));
+    }
+
+    let of_root = Running::start(&[&file]);
+    let refused = run(&[&AS_NOBODY[..], &[&flat, "-p", &of_root.pid()]].concat());
+    assert_mentions(&refused.stderr, &["belongs to user 0", "sudo"]);
+}
+
+#[test]
+fn results_survive_a_crash() {
+    let (report, finished) =
+        try_measure(&["work", "hang"], &[&subject(), "calls 1000", "hang", "abort"]);
+    assert_eq!(
+        (finished.code, report.fates("work"), report.fates("hang")),
+        (134, [1000, 0, 0], [0, 0, 1])
+    );
+
+    let mut target = Running::start(&[&subject()]);
+    let tool = target.attach(&WORK);
+    target.send("calls 1000\nabort");
+    assert_eq!(tool.report().fates("work"), [1000, 0, 0]);
+}
+
+#[test]
+fn a_sandboxed_target_makes_no_system_call() {
+    for is_filtered_first in [true, false] {
+        let mut target = Running::start(&[&subject()]);
+        is_filtered_first.then(|| target.ask("sandbox"));
+        let tool = target.attach(&WORK);
+        (!is_filtered_first).then(|| target.ask("sandbox"));
+        target.send("calls 1000");
+        target.finish();
+        let report = tool.report();
+        assert_eq!(report.fates("work"), [1000, 0, 0]);
+        assert_mentions(&report.warnings(), &["seccomp", "a crash"]);
+    }
+    let mut target = Running::start(&[&subject()]);
+    target.ask("sandbox");
+    let tool = target.attach(&WORK);
+    target.ask("calls 10");
+    target.process.signal(Signal::SIGKILL);
+    assert_mentions(&tool.report().warnings(), &["last 100 ms"]);
+}
+
+#[test]
+fn signal_handlers_destructors_and_allocators_are_counted() {
+    let (report, finished) = measure(&WORK, &[&subject(), "signals 2000", "destructors 50"]);
+    assert_eq!(report.fates("work"), [value(&finished.stdout, "calls") + 50, 0, 0]);
+
+    let (report, finished) = measure(&["alloc"], &[&program("allocator")]);
+    assert_eq!(
+        [report.get("alloc", "count"), 100],
+        ["allocations", "hooked"].map(|key| value(&finished.stdout, key))
+    );
+}
+
+#[test]
+fn an_exec_that_cannot_be_followed_is_reported() {
+    let mut target = Running::start(&[&subject()]);
+    let tool = target.attach(&WORK);
+    target.ask("calls 10");
+    target.ask("spawn calls 0");
+    assert_mentions(&tool.interrupt().warnings(), &["unmeasured"]);
+
+    let mut tool = target.attach(&[&WORK[..], &["-i", "50ms"]].concat());
+    target.ask("exec calls 0");
+    target.line();
+    while !tool.next().unwrap().warnings().contains("ran exec") {}
+    eventually("the new program is recorded", || gate(&target.pid()) != 0);
+}
+
+#[test]
+fn wrappers_that_close_descriptors_or_change_user_are_followed() {
+    needs!("root", crate::listing::PYTHON);
+    let scratch = Scratch::new();
+    let file = scratch.copy(&subject(), "subject");
+    let closing = [
+        crate::listing::PYTHON,
+        "-c",
+        "import subprocess, sys; subprocess.run(sys.argv[1:], close_fds=True)",
+    ];
+    for wrapper in [&closing[..], &AS_NOBODY, &[FLAT_PROBE, "--"]] {
+        let (report, _) = measure(&[], &[wrapper, &[&file, "calls 10"]].concat());
+        assert_eq!(report.fates("work"), [10, 0, 0], "{wrapper:?}");
+    }
+    let (report, finished) = try_measure(&["--probe", "work"], &["true"]);
+    assert_eq!(finished.code, 1);
+    assert_mentions(&report.warnings(), &["no #[flat::probe] function named `work` ran"]);
+}
+
+#[test]
+fn a_setuid_program_ignores_the_environment() {
+    needs!("root");
+    let scratch = Scratch::new();
+    let [flat, file] = [(FLAT_PROBE, "flat-probe"), (&subject(), "subject")]
+        .map(|(file, name)| scratch.copy(file, name));
+    let count = || {
+        Report::parse(&succeed(
+            &[&AS_NOBODY[..], &[&flat, "--json", "work", "--", &file, "calls 10"]].concat(),
+        ))
+        .get("work", "count")
+    };
+    assert_eq!(count(), 10);
+    fs::set_permissions(&file, fs::Permissions::from_mode(0o4755)).unwrap();
+    assert_eq!(count(), 0);
+}
+
+#[test]
+fn four_runs_overlap_and_a_fifth_falls_back() {
+    needs!("root");
+    let mut target = Running::start(&[&subject()]);
+    let mut tools = Vec::new();
+    for _ in 0..5 {
+        tools.push(target.attach(&["work"]));
+        target.ask("calls 10");
+    }
+    assert_mentions(&tools[4].announcement, &["perf engine, because 4 runs are recording"]);
+    assert_mentions(
+        &flat_probe(&[&WORK[..], &["-p", &target.pid()]].concat()).stderr,
+        &["the limit"],
+    );
+    assert_eq!(
+        Vec::from_iter(tools.into_iter().map(|tool| tool.interrupt().get("work", "count"))),
+        [50, 40, 30, 20, 10]
+    );
+}
+
+#[test]
+fn the_target_goes_idle_by_itself_when_the_tool_is_killed_or_stopped() {
+    let mut target = Running::start(&[&subject()]);
+    let pid = target.pid();
+    let [killed, stopped] = [(); 2].map(|()| target.attach(&WORK));
+    target.ask("calls 1");
+    killed.process.signal(Signal::SIGKILL);
+    stopped.process.signal(Signal::SIGSTOP);
+    eventually("the gate is shut", || target.ask("calls 1") == "done\n" && gate(&pid) == 0);
+
+    stopped.process.signal(Signal::SIGCONT);
+    eventually("the gate is open again", || gate(&pid) != 0);
+    assert_mentions(&stopped.interrupt().warnings(), &["flat-probe was stopped", "unmeasured"]);
+}
+
+#[test]
+fn short_lived_threads_take_no_memory() {
+    let mut target = Running::start(&[&subject()]);
+    let tool = target.attach(&WORK);
+    let mut resident_after = |command: &str| {
+        target.ask(command);
+        let status = fs::read_to_string(format!("/proc/{}/status", target.pid())).unwrap();
+        status
+            .split_once("RssShmem:")
+            .unwrap()
+            .1
+            .split_whitespace()
+            .next()
+            .unwrap()
+            .parse::<u64>()
+            .unwrap()
+    };
+    let (few, many) = (resident_after("thread-series 100"), resident_after("thread-series 20000"));
+    assert!(many < few + 200, "{few} KiB grew to {many} KiB");
+    assert_eq!(tool.interrupt().fates("work"), [20_100, 0, 0]);
+}

@@ -1,0 +1,22 @@
+//! The command and the library, on real programs and a real kernel.
+
+#![cfg(all(target_os = "linux", target_arch = "x86_64"))]
+
+#[macro_use]
+mod support;
+
+mod command_line;
+mod faults;
+mod futures;
+mod in_process;
+mod library;
+mod linking;
+mod listing;
+mod markers;
+mod names;
+mod peers;
+mod places;
+mod real_programs;
+mod returns;
+mod scale;
+mod scope;

@@ -1,0 +1,102 @@
+//! Containers, replaced binaries and awkward paths.
+
+use crate::support::*;
+
+#[test]
+fn a_container_with_its_own_user_namespaces_root_and_filter() {
+    needs!("root");
+    let scratch = Scratch::new();
+    scratch.copy(&subject(), "root/service/subject");
+    let script = format!(
+        "cd {}; mkdir -p usr; mount --bind . .; cd $PWD; mount --rbind /usr usr; ln -sfn usr/lib lib; ln -sfn usr/lib64 lib64
+         mount -o remount,ro,bind .; exec chroot --userspec=65534:65534 . /service/subject",
+        scratch.path("root")
+    );
+    for is_filtered in [false, true] {
+        let mut target = Running::start(&[
+            "unshare",
+            "--mount",
+            "--pid",
+            "--net",
+            "--ipc",
+            "--kill-child",
+            "sh",
+            "-ec",
+            &script,
+        ]);
+        is_filtered.then(|| target.ask("sandbox"));
+        let pid = target.only_child();
+        let probes = [
+            ["--probe", "work"],
+            ["--uprobe", "/service/subject:work"],
+            ["--sdt", "subject:subject:begin,end"],
+        ];
+        let tools =
+            probes.map(|probe| Tool::start(&[&[FLAT_PROBE, "-p", &pid][..], &probe].concat()));
+        assert_mentions(&tools[0].announcement, &["in-process"]);
+        target.ask("calls 100");
+        target.finish();
+        assert_eq!(tools.map(|tool| tool.report().counts()[0].1), [100; 3]);
+    }
+}
+
+#[test]
+fn flat_probe_inside_a_pid_namespace() {
+    needs!("root");
+    for engine in ENGINES {
+        let words = [
+            FLAT_PROBE,
+            "--json",
+            "--engine",
+            engine,
+            "work",
+            "--",
+            &subject(),
+            "threads 2 10",
+            "forks 1 5",
+        ];
+        let output =
+            succeed(&[&["unshare", "--pid", "--fork", "--mount-proc"][..], &words].concat());
+        assert_eq!(Report::parse(&output).fates("work"), [25, 0, 0]);
+        assert_mentions(
+            &run(&[&["unshare", "--pid", "--fork"][..], &words].concat()).stderr,
+            &["another PID namespace"],
+        );
+    }
+}
+
+#[test]
+fn the_mapped_file_is_probed_when_its_awkward_path_holds_another() {
+    needs!("root");
+    let scratch = Scratch::new();
+    let name = "a b:c#d\n-:uprobes/e/sub ject";
+    for is_replaced in [false, true] {
+        let file = scratch.copy(&subject(), name);
+        assert_eq!(
+            measure(&["--uprobe", &format!("{file}:work")], &[&file, "calls 3"]).0.fates("work"),
+            [3, 0, 0]
+        );
+        let mut target = Running::start(&[&file]);
+        std::fs::remove_file(&file).unwrap();
+        is_replaced.then(|| scratch.copy("/usr/bin/true", name));
+        let named = format!("{file}:work");
+        let tools = [["--uprobe", "work"], ["--uprobe", &named], ["--probe", "work"]]
+            .map(|probe| target.attach(&probe));
+        target.ask("calls 100");
+        assert_eq!(tools.map(|tool| tool.interrupt().fates("work")), [[100, 0, 0]; 3]);
+    }
+}
+
+#[test]
+fn a_library_that_is_opened_later_is_probed_when_it_is_named() {
+    needs!("root");
+    let scratch = Scratch::new();
+    let plugin = program("examples/libplugin.so");
+    let target = [&*scratch.compile("host.c", "host", &[]), &plugin, "late"];
+    for (report, _) in before_and_after_exec(&["--uprobe", &format!("{plugin}:used")], &target) {
+        assert_eq!(report.fates("used"), [100, 0, 0]);
+    }
+    for (report, _) in before_and_after_exec(&["--probe", &format!("{plugin}:used")], &target) {
+        assert_eq!(report.fates("used"), [100, 0, 0]);
+    }
+}

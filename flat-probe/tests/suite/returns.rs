@@ -1,0 +1,150 @@
+//! Every way in which a call can end: the counts are right, and the program behaves as before.
+
+use crate::support::*;
+
+#[test]
+fn c_functions() {
+    needs!("root");
+    let scratch = Scratch::new();
+    let names = "leaf* empty inner outer deep jumper swapper with_* chooser through_pointer countdown libc:swapcontext libc:_setjmp";
+    for flags in [
+        &["-fcf-protection=none"][..],
+        &["-fcf-protection=full"],
+        &["-fno-plt", "-fno-omit-frame-pointer"],
+        &["-O0"],
+    ] {
+        let program = scratch.compile("returns.c", "returns", flags);
+        let specs = Vec::from_iter(names.split(' ').map(|name| {
+            if name.contains(':') { name.into() } else { format!("{program}:{name}") }
+        }));
+        for method in ["auto", "sites"] {
+            let options = Vec::from_iter(
+                specs.iter().flat_map(|spec| ["--uprobe", spec]).chain(["--return-probe", method]),
+            );
+            let report = measure_unchanged(&options, &[&program]);
+            let whole = [
+                ("leaf", 20),
+                ("empty", 20),
+                ("inner", 21),
+                ("outer", 20),
+                ("deep", 1000),
+                ("swapper", 2),
+                ("with_cold_part", 20),
+                ("with_data", 20),
+                ("chooser", 20),
+                ("countdown", 20),
+            ];
+            for (name, count) in whole {
+                assert_eq!(report.fates(name), [count, 0, 0], "{name} with {flags:?} and {method}");
+            }
+            assert_eq!(report.fates("jumper"), [10, 9, 1]);
+            assert!(
+                report.get("outer", "min_ns") >= 2_000_000,
+                "a tail call's time is its caller's too"
+            );
+            if flags != ["-O0"] {
+                assert_eq!(report.fates("through_pointer"), [0, 0, 20]);
+                assert_mentions(
+                    &report.warnings(),
+                    &["through_pointer can end unseen", "--return-probe trampoline"],
+                );
+            }
+        }
+    }
+}
+
+#[test]
+fn the_trampoline_sees_what_decoding_cannot() {
+    needs!("root");
+    let scratch = Scratch::new();
+    let program = &*scratch.compile("returns.c", "returns", &[]);
+    let report = measure_unchanged(
+        &["--uprobe", "through_pointer", "--return-probe", "trampoline"],
+        &[program],
+    );
+    assert_eq!(report.fates("through_pointer"), [20, 0, 0]);
+}
+
+#[test]
+fn each_level_of_a_recursion_has_its_own_time() {
+    needs!("root");
+    let scratch = Scratch::new();
+    let (report, finished) =
+        measure(&["--uprobe", "levels"], &[&scratch.compile("returns.c", "returns", &[])]);
+    assert_eq!(report.fates("levels"), [3, 0, 0]);
+    for (field, key) in [("min_ns", "shortest"), ("p50_ns", "middle"), ("max_ns", "longest")] {
+        // The probes lie outside the program's own clock, and the machine may stall in between.
+        let own = value(&finished.stderr, key);
+        assert!(
+            (own - own / 100..own + 10_000_000).contains(&report.get("levels", field)),
+            "{field}: {own} {report:?}"
+        );
+    }
+}
+
+#[test]
+fn cpp_exceptions() {
+    needs!("root");
+    let scratch = Scratch::new();
+    let report = measure_unchanged(
+        &["--uprobe", "thrower", "--uprobe", "shop::catcher"],
+        &[&scratch.compile("exceptions.cpp", "exceptions", &[])],
+    );
+    assert_eq!([report.fates("thrower"), report.fates("catcher")], [[15, 5, 0], [20, 0, 0]]);
+}
+
+#[test]
+fn rust_panics() {
+    needs!("root");
+    let target = [&*subject(), "panics", "recurse 1000"];
+    let report = measure_unchanged(&["--uprobe", "fragile", "--uprobe", "recurse"], &target);
+    assert_eq!([report.fates("fragile"), report.fates("recurse")], [[20, 10, 0], [1000, 0, 0]]);
+
+    for engine in ["perf", "auto"] {
+        let report = measure_unchanged(&["--engine", engine], &target);
+        let fates =
+            ["fragile", "fragile_ungated", "drop", "recurse"].map(|name| report.fates(name));
+        assert_eq!(fates, [[20, 10, 0], [20, 10, 0], [30, 0, 0], [1000, 0, 0]], "{engine}");
+        assert_eq!(report.probe("fragile")["unwound_times"]["count"], 10);
+    }
+}
+
+#[test]
+fn go_stacks_that_grow_and_change_threads() {
+    needs!("root", "go");
+    let scratch = Scratch::new();
+    let program = scratch.path("goroutines");
+    build(
+        command(&["go", "build", "-o", &program, &source("goroutines.go")])
+            .env("GOCACHE", built("go-cache")),
+    );
+    let report =
+        measure_unchanged(&["--uprobe", "main.grow", "--uprobe", "(*Worker).Run"], &[&program]);
+    assert_eq!(
+        [report.fates("main.grow"), report.fates("main.(*Worker).Run")],
+        [[1600, 0, 0], [16, 0, 0]]
+    );
+    assert!(report.get("main.grow", "min_ns") >= 1_000_000);
+    assert_mentions(
+        &flat_probe(&["--uprobe", "grow", "--return-probe", "trampoline", "--", &program]).stderr,
+        &["kills Go programs"],
+    );
+}
+
+#[test]
+fn a_sleep_reads_as_the_programs_own_clock_reads_it() {
+    needs!("root");
+    for (options, name) in [
+        (&["--uprobe", "nap"][..], "nap"),
+        (&["--sdt", "subject:asleep,awake"], "subject:asleep,awake"),
+        (&["--probe", "nap", "--engine", "perf"], "nap"),
+        (&["--probe", "nap", "--engine", "in-process"], "nap"),
+    ] {
+        let (report, finished) = measure(options, &[&subject(), "naps 101"]);
+        assert_close(report.get(name, "p50_ns"), value(&finished.stdout, "p50"), 5);
+        assert!(
+            report.get(name, "floor_ns") < report.get(name, "min_ns")
+                && report.probe(name)["near_floor"] == false
+        );
+    }
+}

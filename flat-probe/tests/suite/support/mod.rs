@@ -1,0 +1,138 @@
+//! Building programs, running them under flat-probe, and reading the results.
+
+mod build;
+mod process;
+mod report;
+
+pub use build::*;
+pub use process::*;
+pub use report::*;
+
+use nix::fcntl::{Flock, FlockArg};
+use std::fs::{self, File};
+use std::os::unix::fs::PermissionsExt;
+use std::path::{Path, PathBuf};
+use std::process::Command;
+use tempfile::TempDir;
+
+pub const FLAT_PROBE: &str = env!("CARGO_BIN_EXE_flat-probe");
+pub const ENGINES: [&str; 2] = ["perf", "in-process"];
+/// Runs the rest of a command line as a user without privileges.
+pub const AS_NOBODY: [&str; 4] = ["setpriv", "--reuid=65534", "--regid=65534", "--clear-groups"];
+
+/// Skips the test unless each of these is there: `root`, a path, or a program.
+macro_rules! needs {
+    ($($need:expr),+) => {
+        needs!(@lock LockShared, $($need),+);
+    };
+    (@lock $lock:ident, $($need:expr),+) => {
+        if $(!$crate::support::is_met($need))||+ {
+            return;
+        }
+        let _turn = $crate::support::take_turn(nix::fcntl::FlockArg::$lock);
+    };
+}
+
+/// As `needs!("root")`, and no other test that needs anything runs meanwhile.
+macro_rules! needs_tracefs_alone {
+    () => {
+        needs!(@lock LockExclusive, "root");
+    };
+}
+
+pub fn is_met(need: impl AsRef<Path>) -> bool {
+    let need = need.as_ref();
+    let search = std::env::var_os("PATH").unwrap_or_default();
+    let is_met = match need.to_str() {
+        Some("root") => nix::unistd::geteuid().is_root(),
+        _ => std::env::split_paths(&search).any(|directory| directory.join(need).exists()),
+    };
+    if !is_met {
+        let message = format!("this test needs {}, which scripts/test provides", need.display());
+        assert!(std::env::var_os("CI").is_none(), "{message}");
+        // Past the harness, which hides what a passing test prints.
+        std::io::Write::write_all(
+            &mut std::io::stderr(),
+            format!("skipped: {message}\n").as_bytes(),
+        )
+        .unwrap();
+    }
+    is_met
+}
+
+/// A lock on a file, which works when each test has a process of its own too.
+pub fn take_turn(kind: FlockArg) -> Flock<File> {
+    Flock::lock(File::open(env!("CARGO_TARGET_TMPDIR")).unwrap(), kind).unwrap()
+}
+
+pub fn workspace() -> PathBuf {
+    Path::new(env!("CARGO_MANIFEST_DIR")).parent().unwrap().to_owned()
+}
+
+pub fn text(path: impl AsRef<Path>) -> String {
+    path.as_ref().to_str().unwrap().to_owned()
+}
+
+/// A temporary directory that every user can reach and write to.
+pub struct Scratch(TempDir);
+
+impl Scratch {
+    pub fn new() -> Self {
+        let directory = tempfile::tempdir().unwrap();
+        fs::set_permissions(&directory, fs::Permissions::from_mode(0o777)).unwrap();
+        Self(directory)
+    }
+
+    pub fn path(&self, name: &str) -> String {
+        text(self.0.path().join(name))
+    }
+
+    /// By another process: a descriptor that a concurrent fork inherited would make exec fail.
+    pub fn copy(&self, file: &str, name: &str) -> String {
+        succeed(&["install", "-D", file, &self.path(name)]);
+        self.path(name)
+    }
+}
+
+pub fn command(words: &[&str]) -> Command {
+    let mut command = Command::new(words[0]);
+    command.args(&words[1..]).stdin(std::process::Stdio::null()).env_remove("RUST_BACKTRACE");
+    command
+}
+
+/// Runs the rest of a command line where tracefs is mounted, in a mount namespace of its own.
+pub const WITH_TRACEFS: [&str; 6] = [
+    "unshare",
+    "--mount",
+    "sh",
+    "-c",
+    "mount -t tracefs none /sys/kernel/tracing && exec \"$@\"",
+    "sh",
+];
+
+/// Checks every 10 ms, for at most a minute.
+#[track_caller]
+pub fn eventually(what: &str, mut condition: impl FnMut() -> bool) {
+    let is_reached = (0..6000).any(|_| {
+        std::thread::sleep(std::time::Duration::from_millis(10));
+        condition()
+    });
+    assert!(is_reached, "gave up waiting until {what}");
+}
+
+#[track_caller]
+pub fn assert_close(measured: u64, expected: u64, percent: u64) {
+    assert!(
+        measured.abs_diff(expected) <= expected * percent / 100,
+        "{measured} is not within {percent}% of {expected}"
+    );
+}
+
+#[track_caller]
+pub fn assert_mentions(text: &str, phrases: &[&str]) {
+    // Paragraphs are wrapped.
+    let joined = text.split_whitespace().collect::<Vec<_>>().join(" ");
+    for phrase in phrases {
+        assert!(joined.contains(phrase), "no `{phrase}` in:\n{text}");
+    }
+}
