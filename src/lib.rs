@@ -142,7 +142,7 @@ pub mod __private {
     pub use crate::marker::operands::{List, Operands, Shape, link};
     #[cfg(flat_live)]
     pub use crate::marker::{call::*, function::Function, future::*};
-    pub use crate::path::{normalize_rust_path, without_groups};
+    pub use crate::path::{declared_rust_path, normalize_rust_path, without_groups};
     pub use crate::pattern::{is_glob, matches, names_function};
     #[cfg(flat_supported)]
     pub use crate::recorder::{calibrate, clock, layout};

@@ -3,25 +3,60 @@
 /// Gives a Rust function one spelling under both manglings and for all its generic instances:
 /// `<a::Cache<u8>>::get::<i32>` and `a::Cache<T>::get` become `a::Cache::get`.
 pub fn normalize_rust_path(path: &str) -> String {
+    respell(path, |text| without_groups(text, '<', '>', |_| true))
+}
+
+/// As [`normalize_rust_path`], for a path whose arguments are those of its `impl` block. Concrete
+/// ones stay, since `From<u8>` and `From<u16>` are different functions.
+pub fn declared_rust_path(path: &str) -> String {
+    let is_generic = |group: &str| group.chars().all(|letter| "<_, >".contains(letter));
+    respell(path, |text| without_groups(&erase_parameters(text), '<', '>', is_generic))
+}
+
+/// Symbols name a type's parameters, and `type_name` writes `_` and shows lifetimes.
+fn erase_parameters(text: &str) -> String {
+    const KEPT: &str = "bool char str f32 f64 i8 i16 i32 i64 i128 isize u8 u16 u32 u64 u128 usize as const dyn fn for impl mut";
+    let is_word = |letter: char| letter.is_alphanumeric() || "_:'".contains(letter);
+    let mut erased = String::new();
+    for piece in text
+        .replace("'_, ", "")
+        .replace("'_ ", "")
+        .replace(", ", ",")
+        .split_inclusive(|letter| !is_word(letter))
+    {
+        let (word, separator) =
+            piece.split_at(piece.trim_end_matches(|letter| !is_word(letter)).len());
+        let is_parameter = !word.is_empty()
+            && !word.contains(':')
+            && !word.starts_with(|first: char| first.is_ascii_digit());
+        erased +=
+            if is_parameter && !KEPT.split(' ').any(|kept| kept == word) { "_" } else { word };
+        erased += if separator == "," { ", " } else { separator };
+    }
+    erased
+}
+
+/// Puts each bracketed part of `path` through `simplify`.
+fn respell(path: &str, simplify: impl Fn(&str) -> String) -> String {
     let mut plain = String::with_capacity(path.len());
     let mut rest = path;
     while let Some(open) = rest.find('<') {
         let Some(length) = group_length(&rest[open..], '<', '>') else { break };
         plain.push_str(&rest[..open]);
-        let inner = &rest[open + 1..open + length - 1];
+        let (group, inner) = (&rest[open..open + length], &rest[open + 1..open + length - 1]);
         rest = &rest[open + length..];
-        let simplified = || without_groups(inner, '<', '>', |_| true);
-        if let Some(block) = inner.starts_with("impl ").then(simplified) {
+        if let Some(block) = inner.strip_prefix("impl ").map(&simplify) {
             // Legacy mangling's form for an `impl` in another module than its type.
-            plain = match block["impl ".len()..].split_once(" for ") {
-                Some((interface, owner)) => format!("<{owner} as {interface}>"),
-                None => block["impl ".len()..].to_owned(),
-            };
+            plain = block
+                .split_once(" for ")
+                .map_or(block.clone(), |(interface, owner)| format!("<{owner} as {interface}>"));
         } else if plain.is_empty() {
-            let owner = simplified();
+            let owner = simplify(inner);
             plain = if owner.contains(" as ") { format!("<{owner}>") } else { owner };
         } else if let Some(before_turbofish) = plain.strip_suffix("::") {
             plain.truncate(before_turbofish.len());
+        } else {
+            plain += &simplify(group);
         }
     }
     plain.push_str(rest);
@@ -70,6 +105,23 @@ pub fn without_groups(
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn a_symbol_and_a_type_name_declare_the_same_path() {
+        for (symbol, type_name, declared) in [
+            ("a::Cache<K,V>::get", "a::Cache<'_, _, _>::get", "a::Cache::get"),
+            ("a::Parser::next", "a::Parser<'_>::next", "a::Parser::next"),
+            ("a::Grid<T,u8>::get", "a::Grid<_, u8>::get", "a::Grid<_, u8>::get"),
+            ("<T as a::Show>::show", "<_ as a::Show>::show", "<_ as a::Show>::show"),
+            (
+                "<a::X as b::From<&str>>::from",
+                "m::<impl b::From<&'_ str> for a::X>::from",
+                "<a::X as b::From<&str>>::from",
+            ),
+        ] {
+            assert_eq!([symbol, type_name].map(declared_rust_path), [declared; 2]);
+        }
+    }
 
     #[test]
     fn rust_paths_have_one_spelling() {

@@ -1,9 +1,16 @@
 //! Names as people type them: a glob, or any tail of a path.
 
+use crate::path::normalize_rust_path;
+
 /// Whether `pattern` names the function at `path`: the whole of it, or a tail that starts after
 /// `::`. A trait's method `<a::Type as b::Trait>::f` also answers to `Type::f`, `Trait::f` and
-/// `<Type as Trait>::f`.
+/// `<Type as Trait>::f`. Generic arguments may be left out.
 pub fn names_function(pattern: &str, path: &str) -> bool {
+    names_exactly(pattern, path)
+        || path.contains('<') && names_exactly(pattern, &normalize_rust_path(path))
+}
+
+fn names_exactly(pattern: &str, path: &str) -> bool {
     if matches_tail(pattern, path) {
         return true;
     }
@@ -33,7 +40,11 @@ fn matches_tail(pattern: &str, path: &str) -> bool {
         .rfind('(')
         .filter(|_| path.contains(')') && !path.contains(")::"))
         .unwrap_or(path.len());
-    let tails = path.match_indices("::").filter(|(at, _)| (start..end).contains(at));
+    let is_outside_arguments =
+        |at: usize| path[start..at].matches('<').count() <= path[start..at].matches('>').count();
+    let tails = path
+        .match_indices("::")
+        .filter(|(at, _)| (start..end).contains(at) && is_outside_arguments(*at));
     matches(pattern, path) || tails.into_iter().any(|(at, _)| matches(pattern, &path[at + 2..]))
 }
 

@@ -141,6 +141,11 @@ macro_rules! cases {
                 async move { doubled + 1 }
             }
 
+            $(#[$probe])?
+            async fn yields_closure() -> impl Fn(&str) -> usize {
+                |text: &str| text.len()
+            }
+
             trait Shelf {
                 #[track_caller]
                 fn inherited_line(&self) -> u32;
@@ -222,6 +227,7 @@ macro_rules! cases {
                 assert_eq!(block_on(fallible("1")).unwrap().to_string(), "7");
                 assert!(block_on(fallible("x")).is_err());
                 assert_eq!(block_on(sent(makes_future(2))), 5);
+                assert_eq!(block_on(sent(yields_closure()))(" a"), 2);
                 assert_eq!(block_on(sent(store('s').consume(Noisy('n')))), 0);
             }
 

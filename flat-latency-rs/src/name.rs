@@ -1,7 +1,7 @@
 //! From a symbol to the name that its author wrote.
 
 use cpp_demangle::DemangleOptions;
-use flat::__private::{normalize_rust_path, without_groups};
+use flat::__private::{declared_rust_path, normalize_rust_path, without_groups};
 use sdt_reader::Site;
 
 /// The mangling scheme of a symbol.
@@ -34,7 +34,12 @@ impl Name {
     pub fn demangle(symbol: &str) -> Self {
         let (stem, is_fragment) = strip_compiler_suffixes(symbol);
         let (language, full, path) = if let Some(full) = rust(stem) {
-            let path = normalize_rust_path(&full);
+            // Legacy mangling has the declared arguments, and v0 those of one instance.
+            let path = if stem.starts_with("_R") {
+                normalize_rust_path(&full)
+            } else {
+                declared_rust_path(&full)
+            };
             (Language::Rust, full, path)
         } else if let Some((full, bare)) = cpp(stem) {
             (Language::Cpp, full, without_template_arguments(&bare))
@@ -102,7 +107,7 @@ fn is_identifier(letter: char) -> bool {
 
 /// The function that holds a site made by `flat`. The record names a function nested in it.
 pub(crate) fn function_of(site: &Site) -> String {
-    let nested = Name::demangle(&site.symbol).path;
+    let nested = declared_rust_path(&Name::demangle(&site.symbol).full);
     let outer = nested.rsplit_once("::").map_or(&*nested, |(outer, _)| outer);
     outer.trim_end_matches("::{{closure}}").to_owned()
 }

@@ -11,6 +11,8 @@ pub(crate) struct Row {
     pub name: String,
     pub kind: Kind,
     pub file: Arc<OpenFile>,
+    /// What a span is paired by, if not by thread.
+    pub key: Option<String>,
     pub is_future: bool,
     /// Why some calls may end unseen. A call that another replaces is then not known to be unwound.
     pub blind_spot: Option<String>,
@@ -24,6 +26,7 @@ impl Row {
             name,
             kind,
             file: Arc::clone(file),
+            key: None,
             is_future: false,
             blind_spot: None,
             engine_reason: None,
@@ -65,6 +68,8 @@ pub(crate) enum Step {
     Resume,
     /// The function may be about to jump back to its own entry.
     Loop,
+    /// It did not.
+    NoLoop,
 }
 
 /// How to know which call a hit belongs to.

@@ -50,8 +50,19 @@ fn parse_mapping(line: &[u8]) -> Option<Mapping> {
         writable: permissions.contains('w'),
         executable: permissions.contains('x'),
         file: (device.to_owned(), inode.parse().ok().filter(|inode| *inode != 0)?),
-        path: OsString::from_vec(path.to_vec()).into(),
+        path: OsString::from_vec(unescaped(path)).into(),
     })
+}
+
+/// A line break is the one character that the kernel escapes here.
+fn unescaped(mut path: &[u8]) -> Vec<u8> {
+    let mut plain = Vec::with_capacity(path.len());
+    while let [first, rest @ ..] = path {
+        let escaped = path.strip_prefix(b"\\012");
+        plain.push(if escaped.is_some() { b'\n' } else { *first });
+        path = escaped.unwrap_or(rest);
+    }
+    plain
 }
 
 /// A thread through which to read the process: its first, unless that has exited before the rest.

@@ -187,6 +187,9 @@ pub struct ProbeReport {
     pub kind: Kind,
     /// How it was measured.
     pub engine: Engine,
+    /// The argument that a span is paired by.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub paired_by: Option<String>,
     /// Why an annotated function was not recorded in process.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub engine_reason: Option<String>,
@@ -216,6 +219,7 @@ impl ProbeReport {
             name: name.into(),
             kind,
             engine,
+            paired_by: None,
             engine_reason: None,
             file: None,
             floor_ns,

@@ -67,8 +67,9 @@ pub(crate) enum Scope {
         pid: u32,
         descendants: bool,
     },
+    /// Each id has its process's start time, since it may come to be another's.
     Processes {
-        pids: Vec<u32>,
+        roots: Vec<(u32, u64)>,
         descendants: bool,
     },
     Threads(Vec<Task>),
@@ -89,7 +90,13 @@ impl Scope {
                 _ => {}
             }
         }
-        Ok(Self::Processes { pids: pids.to_vec(), descendants })
+        Ok(Self::of_survivors(pids.iter().copied(), descendants))
+    }
+
+    /// Those of `pids` that are still there.
+    pub fn of_survivors(pids: impl IntoIterator<Item = u32>, descendants: bool) -> Self {
+        let roots = pids.into_iter().filter_map(|pid| Some((pid, procfs::stat(pid)?.start_time)));
+        Self::Processes { roots: roots.collect(), descendants }
     }
 
     pub fn of_threads(tids: &[u32]) -> Result<Self> {
@@ -101,11 +108,18 @@ impl Scope {
         tids.iter().map(task).collect::<Result<_>>().map(Self::Threads)
     }
 
-    /// The processes that were named.
+    /// The processes that were named, and have not been reaped.
     pub fn roots(&self) -> Vec<u32> {
         match self {
             Self::Held { pid, .. } => vec![*pid],
-            Self::Processes { pids, .. } => pids.clone(),
+            Self::Processes { roots, .. } => {
+                let is_same = |&(pid, started): &(u32, u64)| {
+                    Some(pid).filter(|_| {
+                        procfs::stat(pid).is_some_and(|stat| stat.start_time == started)
+                    })
+                };
+                roots.iter().filter_map(is_same).collect()
+            }
             Self::Threads(tasks) => distinct(tasks.iter().map(|task| task.pid)),
         }
     }
@@ -113,7 +127,7 @@ impl Scope {
     /// The roots, and then the descendants that they have now.
     pub fn processes(&self) -> Vec<u32> {
         match self {
-            Self::Processes { pids, descendants: true } => procfs::with_descendants(pids),
+            Self::Processes { descendants: true, .. } => procfs::with_descendants(&self.roots()),
             _ => self.roots(),
         }
     }

@@ -139,7 +139,7 @@ fn annotate(
         gated: options.semaphore.unwrap_or(true),
     };
     match mode {
-        Mode::Live => probe.instrument(function),
+        Mode::Live => probe.instrument(function)?,
         Mode::Inert => keep_used(&probe.args, &mut function.block),
     }
     Ok(())

@@ -7,7 +7,7 @@ use proc_macro2::{Span, TokenStream};
 use quote::{ToTokens, format_ident, quote};
 use syn::ext::IdentExt;
 use syn::visit_mut::{self, VisitMut};
-use syn::{Block, Expr, Ident, ImplItemFn, Item, Macro, ReturnType, Signature, Stmt, Type};
+use syn::{Block, Expr, Ident, ImplItemFn, Item, Macro, Result, ReturnType, Signature, Stmt, Type};
 
 /// The validated options of one function.
 pub struct Probe {
@@ -20,7 +20,7 @@ pub struct Probe {
 }
 
 impl Probe {
-    pub fn instrument(&self, function: &mut ImplItemFn) {
+    pub fn instrument(&self, function: &mut ImplItemFn) -> Result<()> {
         let ImplItemFn { attrs, sig, block, .. } = function;
         if sig.asyncness.is_some() {
             // `tracing::instrument` would record a parameter that got a name.
@@ -30,10 +30,14 @@ impl Probe {
                 ReturnType::Type(_, output) => Some((**output).clone()),
                 ReturnType::Default => None,
             };
-            return self.instrument_future(block, quote!(move), moves, output);
+            self.instrument_future(block, quote!(move), moves, output);
+            return Ok(());
         }
         // With an early `return`, the block at the end is only one of the futures returned.
         let returns_early = Exits::of(block, |_| ()).returns;
+        if !returns_early {
+            future::check_captures(sig, block, &self.args)?;
+        }
         match future::tail_block(block) {
             Some(tail) if !returns_early => {
                 let output = future::declared_output(&sig.output);
@@ -42,6 +46,7 @@ impl Probe {
             }
             _ => self.instrument_call(sig, block),
         }
+        Ok(())
     }
 
     fn instrument_call(&self, signature: &mut Signature, body: &mut Block) {
@@ -55,9 +60,7 @@ impl Probe {
                 *value = Some(Box::new(Expr::Verbatim(returning(plain))));
             }
         });
-        let ends_in_closure =
-            matches!(body.stmts.last(), Some(Stmt::Expr(tail, None)) if is_closure(tail));
-        let tail = if notes_returns && !ends_in_closure {
+        let tail = if notes_returns && !ends_in_closure(body) {
             returning(quote!(if true #body else { #flat::__private::absent() }))
         } else {
             nested(body)
@@ -191,12 +194,22 @@ fn guard() -> Ident {
 
 /// Passing a closure through a function would hide its expected signature from it.
 fn is_closure(expression: &Expr) -> bool {
-    matches!(expression, Expr::Closure(_))
+    match expression {
+        Expr::Block(inner) => ends_in_closure(&inner.block),
+        Expr::Unsafe(inner) => ends_in_closure(&inner.block),
+        Expr::Paren(inner) => is_closure(&inner.expr),
+        _ => matches!(expression, Expr::Closure(_)),
+    }
 }
 
-/// The body as an expression. The label keeps `unused_braces` quiet.
+fn ends_in_closure(block: &Block) -> bool {
+    matches!(block.stmts.last(), Some(Stmt::Expr(tail, None)) if is_closure(tail))
+}
+
+/// The body as an expression. The label keeps `unused_braces` quiet; with any other span than
+/// the author's, it would change the block's edition.
 fn nested(body: &Block) -> TokenStream {
-    let label = syn::Lifetime::new("'__flat_body", Span::mixed_site());
+    let label = syn::Lifetime::new("'__flat_body", body.brace_token.span.open());
     quote!(#label: #body)
 }
 

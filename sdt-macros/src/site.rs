@@ -1,8 +1,7 @@
 //! The tokens of one marker site, common to the attribute and the marker macros.
 
 use proc_macro2::{Literal, Span, TokenStream};
-use quote::{ToTokens, format_ident, quote, quote_spanned};
-use syn::spanned::Spanned;
+use quote::{ToTokens, format_ident, quote};
 use syn::{Error, Result};
 
 /// The most operands that every SDT reader accepts.
@@ -107,11 +106,7 @@ pub fn path_function(static_type: TokenStream, initial: TokenStream) -> TokenStr
 /// Evaluates `arguments` from left to right into a `&impl List`. Their temporaries live to the end
 /// of the enclosing statement.
 pub fn list<T: ToTokens>(flat: &TokenStream, arguments: &[T]) -> TokenStream {
-    let link = |rest, argument: &T| {
-        // Errors point at the argument, while lints still see the macro's code as the macro's.
-        let span = Span::call_site().located_at(argument.span());
-        quote_spanned!(span=> #flat::__private::link(&(#argument), #rest))
-    };
+    let link = |rest, argument: &T| quote!(#flat::__private::link(&(#argument), #rest));
     let list = arguments.iter().rev().fold(quote!(()), link);
     quote!(&#list)
 }

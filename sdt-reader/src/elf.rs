@@ -218,6 +218,8 @@ impl Elf {
             .iter()
             .filter(|segment| segment.executable && segment.file_offset(last).is_some())
             .find_map(|segment| segment.file_offset(addresses.start))?;
+        // Segments that overlap would give an address two offsets.
+        (self.file_offset(addresses.start) == Some(offset)).then_some(())?;
         self.read("code", offset, addresses.end - addresses.start).ok()
     }
 

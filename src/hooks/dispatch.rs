@@ -112,6 +112,18 @@ impl Subscriber {
     }
 
     fn names(&self, function: &Function) -> bool {
+        // An unrelated function may run where allocating would deadlock, so rule it out first.
+        let words = self
+            .pattern
+            .split('[')
+            .next()
+            .unwrap_or_default()
+            .split(|letter: char| !letter.is_alphanumeric() && letter != '_');
+        if !words.into_iter().all(|word| {
+            word == "as" || function.raw_path().contains(word) || function.stem.contains(word)
+        }) {
+            return false;
+        }
         let address = std::ptr::from_ref(function).addr();
         let known = read(&self.verdicts).get(&address).copied();
         known.unwrap_or_else(|| {

@@ -50,7 +50,8 @@ pub fn measure<T>(pattern: &str, work: impl FnOnce() -> T) -> Results {
 /// ```
 pub fn record(pattern: &str) -> Recording {
     let functions = Arc::<RwLock<BTreeMap<String, Calls>>>::default();
-    let counted = Arc::clone(&functions);
+    // Before the hook is in place, where it would hear an annotated allocator.
+    let (counted, owned_pattern) = (Arc::clone(&functions), pattern.to_owned());
     let subscription = Subscription::new(pattern, Interest::Calls, move |event| {
         let mut functions = write(&counted);
         match functions.get_mut(event.name) {
@@ -58,7 +59,7 @@ pub fn record(pattern: &str) -> Recording {
             None => functions.entry(event.name.to_owned()).or_default().count(event),
         }
     });
-    Recording { pattern: pattern.to_owned(), subscription, functions }
+    Recording { pattern: owned_pattern, subscription, functions }
 }
 
 #[derive(Debug, Default)]

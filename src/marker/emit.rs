@@ -10,6 +10,8 @@
 //! - LTO drops or duplicates symbols that it cannot see. So each block that reads a semaphore
 //!   defines it, under `.ifndef`, weak and hidden in a comdat group of its own.
 //! - A note refers to its semaphore weakly: where nothing reads one, the address is 0.
+//! - perf finds a site's file offset from that of `.stapsdt.base`, which is right only if the two
+//!   are loaded alike. lld and mold load code apart from read-only data, so the base is code.
 //! - The 5-byte NOP is never used: kernels that optimise it overwrite the red zone.
 //!
 //! These are `macro_rules` of this crate, so the target, not the host, picks the architecture,
@@ -125,7 +127,7 @@ macro_rules! __site {
         unsafe {
             $crate::__arch!(asm [
                 concat!("990: ", $crate::__arch!(nop)),
-                $crate::__define_once!("_.stapsdt.base", ".stapsdt.base", "a", ".stapsdt.base", "1", 1),
+                $crate::__define_once!("_.stapsdt.base", ".stapsdt.base", "ax", ".stapsdt.base", "1", 1),
                 concat!(".weak ", $semaphore),
                 concat!(".hidden ", $semaphore),
 

@@ -1,6 +1,6 @@
 //! What a program knows about one of its annotated functions.
 
-use crate::path::normalize_rust_path;
+use crate::path::declared_rust_path;
 use core::sync::atomic::AtomicU64;
 use std::sync::OnceLock;
 
@@ -41,7 +41,7 @@ impl Function {
 
     /// The path as reports give it.
     pub(crate) fn path(&self) -> &str {
-        self.path.get_or_init(|| normalize_rust_path(self.raw_path()))
+        self.path.get_or_init(|| declared_rust_path(self.raw_path()))
     }
 
     pub(crate) fn is_future(&self) -> bool {

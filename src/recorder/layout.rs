@@ -51,6 +51,9 @@ pub mod slot {
     pub const KNOWN_AS: usize = 9;
     /// 1 once the target is exiting, and waits for its private arena to be read.
     pub const EXITING: usize = 10;
+    /// The id of the thread that asks, in its own namespace, and when it began to.
+    pub const ASKER: usize = 11;
+    pub const ASKED_AT: usize = 12;
     pub const WORDS: usize = 16;
 }
 
@@ -79,8 +82,8 @@ pub mod clock {
 
 /// An arena holds one run's figures. Its header is followed by blocks that are never freed.
 pub mod arena {
-    pub const PRIVATE_WORDS: usize = (2 << 20) / 8;
-    pub const SHARED_WORDS: usize = (64 << 20) / 8;
+    pub const PRIVATE_WORDS: usize = (1 << 20) / 8;
+    pub const SHARED_WORDS: usize = (32 << 20) / 8;
 
     pub const VERSION: usize = 0;
     pub const RUN: usize = 1;

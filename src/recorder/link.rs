@@ -6,24 +6,25 @@
 
 #![allow(unsafe_code)]
 
-use super::arena::Arena;
 use super::clock::to_nanos;
 use super::layout::{RUNS, VERSION, answer, arena, control, slot, state};
 use super::process::{CONTROL, ThisProcess, private_arena};
 use super::timing::Arenas;
 use core::ffi::CStr;
 use core::sync::atomic::{AtomicU64, Ordering::*};
-use std::io::Write;
+use std::fs::File;
+use std::io::{Read, Write};
 use std::os::fd::{AsRawFd, FromRawFd, OwnedFd, RawFd};
 
 const SHARED_BYTES: usize = arena::SHARED_WORDS * 8;
 /// How long a call waits for each of the tool's two answers. They usually take under 1 ms.
 const PATIENCE_NANOS: u64 = 25_000_000;
+const BYSTANDER_NANOS: u64 = 5_000_000;
 
 #[inline(always)]
 pub(super) fn shared_arena(run: usize) -> Option<&'static [AtomicU64]> {
     let address = CONTROL.slot(run, slot::MAPPING).load(Acquire) as usize;
-    // SAFETY: only `map` sets this word, to a mapping of this size. A later run replaces the
+    // SAFETY: only `map` and `map_first` set this word, to a mapping of this size. A later run replaces the
     // mapping in one step, and nothing unmaps it.
     (address != 0).then(|| unsafe {
         core::slice::from_raw_parts(
@@ -33,42 +34,62 @@ pub(super) fn shared_arena(run: usize) -> Option<&'static [AtomicU64]> {
     })
 }
 
-/// Spins until `is_done`, for at most `nanos`, and only while a tool can be expected to answer.
-pub(super) fn wait_for(run: usize, nanos: u64, is_done: impl Fn() -> bool) -> bool {
-    let (start, tick) = (CONTROL.now(), private_arena(run).get(arena::TICK).max(1 << 24));
-    let is_attended = start < CONTROL.slot(run, slot::LEASE).load(Relaxed);
-    while !is_done() && is_attended && to_nanos(CONTROL.now().saturating_sub(start), tick) < nanos {
+/// Spins until `is_done`, up to `nanos` after `start`, and only while a tool can be expected to
+/// answer.
+pub(super) fn wait_for(run: usize, start: u64, nanos: u64, is_done: impl Fn() -> bool) {
+    let tick = private_arena(run).get(arena::TICK).max(1 << 24);
+    let is_attended = || start < CONTROL.slot(run, slot::LEASE).load(Relaxed);
+    while !is_done() && is_attended() && to_nanos(CONTROL.now().saturating_sub(start), tick) < nanos
+    {
         core::hint::spin_loop();
     }
-    is_done()
 }
 
-/// The first call after a tool has armed a slot settles which arena it uses.
+/// The first call after a tool has armed a slot settles which arena it uses. Calls on other
+/// threads wait a moment, and then get `None`.
 #[cold]
 pub(super) fn connect(run: usize) -> Option<&'static [AtomicU64]> {
-    let current = CONTROL.slot(run, slot::STATE);
-    if current.compare_exchange(state::ARMED, state::ASKING, AcqRel, Acquire).is_ok() {
-        let epoch = CONTROL.slot(run, slot::EPOCH).load(Relaxed);
-        // SAFETY: `errno` is this thread's own. The caller may be about to read it.
-        let (errno, saved) = unsafe { (libc::__errno_location(), *libc::__errno_location()) };
-        let outcome = if offer(run).is_some() { state::SHARED } else { state::PRIVATE };
-        // SAFETY: as above.
-        unsafe { *errno = saved };
+    let field = |field| CONTROL.slot(run, field);
+    let _ = field(slot::ASKED_AT).compare_exchange(0, CONTROL.now(), Relaxed, Relaxed);
+    if field(slot::STATE).compare_exchange(state::ARMED, state::ASKING, AcqRel, Acquire).is_ok() {
+        let epoch = field(slot::EPOCH).load(Relaxed);
+        field(slot::ASKER).store(thread_id(), Release);
+        let outcome =
+            if keeping_errno(|| offer(run)).is_some() { state::SHARED } else { state::PRIVATE };
         // Meanwhile the tool may have left, and another armed the slot anew.
-        if CONTROL.slot(run, slot::EPOCH).load(Relaxed) == epoch {
-            current.store(outcome, Release);
+        if field(slot::EPOCH).load(Relaxed) == epoch {
+            field(slot::STATE).store(outcome, Release);
         }
     }
-    // This gives up only in a signal handler that interrupted the handshake itself.
-    if !wait_for(run, 4 * PATIENCE_NANOS, || ThisProcess.current(run).is_some()) {
-        private_arena(run).add(arena::LOST, 1);
-    }
+    // Threads that spun for longer would keep the asker and the tool from their CPUs.
+    wait_for(run, field(slot::ASKED_AT).load(Relaxed), BYSTANDER_NANOS, || {
+        ThisProcess.current(run).is_some()
+    });
     ThisProcess.current(run)
+}
+
+/// The caller of an annotated function may be about to read `errno`.
+fn keeping_errno<T>(work: impl FnOnce() -> T) -> T {
+    // SAFETY: `errno` is this thread's own.
+    unsafe {
+        let saved = *libc::__errno_location();
+        let result = work();
+        *libc::__errno_location() = saved;
+        result
+    }
+}
+
+/// The C library derives a thread's clock from its id, with no system call.
+fn thread_id() -> u64 {
+    let mut clock = 0;
+    // SAFETY: the thread is this one, and `clock` is valid to write.
+    unsafe { libc::pthread_getcpuclockid(libc::pthread_self(), &mut clock) };
+    u64::from(!(clock >> 3) as u32).max(1)
 }
 
 fn offer(run: usize) -> Option<()> {
     let answer = || CONTROL.slot(run, slot::ANSWER).load(Acquire);
-    wait_for(run, PATIENCE_NANOS, || answer() != 0);
+    wait_for(run, CONTROL.now(), PATIENCE_NANOS, || answer() != 0);
     (answer() == answer::MAY_SHARE).then_some(())?;
 
     // SAFETY: the name is a C string, and the other calls act on the new descriptor alone.
@@ -86,14 +107,14 @@ fn offer(run: usize) -> Option<()> {
             && libc::fcntl(
                 memory.as_raw_fd(),
                 libc::F_ADD_SEALS,
-                libc::F_SEAL_SHRINK | libc::F_SEAL_GROW | libc::F_SEAL_SEAL,
+                libc::F_SEAL_SHRINK | libc::F_SEAL_GROW,
             ) == 0;
         is_ready.then_some(memory)?
     };
     map(run, memory.as_raw_fd())?;
     CONTROL.slot(run, slot::DESCRIPTOR).store(memory.as_raw_fd() as u64, Relaxed);
     CONTROL.slot(run, slot::STATE).store(state::OFFERING, Release);
-    wait_for(run, PATIENCE_NANOS, || answer() != answer::MAY_SHARE);
+    wait_for(run, CONTROL.now(), PATIENCE_NANOS, || answer() != answer::MAY_SHARE);
     (answer() == answer::TAKEN).then_some(())
 }
 
@@ -106,7 +127,7 @@ unsafe fn owned(descriptor: RawFd) -> Option<OwnedFd> {
 
 /// Maps `memory` as the slot's shared arena, over the last run's if there was one: a thread may
 /// still be about to write there.
-fn map(run: usize, memory: RawFd) -> Option<Arena<'static>> {
+fn map(run: usize, memory: RawFd) -> Option<()> {
     let mapping = CONTROL.slot(run, slot::MAPPING);
     let earlier = mapping.load(Relaxed) as usize;
     // SAFETY: the first mapping goes where the kernel likes, and is moved only over this slot's
@@ -140,23 +161,20 @@ fn map(run: usize, memory: RawFd) -> Option<Arena<'static>> {
         }
         mapping.store(placed.expose_provenance() as u64, Release);
     }
-    shared_arena(run).map(Arena)
+    Some(())
 }
 
-/// Joins the runs that started this program or one of its ancestors.
+/// Joins the runs that started this program or one of its ancestors. Nobody has checked for a
+/// seccomp filter, so this makes only system calls that the dynamic loader makes too.
 pub(super) fn join_runs_in_environment() {
     // SAFETY: this runs at load time, and the text is not kept. A setuid program's environment is
     // its caller's, who may not debug it.
-    let (runs, errno, saved) = unsafe {
+    let runs = unsafe {
         let value = libc::getenv(c"FLAT_RECORD".as_ptr());
         if value.is_null() || libc::getauxval(libc::AT_SECURE) != 0 {
             return;
         }
-        (
-            CStr::from_ptr(value).to_str().unwrap_or_default(),
-            libc::__errno_location(),
-            *libc::__errno_location(),
-        )
+        CStr::from_ptr(value).to_str().unwrap_or_default()
     };
     let mut free = 0..RUNS;
     for run in runs.split(' ') {
@@ -164,11 +182,9 @@ pub(super) fn join_runs_in_environment() {
         if let (Some(Some(tool)), Some(Some(descriptor)), Some(Some(inode))) =
             (numbers.next(), numbers.next(), numbers.next())
         {
-            join(tool, descriptor as RawFd, inode, &mut free);
+            keeping_errno(|| join(tool, descriptor as RawFd, inode, &mut free));
         }
     }
-    // SAFETY: `errno` is this thread's own.
-    unsafe { *errno = saved };
 }
 
 fn join(tool: u64, inherited: RawFd, inode: u64, free: &mut core::ops::Range<usize>) -> Option<()> {
@@ -177,11 +193,11 @@ fn join(tool: u64, inherited: RawFd, inode: u64, free: &mut core::ops::Range<usi
         if is_arena(inherited, c"", inode) { None } else { Some(reopen(tool, inherited, inode)?) };
     let memory = reopened.as_ref().map_or(inherited, AsRawFd::as_raw_fd);
     let mut header = [0_u64; arena::HEADER_WORDS];
-    // SAFETY: `header` is valid to write for its size, and `getppid` cannot fail.
-    let (length, parent) = unsafe {
-        (libc::pread(memory, header.as_mut_ptr().cast(), size_of_val(&header), 0), libc::getppid())
-    };
-    let is_wanted = header[arena::FLAGS] & arena::FLAG_NO_DESCENDANTS == 0 || parent as u64 == tool;
+    // SAFETY: `header` is valid to write for its size.
+    let length =
+        unsafe { libc::pread(memory, header.as_mut_ptr().cast(), size_of_val(&header), 0) };
+    let is_wanted =
+        header[arena::FLAGS] & arena::FLAG_NO_DESCENDANTS == 0 || parent() == Some(tool);
     (length == size_of_val(&header) as isize && header[arena::VERSION] == VERSION && is_wanted)
         .then_some(())?;
 
@@ -194,7 +210,7 @@ fn join(tool: u64, inherited: RawFd, inode: u64, free: &mut core::ops::Range<usi
     let clock_fits = !(0..RUNS).any(|run| CONTROL.is_open(run))
         || CONTROL.0[control::CLOCK].load(Relaxed) == header[arena::CLOCK];
     let Some(run) =
-        clock_fits.then(|| free.find(is_free)).flatten().filter(|run| map(*run, memory).is_some())
+        clock_fits.then(|| free.find(is_free)).flatten().filter(|run| map_first(*run, memory))
     else {
         // SAFETY: it writes one word of the arena from a valid buffer.
         unsafe {
@@ -207,6 +223,26 @@ fn join(tool: u64, inherited: RawFd, inode: u64, free: &mut core::ops::Range<usi
     CONTROL.slot(run, slot::STATE).store(state::SHARED, Release);
     CONTROL.set_gate(run, true);
     Some(())
+}
+
+fn map_first(run: usize, memory: RawFd) -> bool {
+    let access = libc::PROT_READ | libc::PROT_WRITE;
+    // SAFETY: the kernel picks the address, so nothing is replaced.
+    let placed = unsafe {
+        libc::mmap(core::ptr::null_mut(), SHARED_BYTES, access, libc::MAP_SHARED, memory, 0)
+    };
+    if placed != libc::MAP_FAILED {
+        CONTROL.slot(run, slot::MAPPING).store(placed.expose_provenance() as u64, Release);
+    }
+    placed != libc::MAP_FAILED
+}
+
+/// The parent's id, which follows the name and the state.
+fn parent() -> Option<u64> {
+    let mut stat = [0; 64];
+    let length = File::open("/proc/self/stat").ok()?.read(&mut stat).ok()?;
+    let after_name = stat[..length].rsplit(|byte| *byte == b')').next()?;
+    str::from_utf8(after_name).ok()?.split_whitespace().nth(1)?.parse().ok()
 }
 
 /// Whether `path`, or without one `descriptor`, is the arena with this inode.

@@ -47,6 +47,10 @@ impl Arenas<'static> for ThisProcess {
         self.current(run).or_else(|| link::connect(run))
     }
 
+    fn provisional(self, run: usize) -> &'static [AtomicU64] {
+        private_arena(run).0
+    }
+
     #[inline(always)]
     fn current(self, run: usize) -> Option<&'static [AtomicU64]> {
         match CONTROL.slot(run, slot::STATE).load(Acquire) {
@@ -97,26 +101,32 @@ extern "C" fn in_fork_child() {
         if arena.get(arena::FLAGS) & arena::FLAG_NO_DESCENDANTS != 0 {
             CONTROL.set_gate(run, false);
         }
-        if field(slot::STATE).load(Relaxed) == state::SHARED || !CONTROL.is_open(run) {
+        if !CONTROL.is_open(run) {
             continue;
         }
         // This copy holds the parent's counts.
-        let used = private.get(arena::USED) as usize;
-        private.0.iter().take(used).skip(arena::USED).for_each(|word| word.store(0, Relaxed));
-        private.add(arena::USED, arena::FIRST_BLOCK as u64);
-        field(slot::ANSWER).store(0, Relaxed);
-        field(slot::STATE).store(state::PRIVATE, Release);
+        if has_private_figures(run) {
+            let used = private.get(arena::USED) as usize;
+            private.0.iter().take(used).skip(arena::USED).for_each(|word| word.store(0, Relaxed));
+            private.add(arena::USED, arena::FIRST_BLOCK as u64);
+        }
+        if field(slot::STATE).load(Relaxed) != state::SHARED {
+            field(slot::ANSWER).store(0, Relaxed);
+            field(slot::STATE).store(state::PRIVATE, Release);
+        }
     }
+}
+
+fn has_private_figures(run: usize) -> bool {
+    private_arena(run).get(arena::USED) > arena::FIRST_BLOCK as u64
 }
 
 /// A private arena dies with the process, so the tool gets a moment to read it.
 extern "C" fn on_exit() {
-    for run in (0..RUNS).filter(|run| CONTROL.is_open(*run)) {
-        if CONTROL.slot(run, slot::STATE).load(Acquire) == state::PRIVATE {
-            CONTROL.slot(run, slot::EXITING).store(1, Release);
-            link::wait_for(run, EXIT_PATIENCE_NANOS, || {
-                CONTROL.slot(run, slot::ANSWER).load(Acquire) == answer::READ
-            });
-        }
+    for run in (0..RUNS).filter(|run| CONTROL.is_open(*run) && has_private_figures(*run)) {
+        CONTROL.slot(run, slot::EXITING).store(1, Release);
+        link::wait_for(run, CONTROL.now(), EXIT_PATIENCE_NANOS, || {
+            CONTROL.slot(run, slot::ANSWER).load(Acquire) == answer::READ
+        });
     }
 }

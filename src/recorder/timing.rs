@@ -48,6 +48,13 @@ impl<'a> Control<'a> {
         clock::now(self.0[control::CLOCK].load(Relaxed))
     }
 
+    #[inline(always)]
+    fn mind_heartbeat(self, run: usize, arena: Arena, now: u64) {
+        if now >= self.slot(run, slot::CHECK_AT).load(Relaxed) {
+            self.check_heartbeat(run, arena, now);
+        }
+    }
+
     /// Stops recording for a tool that has gone. Each process keeps its own time, so this works
     /// across time namespaces.
     #[cold]
@@ -81,6 +88,8 @@ pub(crate) trait Arenas<'a>: Copy {
     /// May set the arena up first.
     fn connect(self, run: usize) -> Option<&'a [AtomicU64]>;
     fn current(self, run: usize) -> Option<&'a [AtomicU64]>;
+    /// Where calls go that cannot wait for `connect`.
+    fn provisional(self, run: usize) -> &'a [AtomicU64];
 }
 
 /// One run's claim on a call.
@@ -89,7 +98,8 @@ struct Ticket {
     epoch: u32,
     cell: u32,
     /// Its place in the table of open calls, or 0.
-    listed_at: u32,
+    listed_at: u16,
+    is_provisional: bool,
 }
 
 /// What the recorder keeps in a call's guard. Times are ticks.
@@ -115,9 +125,7 @@ impl Timing {
         let mut places = [None; RUNS];
         for (run, place) in places.iter_mut().enumerate() {
             if control.is_open(run) {
-                *place = arenas
-                    .connect(run)
-                    .and_then(|words| self.claim(control, run, Arena(words), function));
+                *place = self.claim(control, arenas, run, function);
             }
         }
         if !self.is_active() {
@@ -129,12 +137,10 @@ impl Timing {
         for (run, place) in places.into_iter().enumerate() {
             let Some((arena, block, lane)) = place else { continue };
             match arena.open(block, lane, call, self.start) {
-                Some(at) => self.tickets[run].listed_at = at as u32,
+                Some(at) => self.tickets[run].listed_at = at as u16,
                 None => arena.add(self.tickets[run].cell as usize + cell::UNLISTED, 1),
             }
-            if self.start >= control.slot(run, slot::CHECK_AT).load(Relaxed) {
-                control.check_heartbeat(run, arena, self.start);
-            }
+            control.mind_heartbeat(run, arena, self.start);
         }
     }
 
@@ -142,29 +148,32 @@ impl Timing {
     fn claim<'a>(
         &mut self,
         control: Control,
+        arenas: impl Arenas<'a>,
         run: usize,
-        arena: Arena<'a>,
         function: &Function,
     ) -> Option<(Arena<'a>, usize, usize)> {
+        let connected = arenas.connect(run);
+        let arena = Arena(connected.unwrap_or_else(|| arenas.provisional(run)));
         let epoch = control.slot(run, slot::EPOCH).load(Relaxed) as u32;
-        let cached = function.blocks[run].load(Relaxed);
-        let block = if (cached >> 32) as u32 == epoch {
-            Some(cached as u32 as usize)
-        } else {
-            register(arena, function, run, epoch)
+        let block = match function.blocks[run].load(Relaxed) {
+            _ if connected.is_none() => arena.register(function),
+            cached if (cached >> 32) as u32 == epoch => Some(cached as u32 as usize),
+            _ => register(arena, function, run, epoch),
         };
-        if block.is_some_and(|block| arena.get(block + function::IGNORED) != 0) {
-            return None;
-        }
+        let is_ignored = block.is_some_and(|block| arena.get(block + function::IGNORED) != 0);
         let lane =
             clock::lane(arena.get(arena::FLAGS)) & arena.get(arena::LANE_MASK) as u16 as usize;
-        let Some((block, cell)) = block.and_then(|block| Some((block, arena.cell(block, lane)?)))
-        else {
-            control.could_not_record(run, arena);
-            control.check_heartbeat(run, arena, control.now());
+        let place =
+            block.filter(|_| !is_ignored).and_then(|block| Some((block, arena.cell(block, lane)?)));
+        let Some((block, cell)) = place else {
+            if !is_ignored {
+                control.could_not_record(run, arena);
+            }
+            control.mind_heartbeat(run, arena, control.now());
             return None;
         };
-        self.tickets[run] = Ticket { epoch, cell: cell as u32, listed_at: 0 };
+        self.tickets[run] =
+            Ticket { epoch, cell: cell as u32, listed_at: 0, is_provisional: connected.is_none() };
         self.runs |= 1 << run;
         Some((arena, block, lane))
     }
@@ -195,9 +204,14 @@ impl Timing {
             // Another epoch is another run, or the child of a fork: the call is the parent's.
             let is_valid = self.runs >> run & 1 != 0
                 && control.slot(run, slot::EPOCH).load(Relaxed) as u32 == ticket.epoch;
-            let Some(arena) = is_valid.then(|| arenas.current(run)).flatten().map(Arena) else {
-                continue;
+            let words = || {
+                if ticket.is_provisional {
+                    Some(arenas.provisional(run))
+                } else {
+                    arenas.current(run)
+                }
             };
+            let Some(arena) = is_valid.then(words).flatten().map(Arena) else { continue };
             let (cell, tick) = (ticket.cell as usize, arena.get(arena::TICK));
             if arena.record(cell, unwound, to_nanos(now.saturating_sub(self.start), tick)).is_none()
             {
@@ -227,6 +241,10 @@ fn register(arena: Arena, function: &Function, run: usize, epoch: u32) -> Option
 impl<'a> Arenas<'a> for &'a [AtomicU64] {
     fn connect(self, _: usize) -> Option<Self> {
         Some(self)
+    }
+
+    fn provisional(self, _: usize) -> Self {
+        self
     }
 
     fn current(self, _: usize) -> Option<Self> {

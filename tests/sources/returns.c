@@ -80,7 +80,7 @@ __asm__(".text\n.globl countdown\n.type countdown, @function\n"
         "countdown: dec %edi\njnz countdown\nret\n.size countdown, .-countdown\n"
 /* The kernel refuses its first instruction, and its last four bytes are data that look like `ret`. */
         ".globl with_data\n.type with_data, @function\n"
-        "with_data: lock incl (%rdi)\nmov 1f(%rip), %eax\nret\n1: .long 0xc3c3c3c3\n.size with_data, .-with_data");
+        "with_data: lock incl (%rdi)\nlea 1f(%rip), %rax\nmov (%rax), %eax\nret\n1: .long 0xc3c3c3c3\n.size with_data, .-with_data");
 void countdown(int);
 unsigned with_data(volatile int *);
 

@@ -29,6 +29,12 @@ const fn constant() {}
 #[flat::probe]
 fn twice() {}
 
+#[flat::probe(args(text))]
+fn not_captured(text: &str) -> impl Future<Output = usize> + use<> {
+    let length = text.len();
+    async move { length }
+}
+
 trait Declared {
     #[flat::probe]
     fn no_body(&self);

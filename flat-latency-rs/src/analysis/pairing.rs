@@ -199,7 +199,7 @@ impl Calls {
             match hit.step {
                 Step::Suspend => open.end_poll(time),
                 Step::Resume => open.polled_since = Some(time),
-                _ => open.may_loop = true,
+                step => open.may_loop = step == Step::Loop,
             }
         }
     }

@@ -66,6 +66,9 @@ fn a_jump_to_the_entry_continues_the_call() {
         .map(|(time, what)| step(time, 1, what, frame(8)));
     let tally = run(PLAIN, &events);
     assert_eq!((lengths(&tally), tally.unwound), (vec![9], 0));
+    let not_taken = [(0, Begin), (1, Loop), (1, NoLoop), (7, Begin), (9, End)];
+    let tally = run(PLAIN, &not_taken.map(|(time, what)| step(time, 1, what, frame(8))));
+    assert_eq!((lengths(&tally), tally.unwound), (vec![2], 1));
 }
 
 #[test]

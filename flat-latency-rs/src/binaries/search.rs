@@ -29,15 +29,15 @@ impl Binaries {
         })
     }
 
-    /// Each of `named` must be readable; `descendants` may have exited.
-    pub fn of_processes(named: &[u32], descendants: &[u32]) -> Result<Self> {
+    /// Each of `named` must be readable; others of `family` may have exited.
+    pub fn of_processes(named: &[u32], family: &[u32]) -> Result<Self> {
         let mut roots: Vec<_> =
             named.iter().map(|pid| Root::Process(procfs::live_thread(*pid))).collect();
         roots.push(Root::Ours);
         let mut binaries =
             Self { loaded: Vec::new(), unreadable: Vec::new(), roots, library_path: None };
         let mut seen = HashSet::new();
-        for &pid in named.iter().chain(descendants) {
+        for &pid in named.iter().chain(family.iter().filter(|pid| !named.contains(pid))) {
             let mut mappings = match procfs::mappings(pid) {
                 Err(error) if named.contains(&pid) => return Err(error),
                 other => other.unwrap_or_default(),

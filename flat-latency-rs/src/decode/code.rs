@@ -130,7 +130,9 @@ impl<'a> Code<'a> {
             instruction
                 .target()
                 .is_none_or(|target| !extent.contains(&target) || is_boundary(target))
-                && instruction.reads.is_none_or(|address| !extent.contains(&address))
+                && instruction
+                    .reads
+                    .is_none_or(|address| address == extent.start || !extent.contains(&address))
         };
         if swept.last().is_some_and(|last| last.end() == extent.end)
             && is_boundary(entry)
@@ -160,6 +162,12 @@ impl<'a> Code<'a> {
             covered = covered.max(instruction.end());
             !is_inside_another
         });
-        (outermost, false)
+        // Only a jump through a pointer, or an exception out of a call, leads to code unseen.
+        let is_closed = |instruction: &Instruction| {
+            !matches!(instruction.flow, Flow::JumpUnknown | Flow::Call(_))
+        };
+        let is_whole = outermost.iter().all(is_closed)
+            && outermost.last().is_some_and(|last| !last.falls_through());
+        (outermost, is_whole)
     }
 }

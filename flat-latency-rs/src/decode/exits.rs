@@ -29,6 +29,8 @@ pub(crate) struct Anatomy {
     pub shared_exits: Vec<Place>,
     /// Jumps back to the entry, after which the entry does not begin a call.
     pub loops: Vec<Place>,
+    /// The instructions after those of them that are conditional.
+    pub after_loops: Vec<Place>,
     /// Why some calls may end unseen.
     pub blind_spot: Option<String>,
     pub trampoline_is_safe: bool,
@@ -57,6 +59,7 @@ impl Anatomy {
                 exits: Vec::new(),
                 shared_exits: Vec::new(),
                 loops: Vec::new(),
+                after_loops: Vec::new(),
                 blind_spot: None,
                 trampoline_is_safe: is_whole && leaf::keeps_to_itself(own),
             },
@@ -144,9 +147,11 @@ impl Search<'_, '_> {
         if !is_whole {
             self.blind("part of its code could not be decoded");
         }
-        for instruction in &body {
-            let place =
-                instruction.cost.map(|cost| Place { file, address: instruction.address, cost });
+        let place_of = |instruction: &Instruction| {
+            Some(Place { file, address: instruction.address, cost: instruction.cost? })
+        };
+        for (index, instruction) in body.iter().enumerate() {
+            let place = place_of(instruction);
             let targets = match instruction.flow {
                 Flow::Return => {
                     self.anatomy.shared_exits.extend(place);
@@ -173,6 +178,9 @@ impl Search<'_, '_> {
             };
             if targets.contains(&(self.anatomy.entry.file, self.start)) {
                 self.anatomy.loops.extend(place);
+                self.anatomy.after_loops.extend(
+                    body.get(index + 1).filter(|_| instruction.falls_through()).and_then(place_of),
+                );
             }
             self.pending.extend(
                 targets.into_iter().filter(|(to, target)| *to != file || !extent.contains(target)),

@@ -65,7 +65,7 @@ struct Instruction {
     stack: StackUse,
     /// It changes no argument and not the stack pointer: `endbr64`, `bti`, a NOP.
     is_hint: bool,
-    /// An address that it reads relative to itself.
+    /// An address that it reads or takes, relative to itself.
     reads: Option<u64>,
 }
 

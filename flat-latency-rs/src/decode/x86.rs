@@ -9,7 +9,6 @@ pub(super) fn decode(code: &[u8], address: u64) -> impl Iterator<Item = Instruct
     let decoded = Decoder::with_ip(64, code, address, DecoderOptions::NONE).into_iter();
     decoded.take_while(|raw| !raw.is_invalid()).map(move |raw| {
         let bytes = &code[raw.ip().wrapping_sub(address) as usize..][..raw.len()];
-        let is_access = raw.is_ip_rel_memory_operand() && raw.mnemonic() != Mnemonic::Lea;
         Instruction {
             address: raw.ip(),
             length: raw.len() as u8,
@@ -17,7 +16,7 @@ pub(super) fn decode(code: &[u8], address: u64) -> impl Iterator<Item = Instruct
             cost: cost(&raw, bytes),
             stack: stack_use(&raw),
             is_hint: matches!(raw.mnemonic(), Mnemonic::Endbr64 | Mnemonic::Nop),
-            reads: is_access.then(|| raw.ip_rel_memory_address()),
+            reads: raw.is_ip_rel_memory_operand().then(|| raw.ip_rel_memory_address()),
         }
     })
 }

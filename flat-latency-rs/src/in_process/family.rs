@@ -124,6 +124,8 @@ impl Family {
             member.links.retain(|_, link| {
                 let is_over = has_ended || link.phase == Phase::Gone;
                 if is_over {
+                    // A library that is loaded again leaves the size of the code as it was.
+                    member.code_size = None;
                     self.departed.merge(&link.private.harvest);
                     self.gaps.cut_short.extend(link.has_unread_figures.then_some(pid));
                 }

@@ -20,6 +20,18 @@ pub(super) fn is_filtered(pid: u32) -> bool {
         || procfs::stat(pid).is_none()
 }
 
+/// The asking thread is spinning, so it cannot install a filter after this. Looking at it alone
+/// keeps the answer quick however many threads there are.
+fn is_asker_filtered(pid: u32, asker: u64) -> bool {
+    let status = |key| procfs::status(format!("{pid}/task/{asker}"), key);
+    let is_our_numbering = status("NSpid") == Some(asker.to_string());
+    if is_our_numbering {
+        status("Seccomp").is_none_or(|mode| mode != "0")
+    } else {
+        is_filtered(pid)
+    }
+}
+
 /// A copy of a control block.
 struct Snapshot(Vec<u64>);
 
@@ -81,6 +93,8 @@ pub(super) struct Link {
     pid: u32,
     block: Words,
     run: usize,
+    /// One offer is all that a target gets, whatever it writes.
+    has_offered: bool,
     pub phase: Phase,
     pub private: Store,
     /// Whether calls may have been recorded privately since the last reading.
@@ -102,6 +116,7 @@ impl Link {
                 block: block.clone(),
                 run,
                 phase: Phase::Connecting,
+                has_offered: false,
                 has_unread_figures: false,
                 private: Store::private(Words::new(memory.clone(), address)),
             }
@@ -151,8 +166,15 @@ impl Link {
             (slot::LEASE, settings.now() + settings.second()),
             (slot::KNOWN_AS, self.pid.into()),
         ];
-        let cleared = [slot::ANSWER, slot::CHECK_AT, slot::SEEN_HEARTBEAT, slot::EXITING]
-            .map(|field| (field, 0));
+        let cleared = [
+            slot::ANSWER,
+            slot::CHECK_AT,
+            slot::SEEN_HEARTBEAT,
+            slot::EXITING,
+            slot::ASKER,
+            slot::ASKED_AT,
+        ]
+        .map(|field| (field, 0));
         self.set_gate(false)
             && fields.into_iter().chain(cleared).all(|(field, word)| self.set(field, word))
             && self.block.set(control::CLOCK, settings.clock)
@@ -171,7 +193,7 @@ impl Link {
     fn check(&mut self, settings: &Settings) -> Option<Snapshot> {
         let snapshot = Snapshot::of(&self.block)
             .filter(|snapshot| snapshot.field(self.run, slot::RUN) == settings.run);
-        if snapshot.is_none() && self.phase != Phase::Finished {
+        if snapshot.is_none() {
             self.phase = Phase::Gone;
         }
         snapshot
@@ -200,44 +222,47 @@ impl Link {
             let snapshot = self.check(settings)?;
             let field = |field| snapshot.field(self.run, field);
             match (field(slot::STATE), field(slot::ANSWER)) {
-                // The asking thread is spinning, so it cannot install a filter in between.
-                (state::ASKING, 0) => {
+                (state::ASKING, 0) if field(slot::ASKER) != 0 => {
+                    let may_share = !is_asker_filtered(self.pid, field(slot::ASKER));
                     self.set(
                         slot::ANSWER,
-                        if is_filtered(self.pid) {
-                            answer::STAY_PRIVATE
-                        } else {
-                            answer::MAY_SHARE
-                        },
+                        if may_share { answer::MAY_SHARE } else { answer::STAY_PRIVATE },
                     );
                 }
-                (state::ASKING, answer::MAY_SHARE) if start.elapsed() < OFFER_PATIENCE => {
+                (state::ASKING, 0 | answer::MAY_SHARE) if start.elapsed() < OFFER_PATIENCE => {
                     std::thread::yield_now()
                 }
-                (state::OFFERING, answer::MAY_SHARE) => {
+                (state::OFFERING, answer::MAY_SHARE)
+                    if !std::mem::replace(&mut self.has_offered, true) =>
+                {
                     let store = Store::take(
                         procfs::live_thread(self.pid),
                         field(slot::DESCRIPTOR),
                         settings,
                     );
+                    self.has_unread_figures = self.private.is_in_use();
                     self.set(
                         slot::ANSWER,
                         if store.is_some() { answer::TAKEN } else { answer::STAY_PRIVATE },
                     );
                     return store;
                 }
-                (state::PRIVATE, _) if field(slot::EXITING) != 0 => {
-                    self.has_unread_figures = self.private.read(settings, is_wanted).is_none();
-                    self.phase = Phase::Finished;
-                    self.set(slot::ANSWER, answer::READ);
+                (state::PRIVATE, _) if field(slot::EXITING) == 0 => {
+                    (self.phase, self.has_unread_figures) =
+                        (Phase::Private, self.private.is_in_use());
                     return None;
                 }
-                (state::PRIVATE, _) => {
-                    (self.phase, self.has_unread_figures) = (Phase::Private, true);
-                    return None;
-                }
-                (state::SHARED, _) => {
-                    self.phase = Phase::Shared;
+                // Beside a shared arena, the private one holds calls that began during the handshake.
+                (current @ (state::PRIVATE | state::SHARED), _) => {
+                    self.has_unread_figures = self.private.is_in_use()
+                        && self.private.read(settings, is_wanted).is_none();
+                    let is_growing =
+                        self.private.harvest.functions.values().any(|function| function.open > 0);
+                    if !is_growing || field(slot::EXITING) != 0 {
+                        self.phase =
+                            if current == state::SHARED { Phase::Shared } else { Phase::Finished };
+                        self.set(slot::ANSWER, answer::READ);
+                    }
                     return None;
                 }
                 _ => return None,
@@ -250,7 +275,7 @@ impl Link {
     }
 
     pub fn read_private(&mut self, settings: &Settings, is_wanted: &mut dyn FnMut(&str) -> bool) {
-        if self.check(settings).is_some() {
+        if self.private.is_in_use() && self.check(settings).is_some() {
             self.private.read(settings, is_wanted);
         }
     }

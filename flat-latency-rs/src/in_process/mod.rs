@@ -106,8 +106,7 @@ impl Recorder {
     }
 
     pub fn switch_on(&mut self, scope: &Scope) {
-        self.scope =
-            Some(Scope::Processes { pids: scope.roots(), descendants: scope.has_descendants() });
+        self.scope = Some(Scope::of_survivors(scope.roots(), scope.has_descendants()));
         self.private.extend(self.family.pids().filter(|pid| is_filtered(*pid)));
         self.renew();
     }
@@ -165,6 +164,13 @@ impl Recorder {
             .flat_map(|scope| if newest == self.search.0 { Vec::new() } else { scope.processes() });
         self.family.update(pids.collect(), &self.settings);
         self.renew_links();
+        // A command's arena stays, for programs that have yet to start.
+        for mut store in
+            self.shared.extract_if(usize::from(self.follows_exec).., |store| store.is_abandoned())
+        {
+            store.read(&self.settings, &mut |_| true);
+            self.family.departed.merge(&store.harvest);
+        }
         self.search = (newest, Instant::now() + start.elapsed() * REST_PER_WORK);
     }
 
@@ -185,7 +191,9 @@ impl Recorder {
         for store in self.shared.iter_mut().filter(|store| everything || store.has_grown()) {
             store.read(&self.settings, is_wanted);
         }
-        for (_, link) in self.family.links().filter(|(_, link)| link.phase == Phase::Private) {
+        for (_, link) in
+            self.family.links().filter(|(_, link)| everything || link.phase == Phase::Private)
+        {
             link.read_private(&self.settings, is_wanted);
         }
     }
@@ -229,8 +237,7 @@ impl Recorder {
     fn report_gaps(&mut self, report: &mut Report) {
         let mut gaps = std::mem::take(&mut self.family.gaps);
         if self.follows_exec {
-            // What joined by its environment needs no access from here.
-            (gaps.executed, gaps.has_reaped_children, gaps.refusals) = Default::default();
+            (gaps.executed, gaps.has_reaped_children) = Default::default();
         }
         let alive = Vec::from_iter(self.family.pids());
         let private =
@@ -265,7 +272,7 @@ impl Recorder {
             gaps.refusals
                 .iter()
                 .take(3)
-                .map(|cause| format!("a descendant is unmeasured: {cause}")),
+                .map(|cause| format!("a descendant may be unmeasured: {cause}")),
         );
     }
 }

@@ -6,7 +6,7 @@ use crate::plan::{Plan, Row};
 use crate::report::{Engine, Figures, Kind, ProbeReport, Report, Running};
 use crate::resolve::{Pattern, makes_future, some_of};
 use flat::__private::layout::{RUNS, function};
-use flat::__private::{Count, calibrate, normalize_rust_path};
+use flat::__private::{Count, calibrate, declared_rust_path};
 use std::collections::{BTreeMap, BTreeSet};
 
 pub(super) struct Rows {
@@ -24,7 +24,7 @@ pub(super) struct Rows {
 
 fn name_of(text: &str) -> (&str, String) {
     let (stem, path) = text.split_once(' ').unwrap_or(("", text));
-    (stem, normalize_rust_path(path))
+    (stem, declared_rust_path(path))
 }
 
 impl Rows {
@@ -147,7 +147,7 @@ impl Rows {
             warn(
                 true,
                 format!(
-                    "no #[flat::probe] function named `{pattern}` ran in the command or in what it started. For any other function, use --uprobe FILE:FUNC"
+                    "no #[flat::probe] function named `{pattern}` ran in the command or in what it started with its environment. For any other function, use --uprobe FILE:FUNC"
                 ),
             );
         }

@@ -15,8 +15,7 @@ use std::os::unix::fs::{MetadataExt, OpenOptionsExt};
 use std::sync::Arc;
 
 const SHARED_BYTES: u64 = 8 * arena::SHARED_WORDS as u64;
-const SEALS: SealFlag =
-    SealFlag::F_SEAL_SHRINK.union(SealFlag::F_SEAL_GROW).union(SealFlag::F_SEAL_SEAL);
+const SEALS: SealFlag = SealFlag::F_SEAL_SHRINK.union(SealFlag::F_SEAL_GROW);
 
 pub(super) struct Store {
     words: Words,
@@ -41,7 +40,7 @@ impl Store {
     pub fn create(settings: &Settings) -> Result<Self> {
         if getrlimit(Resource::RLIMIT_FSIZE).is_ok_and(|(limit, _)| limit < SHARED_BYTES) {
             return Err(Error::Limit(
-                "the recorder needs a sparse file of 64 MiB in memory: raise `ulimit -f`".into(),
+                "the recorder needs a sparse file of 32 MiB in memory: raise `ulimit -f`".into(),
             ));
         }
         let action = "make the recorder's shared memory";
@@ -106,8 +105,17 @@ impl Store {
         );
     }
 
+    /// Whether no process has a shared arena mapped any more: only then does this seal take.
+    pub fn is_abandoned(&self) -> bool {
+        fcntl(self.file(), FcntlArg::F_ADD_SEALS(SealFlag::F_SEAL_WRITE)).is_ok()
+    }
+
     pub fn beat(&self, settings: &Settings) {
         self.words.set(arena::HEARTBEAT, settings.heartbeat);
+    }
+
+    pub fn is_in_use(&self) -> bool {
+        self.in_use().is_some_and(|used| used > arena::FIRST_BLOCK)
     }
 
     /// Whether it may hold a function that has not been seen yet.

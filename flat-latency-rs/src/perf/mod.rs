@@ -226,7 +226,12 @@ impl PerfEngine {
                     }
                 }
                 Record::Lifecycle(task, kind) => {
-                    *previous = Previous::default();
+                    // Another task may take this id, with other events.
+                    for previous in
+                        self.previous.iter_mut().filter(|previous| previous.tid == task.tid)
+                    {
+                        *previous = Previous::default();
+                    }
                     let is_followed = match (kind, self.follows) {
                         (EventKind::Started { .. }, sys::perf::Inherit::Nothing) => false,
                         (EventKind::Started { parent }, sys::perf::Inherit::Threads) => {

@@ -20,9 +20,12 @@ impl<'a> Sites<'a> {
         self.0.iter().copied().find(|(_, _, site)| site.role == Role::Entry)
     }
 
-    fn why_not_recorded(&self) -> Option<String> {
+    fn why_not_recorded(&self, will_be_seen: impl Fn(&Binary) -> bool) -> Option<String> {
         if self.0.iter().any(|(_, _, site)| site.is_ungated) {
             return Some("it has `semaphore = false`".into());
+        }
+        if let Some((binary, ..)) = self.0.iter().find(|(binary, ..)| !will_be_seen(binary)) {
+            return Some(format!("{} is not loaded yet", binary.open.name()));
         }
         let (binary, ..) = self.0.iter().find(|(binary, ..)| !has_recorder(binary))?;
         Some(format!("{} has no recorder that this version knows", binary.open.name()))
@@ -64,7 +67,12 @@ impl<'a> Resolver<'a> {
                 is_future: site.is_future,
                 ..Row::new(name.clone(), Kind::Probe, &binary.open)
             };
-            let reason = match (&self.request.recording, sites.why_not_recorded()) {
+            let is_loaded = |binary: &Binary| {
+                self.files[..self.loaded].iter().any(|code| code.binary.open.id == binary.open.id)
+            };
+            let obstacle =
+                sites.why_not_recorded(|binary| self.request.before_exec || is_loaded(binary));
+            let reason = match (&self.request.recording, obstacle) {
                 (Recording::Never(reason), _) => reason.clone(),
                 (_, None) => {
                     self.builder.plan.recorded.push(row);

@@ -158,6 +158,7 @@ impl<'a> Resolver<'a> {
             (&anatomy.exits, Step::End, None, None),
             (&anatomy.shared_exits, Step::End, None, return_address),
             (&anatomy.loops, Step::Loop, None, None),
+            (&anatomy.after_loops, Step::NoLoop, None, None),
         ] {
             for place in places {
                 let pairing = if is_go {

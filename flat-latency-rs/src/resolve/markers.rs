@@ -7,7 +7,7 @@ use crate::decode::Cost;
 use crate::error::{Error, Result};
 use crate::plan::{Action, Pairing, Row, Step};
 use crate::report::Kind;
-use crate::spec::Span;
+use crate::spec::{Arg, Span};
 use crate::sys::features;
 use flat::__private::matches;
 use sdt_reader::{Marker, Problem};
@@ -53,13 +53,9 @@ impl<'a> Resolver<'a> {
             } else {
                 &end
             };
-            let key = span.key.as_ref().map(|key| format!(" by {key}")).unwrap_or_default();
-            let mut name = format!("{provider}:{begin},{end}");
-            // The same span under two pairings is two rows.
-            if self.builder.plan.rows.iter().any(|row| row.name == name) {
-                name += &key;
-            }
-            let row = self.builder.row(Row::new(name, Kind::Sdt, &binary.open))?;
+            let row = Row::new(format!("{provider}:{begin},{end}"), Kind::Sdt, &binary.open);
+            let row =
+                self.builder.row(Row { key: span.key.as_ref().map(Arg::to_string), ..row })?;
             self.add_span_sites(row, Step::Begin, span, &named(provider, begin))?;
             self.add_span_sites(row, Step::End, span, &ends)?;
             is_paired = true;

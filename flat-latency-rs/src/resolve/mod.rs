@@ -71,7 +71,12 @@ pub(crate) fn resolve(request: &Request, binaries: &Binaries) -> Result<Plan> {
     }
 
     let files: Vec<_> = files.iter().map(|binary| Code::new(binary)).collect();
-    let mut resolver = Resolver { request, files: &files, builder: Builder::default() };
+    let mut resolver = Resolver {
+        request,
+        files: &files,
+        loaded: binaries.loaded.len(),
+        builder: Builder::default(),
+    };
     resolver
         .builder
         .plan
@@ -86,6 +91,8 @@ pub(crate) fn resolve(request: &Request, binaries: &Binaries) -> Result<Plan> {
 struct Resolver<'a> {
     request: &'a Request<'a>,
     files: &'a [Code<'a>],
+    /// How many of them, from the first, the target has loaded.
+    loaded: usize,
     builder: Builder,
 }
 
@@ -151,7 +158,7 @@ impl Resolver<'_> {
         for site in &mut plan.sites {
             // A marker may end one span and begin the next; a function may be a lone `ret`.
             site.actions.sort_by_key(|action| match (action.step, plan.rows[action.row].kind) {
-                (Step::End, Kind::Sdt) => 0,
+                (Step::End, Kind::Sdt) | (Step::NoLoop, _) => 0,
                 (Step::Begin, _) => 1,
                 _ => 2,
             });
@@ -160,11 +167,14 @@ impl Resolver<'_> {
     }
 }
 
+/// Kind, name, pairing key and file.
+type RowId = (Kind, String, Option<String>, Option<FileId>);
+
 /// Collects a plan, so that no row and no site is in it twice.
 #[derive(Default)]
 struct Builder {
     plan: Plan,
-    rows: HashMap<(Kind, String, Option<FileId>), usize>,
+    rows: HashMap<RowId, usize>,
     sites: HashMap<(FileId, u64, bool), usize>,
     /// Why some site cannot give the argument to group by.
     group_failure: Option<String>,
@@ -173,7 +183,12 @@ struct Builder {
 impl Builder {
     /// Functions of one name in two files are two rows; markers of one name are one.
     fn row(&mut self, row: Row) -> Result<usize> {
-        let key = (row.kind, row.name.clone(), (row.kind == Kind::Uprobe).then_some(row.file.id));
+        let key = (
+            row.kind,
+            row.name.clone(),
+            row.key.clone(),
+            (row.kind == Kind::Uprobe).then_some(row.file.id),
+        );
         let index = *self.rows.entry(key).or_insert(self.plan.rows.len());
         match self.plan.rows.get_mut(index) {
             Some(known) => known.blind_spot = known.blind_spot.take().or(row.blind_spot),

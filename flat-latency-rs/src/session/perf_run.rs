@@ -154,9 +154,7 @@ impl PerfRun {
         self.plan.sites.retain(|site| !site.actions.is_empty());
         let scope = match self.scope {
             Scope::Threads(_) => self.scope.clone(),
-            Scope::Held { descendants, .. } | Scope::Processes { descendants, .. } => {
-                Scope::Processes { pids: self.calls.processes().collect(), descendants }
-            }
+            _ => Scope::of_survivors(self.calls.processes(), self.scope.has_descendants()),
         };
         let mut successor = None;
         if !self.plan.sites.is_empty() {
@@ -209,6 +207,7 @@ impl PerfRun {
             Figures::of(&all, row.is_future),
         );
         probe.file = Some(row.file.name());
+        probe.paired_by.clone_from(&row.key);
         probe.engine_reason.clone_from(&row.engine_reason);
         if self.options.by.is_some() {
             let group = |GroupTally { key, name, tally }: &GroupTally| Group {

@@ -37,16 +37,14 @@ impl Starter<'_> {
     fn running(self, scope: &Scope) -> Result<Session> {
         let roots = scope.roots();
         if roots.is_empty() {
-            return Err(Error::Usage("the target is an empty list of ids".into()));
+            return Err(Error::NotFound("the target has no process".into()));
         }
         let watch = Watch::new(scope)?;
-        let engines = Binaries::of_processes(&roots, &scope.processes()[roots.len()..]).and_then(
-            |binaries| {
-                let (plan, recorder) =
-                    self.plan(&binaries, Some(scope), |plan| Recorder::attach(plan, scope))?;
-                self.attach(plan, recorder, scope)
-            },
-        );
+        let engines = Binaries::of_processes(&roots, &scope.processes()).and_then(|binaries| {
+            let (plan, recorder) =
+                self.plan(&binaries, Some(scope), |plan| Recorder::attach(plan, scope))?;
+            self.attach(plan, recorder, scope)
+        });
         if watch.is_incomplete() {
             return Err(exited_early());
         }
@@ -67,7 +65,7 @@ impl Starter<'_> {
         } else {
             let is_loaded = |pid| has_one_writable_copy(pid, &late);
             launch::spawn_loaded(command, is_loaded, |pid| {
-                prepare(Scope::Processes { pids: vec![pid], descendants })
+                prepare(Scope::of_survivors([pid], descendants))
             })?
         };
         Ok(self.begin(engines, watch, Some(child)))

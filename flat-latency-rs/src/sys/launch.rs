@@ -9,6 +9,7 @@ use std::io::{self, Read, Write, pipe};
 use std::os::fd::AsRawFd;
 use std::os::unix::process::CommandExt;
 use std::process::{Child, Command};
+use std::sync::Mutex;
 
 /// A loader makes a few dozen system calls for each library.
 const MAX_LOADER_STOPS: usize = 20_000;
@@ -34,6 +35,9 @@ pub(crate) fn spawn_held<T: Send>(
     mut command: Command,
     prepare: impl FnOnce(u32) -> Result<T> + Send,
 ) -> Result<(Child, T)> {
+    // Two held children would each keep the other's pipe open, and wait for ever.
+    static ONE_AT_A_TIME: Mutex<()> = Mutex::new(());
+    let _turn = ONE_AT_A_TIME.lock();
     let (mut pid_reader, pid_writer) = pipe().or_cannot("make a pipe")?;
     let (go_reader, mut go_writer) = pipe().or_cannot("make a pipe")?;
     let parents_end = go_writer.as_raw_fd();
@@ -95,9 +99,13 @@ pub(crate) fn spawn_loaded<T>(
             Ok(WaitStatus::PtraceEvent(_, signal, _) | WaitStatus::Stopped(_, signal)) => {
                 Some(signal).filter(|signal| *signal != Signal::SIGTRAP)
             }
+            Ok(WaitStatus::PtraceSyscall(_)) => None,
             Err(nix::Error::EINTR) => continue,
             _ => break,
         };
+        // A stop that is left unclaimed would be delivered as a signal if this process died.
+        let _ = waitid(Id::Pid(pid), WaitPidFlag::WSTOPPED | WaitPidFlag::WNOHANG);
+        let _ = ptrace::setoptions(pid, ptrace::Options::PTRACE_O_TRACESYSGOOD);
         if stops >= MAX_LOADER_STOPS
             || is_loaded(child.id())
             || ptrace::syscall(pid, signal).is_err()

@@ -2,7 +2,7 @@
 
 use super::{Safe, WIDTH, counted, paragraph};
 use flat::__private::{Bucket, Chart, Count, Nanos, Scale};
-use flat_latency::report::{Figures, Group, ProbeReport, Report, Times};
+use flat_latency::report::{Figures, Group, Kind, ProbeReport, Report, Times};
 use std::fmt::Write;
 
 const MAX_HISTOGRAMS: usize = 10;
@@ -67,6 +67,9 @@ fn title(report: &Report, probe: &ProbeReport) -> String {
         1 => probe.name.clone(),
         _ if namesakes().any(|other| other.kind != probe.kind) => {
             format!("{} ({})", probe.name, probe.kind)
+        }
+        _ if probe.kind == Kind::Sdt => {
+            format!("{} by {}", probe.name, probe.paired_by.as_deref().unwrap_or("thread"))
         }
         _ => format!("{file}:{}", probe.name),
     }

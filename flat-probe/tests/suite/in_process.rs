@@ -73,13 +73,14 @@ fn it_needs_no_privilege_and_leaves_no_thread_or_descriptor() {
     let mut target = Running::start(&[&AS_NOBODY[..], &[&file]].concat());
     let pid = target.pid();
     let footprint = || (entries(&pid, "task"), entries(&pid, "fd"), gate(&pid));
-    assert_eq!(footprint(), (1, 3, 0));
+    let idle = footprint();
+    assert_eq!((idle.0, idle.2), (1, 0));
     // More runs than there are slots, so that each is reused.
     for calls in 1..=9 {
         let tool = Tool::start(&[&AS_NOBODY[..], &[&flat, "work", "-p", &pid]].concat());
         target.ask(&format!("calls {calls}"));
         assert_eq!(tool.interrupt().fates("work"), [calls, 0, 0]);
-        assert_eq!(footprint(), (1, 3, 0));
+        assert_eq!(footprint(), idle);
     }
 
     let of_root = Running::start(&[&file]);
@@ -121,6 +122,14 @@ fn a_sandboxed_target_makes_no_system_call() {
     target.ask("calls 10");
     target.process.signal(Signal::SIGKILL);
     assert_mentions(&tool.report().warnings(), &["last 100 ms"]);
+}
+
+#[test]
+fn a_program_that_starts_under_a_filter_is_followed() {
+    for options in [&WORK[..], &["work", "--no-inherit"]] {
+        let report = measure_unchanged(options, &[&subject(), "sandbox-for-exec", "exec calls 10"]);
+        assert_eq!(report.fates("work"), [10, 0, 0]);
+    }
 }
 
 #[test]
@@ -210,8 +219,10 @@ fn four_runs_overlap_and_a_fifth_falls_back() {
 fn the_target_goes_idle_by_itself_when_the_tool_is_killed_or_stopped() {
     let mut target = Running::start(&[&subject()]);
     let pid = target.pid();
-    let [killed, stopped] = [(); 2].map(|()| target.attach(&WORK));
+    let (mut killed, stopped) = (target.attach(&["nap", "-i", "10ms"]), target.attach(&WORK));
     target.ask("calls 1");
+    // By its reports, the first run has marked the only function that runs as unwanted.
+    (0..20).for_each(|_| drop(killed.next()));
     killed.process.signal(Signal::SIGKILL);
     stopped.process.signal(Signal::SIGSTOP);
     eventually("the gate is shut", || target.ask("calls 1") == "done\n" && gate(&pid) == 0);

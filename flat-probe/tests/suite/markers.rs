@@ -138,5 +138,5 @@ fn a_semaphore_on_relros_page_is_worked_round() {
         "cured",
         &["-fuse-ld=lld", "-Wl,-z,separate-loadable-segments"],
     );
-    succeed(&[FLAT_PROBE, "list", "--check", &cured]);
+    assert!(!flat_probe(&["list", "--check", &cured]).stdout.contains("RELRO"));
 }

@@ -37,6 +37,15 @@ fn rust_under_both_manglings_and_every_engine() {
                 "{file}"
             );
         }
+        let conversion =
+            |from| format!("<subject::shapes::Crate as core::convert::From<{from}>>::from");
+        for engine in ENGINES {
+            assert_eq!(
+                counts(&["--engine", engine, "Crate::from"], &target),
+                [(conversion("&str"), 2), (conversion("u8"), 1)],
+                "{file}"
+            );
+        }
         assert_eq!(
             counts(&["--uprobe", "shapes::*::get", "--uprobe", "<Crate as Weigh>::weigh"], &target),
             owned(&SHAPES),

@@ -37,7 +37,7 @@ fn bpftrace_alone_and_beside_both_engines() {
     let scratch = Scratch::new();
     let file = scratch.copy(&subject(), "subject");
     let script = format!(
-        r#"usdt:{file}:subject:integers {{ printf("integers %d %u %d %ld\n", arg0, arg1, arg4, arg6); }}
+        r#"usdt:{file}:subject:integers {{ printf("integers %d %u %d %u\n", arg0, arg1, arg4, arg5); }}
            usdt:{file}:subject:texts {{ printf("texts %s %s\n", str(arg0, arg1 + 1), str(arg4)); }}
            usdt:{file}:db:query__return {{ @returned = min(-(int32)arg0); }}
            usdt:{file}:subject:work__entry {{ @calls = count(); }}
@@ -58,7 +58,7 @@ fn bpftrace_alone_and_beside_both_engines() {
     assert_mentions(
         &bpftrace.finish(),
         &[
-            "integers -1 255 -70000 -9223372036854775808",
+            "integers -1 255 -70000 4000000000",
             "texts some",
             "terminated",
             "@returned: 15",

@@ -4,13 +4,44 @@ use crate::{calls, work};
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use std::thread;
 
-/// From here on, any system call but these kills the process.
-pub fn sandbox() {
+/// What glibc's loader and Rust's runtime need.
+#[cfg(target_arch = "x86_64")]
+pub const STARTING_A_PROGRAM: &[libc::c_long] = {
+    use libc::*;
+    &[
+        SYS_execve,
+        SYS_access,
+        SYS_openat,
+        SYS_close,
+        SYS_pread64,
+        SYS_newfstatat,
+        SYS_fstat,
+        SYS_mmap,
+        SYS_mprotect,
+        SYS_arch_prctl,
+        SYS_set_tid_address,
+        SYS_set_robust_list,
+        SYS_rseq,
+        SYS_prlimit64,
+        SYS_poll,
+        SYS_rt_sigaction,
+        SYS_rt_sigprocmask,
+        SYS_getrandom,
+        SYS_sched_getaffinity,
+        SYS_gettid,
+        SYS_readlink,
+    ]
+};
+#[cfg(not(target_arch = "x86_64"))]
+pub const STARTING_A_PROGRAM: &[libc::c_long] = &[];
+
+/// From here on, any system call but a few and `more` kills the process.
+pub fn sandbox(more: &[libc::c_long]) {
     use libc::*;
     let allowed = [SYS_read, SYS_write, SYS_brk, SYS_exit_group, SYS_sigaltstack, SYS_munmap];
     let step = |code: u32, skip, k| sock_filter { code: code as u16, jt: 0, jf: skip, k };
     let mut steps = vec![step(BPF_LD | BPF_W | BPF_ABS, 0, 0)];
-    for number in allowed {
+    for &number in allowed.iter().chain(more) {
         steps.extend([
             step(BPF_JMP | BPF_JEQ, 1, number as u32),
             step(BPF_RET, 0, SECCOMP_RET_ALLOW),

@@ -72,6 +72,22 @@ impl<T: Copy> Shelf<T> {
     }
 }
 
+#[flat::probe]
+impl From<u8> for Crate {
+    #[inline(never)]
+    fn from(_: u8) -> Self {
+        Self
+    }
+}
+
+#[flat::probe]
+impl From<&str> for Crate {
+    #[inline(never)]
+    fn from(_: &str) -> Self {
+        Self
+    }
+}
+
 trait Weigh {
     fn weigh(&self) -> u8;
 }
@@ -80,6 +96,7 @@ trait Weigh {
 pub fn names() {
     black_box((left::get(), right::get(), right::get()));
     black_box((Shelf(1_u8).get(), Shelf(2_u64).get(), Shelf(0.5).get()));
+    black_box([Crate::from(1), Crate::from(""), Crate::from("")]);
     black_box([(); 4].map(|()| Crate.weigh()));
 }
 

@@ -1,0 +1,106 @@
+//! The measured side. Each line of input is `KIND CALLS THREADS`, answered with the nanoseconds
+//! that one call took by this program's own clock.
+
+use std::hint::black_box;
+use std::io::BufRead;
+use std::sync::Barrier;
+use std::thread;
+use std::time::Instant;
+
+/// The same trivial function, instrumented in each way.
+macro_rules! functions {
+    ($($(#[$attribute:meta])* $name:ident($value:ident) { $($before:stmt;)* })*) => {$(
+        $(#[$attribute])*
+        #[inline(never)]
+        #[unsafe(no_mangle)]
+        fn $name($value: u64) -> u64 {
+            $($before)*
+            $value ^ const { stringify!($name).len() as u64 }
+        }
+    )*};
+}
+
+functions! {
+    plain(value) {}
+    flat_mark(value) { flat::mark!(bench, point, value); }
+    probe_crate_mark(value) { probe::probe!(bench, other_point, value); }
+    flat_lazy_mark(value) { flat::mark_lazy!(bench, lazy_point, value); }
+    probe_crate_lazy_mark(value) { probe::probe_lazy!(bench, other_lazy_point, value); }
+    span(value) { flat::mark!(bench, begin); flat::mark!(bench, end); }
+    two_clock_reads(value) { black_box(ticks().wrapping_sub(ticks())); }
+    #[flat::probe] annotated(value) {}
+    #[tracing::instrument(skip_all)] instrumented(value) {}
+    #[hotpath::measure] measured_by_hotpath(value) {}
+}
+
+#[cfg(target_arch = "x86_64")]
+fn ticks() -> u64 {
+    // SAFETY: every x86-64 has the instruction.
+    unsafe { core::arch::x86_64::_rdtsc() }
+}
+
+#[cfg(target_arch = "aarch64")]
+fn ticks() -> u64 {
+    let ticks;
+    // SAFETY: Linux lets user space read the counter.
+    unsafe { core::arch::asm!("isb", "mrs {}, cntvct_el0", out(reg) ticks) };
+    ticks
+}
+
+/// Ten modules of ten annotated functions, whose calls last from nanoseconds to microseconds.
+macro_rules! hundred {
+    ($($module:ident)*) => {
+        $(mod $module { hundred!(@ten a b c d e f g h i j); })*
+        fn hundred(value: u64) -> u64 { 0 $(^ $module::all(value))* }
+    };
+    (@ten $($function:ident)*) => {
+        $(#[flat::probe] #[inline(never)] fn $function(value: u64) -> u64 {
+            (0..1_u64 << (value % 14)).map(std::hint::black_box).sum()
+        })*
+        pub fn all(value: u64) -> u64 { 0 $(^ $function(value))* }
+    };
+}
+
+hundred!(m0 m1 m2 m3 m4 m5 m6 m7 m8 m9);
+
+fn new_thread(value: u64) -> u64 {
+    thread::spawn(move || annotated(value)).join().unwrap()
+}
+
+fn new_process(value: u64) -> u64 {
+    let mut child = std::process::Command::new("/proc/self/exe");
+    assert!(child.arg("once").status().unwrap().success());
+    value
+}
+
+fn nanos_per_call(function: fn(u64) -> u64, calls: u64, threads: usize) -> f64 {
+    let together = Barrier::new(threads);
+    let run = || {
+        together.wait();
+        let start = Instant::now();
+        (0..calls).for_each(|call| _ = black_box(black_box(function)(call)));
+        start.elapsed().as_nanos() as f64 / calls as f64
+    };
+    let times = thread::scope(|scope| Vec::from_iter((0..threads).map(|_| scope.spawn(run))).into_iter().map(|thread| thread.join().unwrap()).sum::<f64>());
+    times / threads as f64
+}
+
+fn main() {
+    let mode = std::env::args().nth(1).unwrap_or_default();
+    let _hotpath = (mode == "hotpath").then(|| hotpath::HotpathGuardBuilder::new("workload").build());
+    match &*mode {
+        "once" => return _ = black_box(annotated(black_box(1)) + span(black_box(1))),
+        "registry" => tracing::subscriber::set_global_default(tracing_subscriber::registry()).unwrap(),
+        "threads" => (0..std::env::args().nth(2).unwrap().parse().unwrap()).for_each(|_: u32| drop(thread::spawn(|| loop { thread::park() }))),
+        _ => {}
+    }
+    println!("0");
+    for line in std::io::stdin().lock().lines().map(Result::unwrap) {
+        let [kind, calls, threads] = line.split(' ').collect::<Vec<_>>()[..] else { panic!("{line}") };
+        macro_rules! named {
+            ($($name:ident)*) => { match kind { $(stringify!($name) => $name,)* _ => panic!("{kind}") } };
+        }
+        let function: fn(u64) -> u64 = named!(plain flat_mark probe_crate_mark flat_lazy_mark probe_crate_lazy_mark span two_clock_reads annotated instrumented measured_by_hotpath hundred new_thread new_process);
+        println!("{}", nanos_per_call(function, calls.parse().unwrap(), threads.parse().unwrap()));
+    }
+}

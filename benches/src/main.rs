@@ -1,0 +1,40 @@
+//! Runs flat beside its peers and prints the ratios. `scripts/bench` starts it.
+
+mod calls;
+mod process;
+mod runs;
+mod table;
+
+use anyhow::{Result, ensure};
+
+type Section = fn() -> Result<()>;
+
+const SECTIONS: [(&str, Section); 9] = [
+    ("idle", calls::idle),
+    ("recorded", calls::recorded),
+    ("span", calls::span),
+    ("uprobe", calls::uprobe),
+    ("busy", runs::busy),
+    ("memory", runs::memory),
+    ("attach", runs::attach),
+    ("list", runs::list),
+    ("scale", runs::scale),
+];
+
+fn main() -> Result<()> {
+    let wanted = Vec::from_iter(std::env::args().skip(1));
+    let names = SECTIONS.map(|(name, _)| name);
+    ensure!(
+        wanted.iter().all(|name| names.contains(&&**name)),
+        "the sections are {}",
+        names.join(", ")
+    );
+    table::heading();
+    for (name, section) in SECTIONS {
+        if wanted.is_empty() || wanted.iter().any(|wanted| wanted == name) {
+            println!("{name}");
+            section()?;
+        }
+    }
+    Ok(())
+}

@@ -1,0 +1,46 @@
+//! The rows of the result.
+
+/// What a row is held to.
+#[derive(Clone, Copy)]
+pub enum Goal {
+    /// At most this many times the peer.
+    Ratio(f64),
+    /// At most this much above the peer.
+    Within(f64),
+    /// Below this, whatever the peer does.
+    Below(f64),
+    None,
+}
+
+pub fn heading() {
+    println!("{:44}{:>11}{:>11}{:>8}  target", "", "flat", "peer", "ratio");
+}
+
+pub fn median(values: &[f64]) -> f64 {
+    let mut sorted = values.to_vec();
+    sorted.sort_by(f64::total_cmp);
+    sorted[sorted.len() / 2]
+}
+
+/// `ours` and `theirs` hold one figure for each round, so that the machine's noise hits both.
+pub fn row(what: &str, unit: &str, ours: &[f64], theirs: &[f64], goal: Goal) {
+    let ratio =
+        median(&Vec::from_iter(ours.iter().zip(theirs).map(|(ours, theirs)| ours / theirs)));
+    let (ours, theirs) = (median(ours), median(theirs));
+    let (target, is_met) = match goal {
+        Goal::Ratio(limit) => (format!("<= {limit}x"), ratio <= limit),
+        Goal::Within(margin) => (format!("<= +{margin} {unit}"), ours <= theirs + margin),
+        Goal::Below(limit) => (format!("< {limit} {unit}"), ours < limit),
+        Goal::None => (String::new(), true),
+    };
+    let shown = |value: f64| {
+        format!("{value:.*} {unit}", if value < 10.0 { 2 } else { usize::from(value < 100.0) })
+    };
+    let line = format!(
+        "  {what:42}{:>11}{:>11}{ratio:>8.3}  {target}{}",
+        shown(ours),
+        shown(theirs),
+        if is_met { "" } else { "  MISSED" }
+    );
+    println!("{}", line.trim_end());
+}
