@@ -94,8 +94,8 @@ pub fn uprobe() -> Result<()> {
     };
     let flats = [probe(&workloads[0], "trampoline")?, probe(&workloads[1], "sites")?];
     let _bpftrace = workloads[2].bpftrace("uprobe:FILE:plain", "uretprobe:FILE:plain", "plain")?;
-    let (pid, function) = (workloads[3].pid(), format!("{}:plain", workloads[3].file));
-    let _funclatency = workloads[3].peer(&["funclatency", "-p", &pid, &function], "plain")?;
+    let (pid, function) = (workloads[3].pid(), ":plain");
+    let _funclatency = workloads[3].peer(&["funclatency", "-p", &pid, function], "plain")?;
     let [trampoline, sites, bpftrace, funclatency] = interleaved(
         &mut workloads,
         [0, 1, 2, 3].map(|workload| (workload, "plain", SLOW_CALLS, 1)),

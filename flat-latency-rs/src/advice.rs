@@ -4,11 +4,12 @@ use crate::procfs::{setting, status};
 use nix::sys::resource::{Resource, getrlimit};
 use nix::unistd::geteuid;
 
+const CAP_SYS_PTRACE: u32 = 19;
 const CAP_SYS_ADMIN: u32 = 21;
 
-fn is_administrator() -> bool {
+fn has_capability(number: u32) -> bool {
     let effective = status("self", "CapEff").and_then(|mask| u64::from_str_radix(&mask, 16).ok());
-    effective.is_some_and(|mask| mask >> CAP_SYS_ADMIN & 1 == 1)
+    effective.is_some_and(|mask| mask >> number & 1 == 1)
 }
 
 fn sysctl(name: &str) -> String {
@@ -27,7 +28,7 @@ fn lockdown() -> Option<String> {
 /// Why tracefs or a perf event was refused.
 pub(crate) fn tracing() -> String {
     let paranoid = sysctl("kernel.perf_event_paranoid");
-    lockdown().unwrap_or_else(|| match is_administrator() {
+    lockdown().unwrap_or_else(|| match has_capability(CAP_SYS_ADMIN) {
         false => format!(
             "Kernel probes need root, and this is user {} without CAP_SYS_ADMIN \
              (kernel.perf_event_paranoid is {paranoid}): run it with sudo, or in a container with \
@@ -56,18 +57,36 @@ pub(crate) fn ptrace(pid: u32) -> String {
              owner or with sudo"
         );
     }
-    let scope = sysctl("kernel.yama.ptrace_scope");
-    let ways = match scope.as_str() {
-        "1" => {
-            "only its ancestors may attach. Run with sudo, start the program with `flat-probe -- CMD`, or set the scope to 0"
+    yama().unwrap_or_else(|| {
+        format!(
+            "kernel.yama.ptrace_scope is {}, so the process is not dumpable, has more privilege, or a security \
+             module forbids it: run with sudo, or start the program with `flat-probe -- CMD`",
+            sysctl("kernel.yama.ptrace_scope")
+        )
+    })
+}
+
+pub(crate) fn may_debug_others() -> bool {
+    has_capability(CAP_SYS_PTRACE)
+}
+
+/// How Yama keeps this process from those of its own user, if it does.
+pub(crate) fn yama() -> Option<String> {
+    yama_ways(&sysctl("kernel.yama.ptrace_scope"), may_debug_others())
+}
+
+fn yama_ways(scope: &str, is_privileged: bool) -> Option<String> {
+    let ways = match scope {
+        "1" if !is_privileged => {
+            "only a process's ancestors may attach. Run with sudo, set the scope to 0, or start"
         }
-        "2" => "only root may attach. Run with sudo, or start the program with `flat-probe -- CMD`",
-        "3" => "nobody may attach. Start the program with `flat-probe -- CMD`",
-        _ => {
-            "so the process is not dumpable, has more privilege, or a security module forbids it. Run with sudo, or start the program with `flat-probe -- CMD`"
-        }
+        "2" if !is_privileged => "only root may attach. Run with sudo, or start",
+        "3" => "nobody may attach. Use --engine perf as root, or start",
+        _ => return None,
     };
-    format!("kernel.yama.ptrace_scope is {scope}: {ways}")
+    Some(format!(
+        "kernel.yama.ptrace_scope is {scope}: {ways} the program with `flat-probe -- CMD`"
+    ))
 }
 
 pub(crate) fn locked_memory(ring_bytes: usize) -> String {
@@ -86,4 +105,24 @@ pub(crate) fn descriptors() -> String {
         "Each running thread takes a descriptor per CPU, and `ulimit -Hn` is {limit}: raise it, \
          name fewer threads with -t, or start the program with `-- CMD`"
     )
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn yama_is_blamed_only_where_it_forbids() {
+        let blamed = |is_privileged| {
+            ["not set", "0", "1", "2", "3"].map(|scope| yama_ways(scope, is_privileged).is_some())
+        };
+        assert_eq!(
+            [blamed(false), blamed(true)],
+            [[false, false, true, true, true], [false, false, false, false, true]]
+        );
+        assert!(
+            yama_ways("1", false)
+                .is_some_and(|ways| ways.contains("ptrace_scope is 1") && ways.contains("-- CMD"))
+        );
+    }
 }

@@ -18,6 +18,7 @@ mod advice;
 mod analysis;
 mod binaries;
 mod decode;
+pub mod doctor;
 mod error;
 mod event;
 mod in_process;

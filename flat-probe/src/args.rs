@@ -35,6 +35,8 @@ pub enum View {
     Latency(Box<Latency>),
     /// The markers and functions of files or of running processes
     List(List),
+    /// What works on this machine for this user, and the fix for what does not
+    Doctor(Output),
 }
 
 #[derive(Args)]

@@ -3,6 +3,7 @@
 #![forbid(unsafe_code)]
 
 mod args;
+mod doctor;
 mod latency;
 mod list;
 mod output;
@@ -18,6 +19,7 @@ fn main() -> ExitCode {
     let outcome = match args::parse() {
         View::Latency(arguments) => latency::run(&arguments),
         View::List(arguments) => list::run(&arguments),
+        View::Doctor(arguments) => doctor::run(&arguments),
     };
     ExitCode::from(outcome.unwrap_or_else(|error| {
         output::say(format_args!("{error:#}"));

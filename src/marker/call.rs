@@ -81,16 +81,36 @@ struct Running {
     hooked: Option<Box<HookedCall>>,
 }
 
+// Not generic, so that a program holds one copy.
 impl Running {
-    /// Not generic, so that a program holds one copy.
     #[inline(never)]
-    fn begin(&mut self, function: &'static Function) {
-        self.began_in_panic = panicking();
-        self.timing.begin(CONTROL, ThisProcess, function);
+    fn begin(
+        place: &mut ManuallyDrop<Option<Self>>,
+        function: &'static Function,
+        hooked: Option<Box<HookedCall>>,
+    ) {
+        *place = ManuallyDrop::new(Some(Self {
+            began_in_panic: panicking(),
+            hooked,
+            value: None,
+            timing: Timing::default(),
+        }));
+        let Some(Self { timing, .. }) = &mut **place else { return };
+        if timing.begin_quickly(CONTROL, ThisProcess, function).is_none() {
+            timing.begin(CONTROL, ThisProcess, function);
+        }
     }
 
     #[inline(never)]
     fn end(&mut self, is_future: bool, unwound: bool) {
+        let is_plain = !is_future && !unwound && self.hooked.is_none();
+        if !is_plain || self.timing.end_quickly(CONTROL, ThisProcess).is_none() {
+            self.end_slowly(is_future, unwound);
+        }
+    }
+
+    #[inline(never)]
+    fn end_slowly(&mut self, is_future: bool, unwound: bool) {
         if self.timing.is_active() {
             self.timing.end(CONTROL, ThisProcess, is_future, unwound);
         }
@@ -134,12 +154,8 @@ impl<F: Sites, R: Report> Call<F, R> {
     #[inline]
     fn enter_watched(&mut self, args: &impl List) {
         F::entry(self.identity(), &args.operands());
-        self.running = ManuallyDrop::new(Some(Running::default()));
-        let Some(running) = &mut *self.running else { return };
-        if hooks::any() {
-            running.hooked = HookedCall::begin(F::function(), args);
-        }
-        running.begin(F::function());
+        let hooked = if hooks::any() { HookedCall::begin(F::function(), args) } else { None };
+        Running::begin(&mut self.running, F::function(), hooked);
     }
 
     /// Notes a value on its way to the caller.

@@ -11,6 +11,7 @@ use core::sync::atomic::{AtomicU64, Ordering::*};
 const CACHE_LINE_WORDS: usize = 8;
 /// How many places in the table of open calls one call tries.
 const OPEN_TRIES: usize = 16;
+const OPEN_PER_LANE: usize = 64;
 
 /// Spreads the middle bits of an address over the low bits.
 #[inline(always)]
@@ -55,19 +56,35 @@ impl<'a> Arena<'a> {
         Some(self.0.get(arena::USED)?.fetch_update(Relaxed, Relaxed, grow).ok()? as usize)
     }
 
-    /// The block that the word at `link` points to, which is made if there is none yet.
+    /// The block that the word at `link` points to. With `MAY_GROW`, it is made if there is none.
     #[inline(always)]
-    fn follow(self, link: usize, make: impl FnOnce() -> Option<usize>) -> Option<usize> {
+    fn follow<const MAY_GROW: bool>(
+        self,
+        link: usize,
+        make: impl FnOnce() -> Option<usize>,
+    ) -> Option<usize> {
         match self.position(link) {
-            0 => self.publish(link, make()?),
+            0 if MAY_GROW => self.publish(link, make),
+            0 => None,
             block => Some(block),
         }
     }
 
     #[cold]
-    fn publish(self, link: usize, block: usize) -> Option<usize> {
-        let _ = self.0.get(link)?.compare_exchange(0, block as u64, Release, Relaxed);
+    #[inline(never)]
+    fn publish(self, link: usize, make: impl FnOnce() -> Option<usize>) -> Option<usize> {
+        let _ = self.0.get(link)?.compare_exchange(0, make()? as u64, Release, Relaxed);
         Some(self.position(link))
+    }
+
+    #[inline(always)]
+    pub fn lane(self) -> usize {
+        super::clock::lane(self.get(arena::FLAGS)) & self.get(arena::LANE_MASK) as u16 as usize
+    }
+
+    #[inline(always)]
+    pub fn existing_cell(self, function: usize, lane: usize) -> Option<usize> {
+        self.follow::<false>(function + function::CELLS + lane, || None)
     }
 
     fn lanes(self) -> usize {
@@ -114,7 +131,7 @@ impl<'a> Arena<'a> {
         };
         // The bound is for a chain that was overwritten into a circle.
         for _ in 0..self.0.len() / arena::CHAIN_COUNT {
-            let block = self.follow(link, &mut make)?;
+            let block = self.follow::<true>(link, &mut make)?;
             if is_it(block) {
                 return Some(block);
             }
@@ -126,32 +143,44 @@ impl<'a> Arena<'a> {
     /// Once the arena is half full, the remaining lanes share the first one's cell.
     #[inline(always)]
     pub fn cell(self, function: usize, lane: usize) -> Option<usize> {
-        self.follow(function + function::CELLS + lane, || {
+        self.follow::<true>(function + function::CELLS + lane, || {
             match self.position(arena::USED) < self.0.len() / 2 {
                 true => self.allocate(cell::WORDS),
-                false => self.follow(function + function::CELLS, || self.allocate(cell::WORDS)),
+                false => {
+                    self.follow::<true>(function + function::CELLS, || self.allocate(cell::WORDS))
+                }
             }
         })
     }
 
     /// Lists a call as open, and returns where. Lanes start in different parts of the table.
     #[inline(always)]
-    pub fn open(self, function: usize, lane: usize, call: usize, start: u64) -> Option<usize> {
-        let share =
-            arena::OPEN_COUNT >> self.lanes().trailing_zeros().min(arena::OPEN_COUNT.ilog2());
+    pub fn open<const MAY_SEARCH: bool>(
+        self,
+        function: usize,
+        lane: usize,
+        call: usize,
+        start: u64,
+    ) -> Option<usize> {
         let entry = ((function / 8) as u64) << arena::START_BITS
             | start >> arena::START_SHIFT & ((1 << arena::START_BITS) - 1);
-        let mut place = lane * share + (scatter(call) & (share - 1));
-        for tries in 1..=OPEN_TRIES {
-            let at = arena::OPEN + place % arena::OPEN_COUNT;
-            let word = self.0.get(at)?;
-            if word.load(Relaxed) == 0 && word.compare_exchange(0, entry, Relaxed, Relaxed).is_ok()
-            {
-                return Some(at);
-            }
-            place += tries * tries * tries;
-        }
-        None
+        let first = lane * OPEN_PER_LANE + scatter(call) % OPEN_PER_LANE;
+        self.list(first, entry).or_else(|| MAY_SEARCH.then(|| self.list_elsewhere(first, entry))?)
+    }
+
+    #[inline(always)]
+    fn list(self, place: usize, entry: u64) -> Option<usize> {
+        let at = arena::OPEN + place % arena::OPEN_COUNT;
+        let word = self.0.get(at).filter(|word| word.load(Relaxed) == 0)?;
+        word.compare_exchange(0, entry, Relaxed, Relaxed).ok().map(|_| at)
+    }
+
+    /// Next to `first`, and then anywhere.
+    #[cold]
+    fn list_elsewhere(self, first: usize, entry: u64) -> Option<usize> {
+        let far = |step| scatter(entry as usize ^ first << 48 ^ step << 20);
+        (1..OPEN_TRIES)
+            .find_map(|step| self.list(if step < 4 { first ^ step } else { far(step) }, entry))
     }
 
     #[inline(always)]
@@ -162,15 +191,23 @@ impl<'a> Arena<'a> {
     }
 
     #[inline(always)]
-    pub fn record(self, cell: usize, unwound: bool, nanos: u64) -> Option<()> {
+    pub fn record<const MAY_GROW: bool>(
+        self,
+        cell: usize,
+        unwound: bool,
+        nanos: u64,
+    ) -> Option<()> {
         let series = match unwound {
             false => cell + cell::COMPLETED,
-            true => self.follow(cell + cell::UNWOUND, || self.allocate(series::WORDS))?,
+            true => {
+                self.follow::<MAY_GROW>(cell + cell::UNWOUND, move || self.allocate(series::WORDS))?
+            }
         };
         let bucket = bucket_index(nanos);
-        let block = self.follow(series + series::BLOCKS + bucket / series::BLOCK_WORDS, || {
-            self.allocate(series::BLOCK_WORDS)
-        })?;
+        let block = self
+            .follow::<MAY_GROW>(series + series::BLOCKS + bucket / series::BLOCK_WORDS, || {
+                self.allocate(series::BLOCK_WORDS)
+            })?;
         self.raise(series + series::MIN, !nanos);
         self.raise(series + series::MAX, nanos);
         // The shortest calls have exact buckets, so they pay for one atomic addition only.

@@ -9,12 +9,12 @@ use std::time::Instant;
 
 /// The same trivial function, instrumented in each way.
 macro_rules! functions {
-    ($($(#[$attribute:meta])* $name:ident($value:ident) { $($before:stmt;)* })*) => {$(
+    ($($(#[$attribute:meta])* $name:ident($value:ident) { $($before:expr;)* })*) => {$(
         $(#[$attribute])*
         #[inline(never)]
         #[unsafe(no_mangle)]
         fn $name($value: u64) -> u64 {
-            $($before)*
+            $($before;)*
             $value ^ const { stringify!($name).len() as u64 }
         }
     )*};
@@ -81,22 +81,38 @@ fn nanos_per_call(function: fn(u64) -> u64, calls: u64, threads: usize) -> f64 {
         (0..calls).for_each(|call| _ = black_box(black_box(function)(call)));
         start.elapsed().as_nanos() as f64 / calls as f64
     };
-    let times = thread::scope(|scope| Vec::from_iter((0..threads).map(|_| scope.spawn(run))).into_iter().map(|thread| thread.join().unwrap()).sum::<f64>());
+    let times = thread::scope(|scope| {
+        Vec::from_iter((0..threads).map(|_| scope.spawn(run)))
+            .into_iter()
+            .map(|thread| thread.join().unwrap())
+            .sum::<f64>()
+    });
     times / threads as f64
 }
 
 fn main() {
     let mode = std::env::args().nth(1).unwrap_or_default();
-    let _hotpath = (mode == "hotpath").then(|| hotpath::HotpathGuardBuilder::new("workload").build());
+    let _hotpath =
+        (mode == "hotpath").then(|| hotpath::HotpathGuardBuilder::new("workload").build());
     match &*mode {
-        "once" => return _ = black_box(annotated(black_box(1)) + span(black_box(1))),
-        "registry" => tracing::subscriber::set_global_default(tracing_subscriber::registry()).unwrap(),
-        "threads" => (0..std::env::args().nth(2).unwrap().parse().unwrap()).for_each(|_: u32| drop(thread::spawn(|| loop { thread::park() }))),
+        "once" => return assert_ne!(span(black_box(1)), 1),
+        "registry" => {
+            tracing::subscriber::set_global_default(tracing_subscriber::registry()).unwrap()
+        }
+        "threads" => (0..std::env::args().nth(2).unwrap().parse().unwrap()).for_each(|_: u32| {
+            drop(thread::spawn(|| {
+                loop {
+                    thread::park()
+                }
+            }))
+        }),
         _ => {}
     }
     println!("0");
     for line in std::io::stdin().lock().lines().map(Result::unwrap) {
-        let [kind, calls, threads] = line.split(' ').collect::<Vec<_>>()[..] else { panic!("{line}") };
+        let [kind, calls, threads] = line.split(' ').collect::<Vec<_>>()[..] else {
+            panic!("{line}")
+        };
         macro_rules! named {
             ($($name:ident)*) => { match kind { $(stringify!($name) => $name,)* _ => panic!("{kind}") } };
         }

@@ -21,7 +21,8 @@ use crate::resolve::some_of;
 use crate::sys::launch;
 use crate::target::Scope;
 use family::Family;
-use flat::__private::layout::{RUNS, VARIABLE};
+use flat::__private::calibrate;
+use flat::__private::layout::{RUNS, VARIABLE, clock};
 use link::{Phase, is_filtered};
 use rows::Rows;
 use settings::Settings;
@@ -38,6 +39,13 @@ const BEAT: Duration = Duration::from_millis(100);
 const ATTENTIVE: Duration = Duration::from_millis(1);
 /// A chore that is repeated without pause takes at most this fraction of a CPU.
 const REST_PER_WORK: u32 = 20;
+
+/// Sets up what a run needs, and returns whether the clock is the CPU's counter and what a call costs.
+pub(crate) fn rehearse() -> Result<(bool, u64)> {
+    let settings = Settings::new(true);
+    Store::create(&settings)?;
+    Ok((settings.clock == clock::COUNTER, calibrate(&settings.header()).1))
+}
 
 pub(crate) struct Recorder {
     settings: Settings,

@@ -29,7 +29,14 @@ fn name_of(text: &str) -> (&str, String) {
 
 impl Rows {
     pub fn new(plan: &Plan, settings: &Settings) -> Self {
-        let (floor, cost) = calibrate(&settings.header());
+        let (arena, cost) = calibrate(&settings.header());
+        let empty = Harvest::read(&arena, settings.lanes, 0)
+            .0
+            .functions
+            .into_values()
+            .next()
+            .unwrap_or_default();
+        let floor = empty.since(&Recorded::default()).completed.percentile(50.0);
         let unmatched =
             plan.recorded_patterns.iter().filter(|_| plan.recorded.is_empty()).cloned().collect();
         let mut known = plan.recorded.clone();

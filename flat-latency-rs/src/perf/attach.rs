@@ -18,6 +18,7 @@ const MAX_SCANS: usize = 8;
 pub(super) struct Attachment {
     pub events: Vec<PerfEvent>,
     anchors: Vec<PerfEvent>,
+    pub is_anchored: bool,
     pub tasks: Vec<Task>,
 }
 
@@ -25,7 +26,8 @@ impl Attachment {
     /// A thread that starts during this may inherit events and be found by the next scan too. The
     /// reader drops the duplicate samples.
     pub fn open(scope: &Scope, traced: &[TraceEvent], rings: &Rings, reader: u32) -> Result<Self> {
-        let mut attachment = Self { events: Vec::new(), anchors: Vec::new(), tasks: Vec::new() };
+        let mut attachment =
+            Self { events: Vec::new(), anchors: Vec::new(), is_anchored: true, tasks: Vec::new() };
         let mut seen = HashSet::from([reader]);
         for _ in 0..MAX_SCANS {
             let mut tasks = scope.tasks();
@@ -65,10 +67,25 @@ impl Attachment {
             // The scheduler may swap the events of related tasks. The kernel decides which processes
             // to probe by each event's first task, so when that one exits, the other loses its
             // probes. An event that reads its count in samples forbids the swap.
-            match with_descriptors(|| PerfEvent::open(config(Source::Anchor), task.tid, None)) {
-                Err(Errno::EINVAL) => {}
-                anchor => self.anchors.push(anchor?),
-            }
+            let anchor = match with_descriptors(|| {
+                PerfEvent::open(config(Source::Anchor), task.tid, None)
+            }) {
+                // Where that is refused, an event that children do not inherit protects at least
+                // them, since only exact copies are swapped. It does not protect their offspring.
+                Err(Errno::EINVAL) => {
+                    self.is_anchored = false;
+                    let source = Source::RingOwner { wake_bytes: 0 };
+                    with_descriptors(|| {
+                        PerfEvent::open(
+                            Config { inherit: Inherit::Threads, ..config(source) },
+                            task.tid,
+                            None,
+                        )
+                    })
+                }
+                anchor => anchor,
+            };
+            self.anchors.push(anchor?);
         }
         for (index, event) in traced.iter().enumerate() {
             for ring in &rings.rings {

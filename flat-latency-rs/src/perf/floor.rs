@@ -47,6 +47,11 @@ impl Calibration {
                 *cost = site.cost.max(*cost);
             }
         }
+        Self::of_costs(costs)
+    }
+
+    /// `costs` has those of each row's beginning and end.
+    pub fn of_costs(costs: Vec<[Cost; 2]>) -> Result<Self> {
         let mut calibration =
             Self { stubs: Vec::new(), stub_of_row: Vec::new(), sites: Vec::new() };
         let pid = std::process::id();

@@ -32,6 +32,10 @@ const RING_BYTES: usize = 4 << 20;
 /// With many CPUs, the rings shrink to share this much.
 const ALL_RINGS_BYTES: usize = 64 << 20;
 
+pub(crate) const UNANCHORED: &str = "on this kernel, a child that starts threads or processes of its \
+    own can lose its probes when one of them exits, and calls then go uncounted. Use Linux 6.12 or \
+    later, or name the child with -p";
+
 fn smallest_ring() -> usize {
     page_size().max(64 << 10)
 }
@@ -45,6 +49,16 @@ fn ring_bytes(wanted: Option<usize>, cpus: usize) -> usize {
 /// Whether this user may define kernel probes.
 pub(crate) fn is_available() -> bool {
     Tracefs::open().is_ok()
+}
+
+/// Does on this program's own code all that a run does, and returns what a call costs with probes
+/// of these kinds.
+pub(crate) fn rehearse(costs: Vec<[Cost; 2]>) -> Result<Vec<Price>> {
+    let calibration = Calibration::of_costs(costs)?;
+    let defined = Defined::new(&calibration.sites)?;
+    let cpus: Vec<_> = procfs::online_cpus()?.into_iter().map(Some).collect();
+    drop(Rings::open(sys::thread_id(), &cpus, ring_bytes(None, cpus.len()), 0)?);
+    calibration.measure(&defined)
 }
 
 fn open_error(action: &str, cause: Errno) -> Error {
@@ -131,6 +145,8 @@ pub(crate) struct PerfEngine {
     start: u64,
     follows: sys::perf::Inherit,
     pub prices: Vec<Price>,
+    /// See [`UNANCHORED`].
+    pub may_have_lost_probes: bool,
     was_blind: bool,
     discarded: u64,
     reported_lost: u64,
@@ -171,6 +187,7 @@ impl PerfEngine {
             start: sys::now(),
             follows: scope.inherit(),
             prices,
+            may_have_lost_probes: false,
             was_blind: false,
             discarded: 0,
             reported_lost: 0,
@@ -239,6 +256,13 @@ impl PerfEngine {
                         }
                         _ => true,
                     };
+                    if let EventKind::Started { parent } = kind
+                        && !self.attachment.is_anchored
+                        && !self.may_have_lost_probes
+                    {
+                        self.may_have_lost_probes =
+                            self.attachment.tasks.iter().all(|known| known.pid != parent.pid);
+                    }
                     if is_followed {
                         sink(&Event { time, task, kind });
                     }

@@ -5,7 +5,7 @@ use super::reader::Waker;
 use crate::analysis::{Calls, GroupTally, MAX_GROUPS, MAX_OPEN_CALLS, RowRules, RowTally};
 use crate::error::Result;
 use crate::event::{Event, EventKind};
-use crate::perf::{PerfEngine, Price};
+use crate::perf::{PerfEngine, Price, UNANCHORED};
 use crate::plan::Plan;
 use crate::report::{Engine, Figures, Group, ProbeReport, Report, Running, share_of_time};
 use crate::resolve::some_of;
@@ -243,6 +243,9 @@ impl PerfRun {
                 "{} events were lost to a full ring. Their calls, and those under way then, are in no figure, which favours short calls: raise --buffer-size, or probe less",
                 Count(lost)
             ));
+        }
+        if self.engine.as_ref().is_some_and(|engine| engine.may_have_lost_probes) {
+            report.warnings.push(UNANCHORED.into());
         }
         if std::mem::take(&mut self.calls.has_shed) {
             let limit = Count(MAX_OPEN_CALLS as u64);

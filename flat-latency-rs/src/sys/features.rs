@@ -3,6 +3,7 @@
 //! The system calls tried here are meant for the kernel's own trampolines, and may kill whoever
 //! else makes them. So each is made in a child.
 
+use super::perf::{Config, Inherit, PerfEvent, Source};
 use nix::errno::Errno;
 use nix::sys::signal::Signal;
 use nix::sys::wait::{WaitStatus, waitpid};
@@ -39,6 +40,13 @@ pub(crate) fn trampoline_passes_seccomp() -> bool {
         is_absent || in_child(filtered).is_some_and(passes)
     });
     !cfg!(target_arch = "x86_64") || *FOUND
+}
+
+/// Whether an inherited event can stop the scheduler from swapping two tasks' events.
+pub(crate) fn can_anchor_events() -> bool {
+    let anchor =
+        Config { source: Source::Anchor, inherit: Inherit::Everything, enable_on_exec: false };
+    !matches!(PerfEvent::open(anchor, super::thread_id(), None), Err(Errno::EINVAL))
 }
 
 fn error_of(number: libc::c_long) -> i32 {

@@ -72,6 +72,7 @@ impl PerfEvent {
                 attributes.__bindgen_anon_2.wakeup_watermark = wake_bytes;
             }
             Source::Anchor => {
+                attributes.set_exclude_kernel(1);
                 attributes.sample_type = (abi::PERF_SAMPLE_TID | abi::PERF_SAMPLE_READ).into()
             }
         }

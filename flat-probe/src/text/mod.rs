@@ -1,5 +1,6 @@
 //! Results as text for a terminal of 80 columns.
 
+pub mod doctor;
 pub mod latency;
 pub mod list;
 

@@ -116,6 +116,24 @@ fn the_text_fits_80_columns_and_tells_what_is_missing() {
 }
 
 #[test]
+fn doctor_says_what_works_and_the_fix_for_the_rest() {
+    needs!("root");
+    let scratch = Scratch::new();
+    let doctor = [&*scratch.copy(FLAT_PROBE, "flat-probe"), "doctor"];
+    assert_mentions(&succeed(&doctor), &["ok kernel-probes --sdt costs", "ok running-processes"]);
+    let unprivileged = succeed(&[&AS_NOBODY[..], &doctor].concat());
+    assert_mentions(
+        &unprivileged,
+        &[
+            "NO kernel-probes",
+            "run it with sudo",
+            "in-process #[flat::probe] functions cost",
+            "limited running-processes",
+        ],
+    );
+}
+
+#[test]
 fn linear_buckets() {
     let words = ["nap", "--bucket-range", "500us", "--min-latency", "1ms", "--max-latency", "2MS"];
     let text = |more: &[&str]| {

@@ -1,0 +1,131 @@
+//! What works on this machine for this user, found by trying it.
+
+use crate::decode::Cost;
+use crate::error::Result;
+use crate::report::Header;
+use crate::sys::features;
+use crate::{advice, in_process, perf, procfs};
+use flat::__private::{Count, Nanos};
+use nix::sys::resource::{Resource, getrlimit};
+use serde::Serialize;
+use std::time::SystemTime;
+
+/// The result of [`examine`].
+#[derive(Clone, Debug, Serialize)]
+#[non_exhaustive]
+pub struct Diagnosis {
+    /// When and where it was made.
+    #[serde(flatten)]
+    pub header: Header,
+    /// One for each thing that was tried.
+    pub checks: Vec<Check>,
+}
+
+/// One thing that works, or does not.
+#[derive(Clone, Debug, Serialize)]
+#[non_exhaustive]
+pub struct Check {
+    /// A stable name, such as `kernel-probes`.
+    pub name: String,
+    /// How well it works.
+    pub status: Status,
+    /// What was found; if it does not fully work, the cause and the fix.
+    pub detail: String,
+}
+
+/// How well something works.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
+#[serde(rename_all = "kebab-case")]
+#[non_exhaustive]
+pub enum Status {
+    /// It works.
+    Ok,
+    /// It works for some targets, or at a higher cost.
+    Limited,
+    /// It does not work.
+    Unavailable,
+}
+
+type Finding = (Status, String);
+type Trial = fn() -> Result<Finding>;
+
+/// Tries each engine on this program's own code. It touches no other process.
+pub fn examine() -> Diagnosis {
+    let header = Header::new("doctor", SystemTime::now());
+    let trials: [(&str, Trial); 7] = [
+        ("in-process", in_process_engine),
+        ("running-processes", running_processes),
+        ("kernel-probes", kernel_probes),
+        ("trap-free-markers", trap_free_markers),
+        ("return-trampoline", return_trampoline),
+        ("child-processes", child_processes),
+        ("descriptors", descriptors),
+    ];
+    let check = |(name, trial): (&str, Trial)| {
+        let outcome = procfs::check_namespace().and_then(|()| trial());
+        let (status, detail) =
+            outcome.unwrap_or_else(|error| (Status::Unavailable, error.to_string()));
+        Check { name: name.into(), status, detail }
+    };
+    Diagnosis { header, checks: trials.map(check).into() }
+}
+
+fn either(works: bool, then: &str, otherwise: &str) -> Result<Finding> {
+    Ok(if works { (Status::Ok, then.into()) } else { (Status::Limited, otherwise.into()) })
+}
+
+fn in_process_engine() -> Result<Finding> {
+    let (has_counter, cost) = in_process::rehearse()?;
+    let works = format!("#[flat::probe] functions cost {} a call", Nanos(cost));
+    either(
+        has_counter,
+        &works,
+        &format!(
+            "{works}, on the monotonic clock: the kernel does not trust the CPU's counter. Its log says why"
+        ),
+    )
+}
+
+fn running_processes() -> Result<Finding> {
+    let own_only =
+        "-p reaches this user's processes only, for want of CAP_SYS_PTRACE: use sudo for others";
+    match advice::yama() {
+        Some(ways) => Ok((Status::Limited, ways)),
+        None => either(advice::may_debug_others(), "-p reaches every process", own_only),
+    }
+}
+
+fn kernel_probes() -> Result<Finding> {
+    let marker = if features::has_trap_free_site() { Cost::TrapFree } else { Cost::Emulated };
+    let prices = perf::rehearse(vec![[marker; 2], [Cost::Emulated, Cost::Stepped]])?;
+    let [span, call] = [0, 1].map(|row| Nanos(2 * prices[row].hit));
+    Ok((Status::Ok, format!("--sdt costs {span} a span, and --uprobe {call} a call")))
+}
+
+fn trap_free_markers() -> Result<Finding> {
+    either(
+        features::has_trap_free_site(),
+        "flat's markers fire without a trap",
+        "each marker costs a trap, since this kernel does not optimise the 10-byte NOP: a newer one on x86-64 does",
+    )
+}
+
+fn return_trampoline() -> Result<Finding> {
+    either(
+        features::trampoline_passes_seccomp(),
+        "--uprobe uses it on functions that make no call",
+        "this kernel's can kill a target under seccomp, so --uprobe probes exits instead: a later stable release mends it",
+    )
+}
+
+fn child_processes() -> Result<Finding> {
+    either(features::can_anchor_events(), "kernel probes stay with each child", perf::UNANCHORED)
+}
+
+fn descriptors() -> Result<Finding> {
+    const ENOUGH_THREADS: u64 = 1000;
+    let limit = getrlimit(Resource::RLIMIT_NOFILE).map_or(0, |(_, hard)| hard);
+    let threads = limit / (2 * procfs::online_cpus()?.len() as u64 + 1);
+    let reach = format!("kernel probes can attach to at least {} running threads", Count(threads));
+    either(threads >= ENOUGH_THREADS, &reach, &format!("{reach}. {}", advice::descriptors()))
+}
