@@ -21,6 +21,9 @@ mod decode;
 pub mod doctor;
 mod error;
 mod event;
+#[cfg(any(test, fuzzing))]
+#[doc(hidden)]
+pub mod fuzzing;
 mod in_process;
 pub mod list;
 mod name;

@@ -174,10 +174,7 @@ impl Marker {
             problems: marker
                 .problems
                 .iter()
-                .map(|problem| Problem {
-                    code: problem.code().into(),
-                    message: problem.to_string(),
-                })
+                .map(|problem| Problem { code: problem.code(), message: problem.to_string() })
                 .collect(),
         }
     }
@@ -196,11 +193,12 @@ pub struct Argument {
     /// `i32`, `u8`, `f64`, or for `flat`'s sites also `bool`, `char`, `ptr`, `str`, `bytes`, `cstr`
     /// and `len`.
     #[serde(rename = "type")]
-    pub value_type: String,
+    pub value_type: &'static str,
     /// `constant`, `register`, `memory`, or `unknown` if it could not be parsed.
-    pub kind: String,
-    /// The constant, the register, or the address as a sum: `rbp+rax*8-96`.
-    pub location: Option<String>,
+    pub kind: &'static str,
+    /// In JSON the constant, the register, or the address as a sum: `rbp+rax*8-96`.
+    #[serde(serialize_with = "as_text")]
+    pub location: Option<Location>,
     /// The parameter's name, at an annotated function's entry.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub name: Option<String>,
@@ -208,18 +206,23 @@ pub struct Argument {
 
 impl Argument {
     fn of(argument: &sdt_reader::Argument) -> Self {
-        let bits = u32::from(argument.size) * 8;
+        let sized = |names: [&'static str; 5]| {
+            let index = [1, 2, 4, 8, 16].iter().position(|size| *size == argument.size);
+            index.map_or("unknown", |index| names[index])
+        };
         let value_type = match argument.value_type {
-            Some(ValueType::Bool) => "bool".into(),
-            Some(ValueType::Char) => "char".into(),
-            Some(ValueType::Pointer) => "ptr".into(),
-            Some(ValueType::Str) => "str".into(),
-            Some(ValueType::Bytes) => "bytes".into(),
-            Some(ValueType::CStr) => "cstr".into(),
-            Some(ValueType::Length) => "len".into(),
-            kind if argument.is_float || kind == Some(ValueType::Float) => format!("f{bits}"),
-            _ if argument.is_signed => format!("i{bits}"),
-            _ => format!("u{bits}"),
+            Some(ValueType::Bool) => "bool",
+            Some(ValueType::Char) => "char",
+            Some(ValueType::Pointer) => "ptr",
+            Some(ValueType::Str) => "str",
+            Some(ValueType::Bytes) => "bytes",
+            Some(ValueType::CStr) => "cstr",
+            Some(ValueType::Length) => "len",
+            kind if argument.is_float || kind == Some(ValueType::Float) => {
+                sized(["f8", "f16", "f32", "f64", "f128"])
+            }
+            _ if argument.is_signed => sized(["i8", "i16", "i32", "i64", "i128"]),
+            _ => sized(["u8", "u16", "u32", "u64", "u128"]),
         };
         let kind = match argument.location {
             Some(Location::Constant(_)) => "constant",
@@ -232,8 +235,8 @@ impl Argument {
             size: argument.size,
             signed: argument.is_signed,
             value_type,
-            kind: kind.into(),
-            location: argument.location.as_ref().map(Location::to_string),
+            kind,
+            location: argument.location.clone(),
             name: argument.name.clone(),
         }
     }
@@ -244,7 +247,7 @@ impl Argument {
 #[non_exhaustive]
 pub struct Problem {
     /// A stable name, such as `junk-address`.
-    pub code: String,
+    pub code: &'static str,
     /// The cause and the cure.
     pub message: String,
 }
@@ -268,4 +271,8 @@ pub struct Function {
 
 fn hex<S: Serializer>(address: &u64, serializer: S) -> Result<S::Ok, S::Error> {
     serializer.collect_str(&format_args!("{address:#x}"))
+}
+
+fn as_text<S: Serializer>(location: &Option<Location>, serializer: S) -> Result<S::Ok, S::Error> {
+    location.as_ref().map(Location::to_string).serialize(serializer)
 }

@@ -29,5 +29,8 @@ pub fn run(arguments: &args::List) -> Result<u8> {
         .iter()
         .flat_map(|file| &file.markers)
         .any(|marker| !marker.problems.is_empty());
-    Ok(if !errors.is_empty() || arguments.check && has_problems { FAILURE } else { 0 })
+    let has_failed = !errors.is_empty() || arguments.check && has_problems;
+    // The process is about to exit, and freeing every string takes a tenth of its time.
+    std::mem::forget(listing);
+    Ok(if has_failed { FAILURE } else { 0 })
 }

@@ -9,6 +9,8 @@ use std::fs::{self, File};
 use std::ops::Range;
 use std::path::Path;
 
+const PAGE: u64 = 4096;
+
 pub(crate) type Header32 = elf::FileHeader32<Endianness>;
 pub(crate) type Header64 = elf::FileHeader64<Endianness>;
 
@@ -213,14 +215,21 @@ impl Elf {
     /// The instructions at these addresses, if they lie in one executable segment.
     pub fn code(&self, addresses: Range<u64>) -> Option<&[u8]> {
         let last = addresses.end.checked_sub(1).filter(|last| *last >= addresses.start)?;
-        let offset = self
-            .segments
-            .iter()
-            .filter(|segment| segment.executable && segment.file_offset(last).is_some())
-            .find_map(|segment| segment.file_offset(addresses.start))?;
+        let holds_it =
+            |segment: &&Segment| segment.executable && segment.file_offset(last).is_some();
+        let segment = self.segments.iter().find(holds_it)?;
+        let (offset, length) =
+            (segment.file_offset(addresses.start)?, addresses.end - addresses.start);
         // Segments that overlap would give an address two offsets.
         (self.file_offset(addresses.start) == Some(offset)).then_some(())?;
-        self.read("code", offset, addresses.end - addresses.start).ok()
+        // Neighbours share a page, which is then read only once.
+        let within = offset % PAGE;
+        match self.read("code", offset - within, PAGE) {
+            Ok(page) if within + length <= PAGE => {
+                Some(&page[within as usize..][..length as usize])
+            }
+            _ => self.read("code", offset, length).ok(),
+        }
     }
 
     pub(crate) fn section(&self, name: &str) -> Option<&Section> {

@@ -2,7 +2,6 @@
 
 use crate::elf::Segment;
 use crate::{Architecture, Elf, Marker};
-use std::collections::HashMap;
 use std::fmt;
 
 /// A fault of one marker site. Its `Display` gives the cause and the cure.
@@ -115,19 +114,20 @@ pub(crate) fn diagnose(elf: &Elf, markers: &mut [Marker], foreign_note: bool) {
     let text_is_absent =
         elf.section(".text").is_some_and(|text| text.kind == object::elf::SHT_NOBITS);
     let loadable = !elf.segments.is_empty() && !text_is_absent;
-    let mut first_at = HashMap::new();
-    let mut shared = std::collections::HashSet::new();
-    for marker in markers.iter() {
-        let name = (&marker.provider, &marker.name);
-        if *first_at.entry(marker.address).or_insert(name) != name {
-            shared.insert(marker.address);
-        }
-    }
+    let mut by_address = Vec::from_iter(markers.iter());
+    by_address.sort_unstable_by_key(|marker| marker.address);
+    let clash = |pair: &&[&Marker]| {
+        pair[0].address == pair[1].address
+            && (&pair[0].provider, &pair[0].name) != (&pair[1].provider, &pair[1].name)
+    };
+    let shared = Vec::from_iter(by_address.windows(2).filter(clash).map(|pair| pair[0].address));
 
     for marker in markers {
         let placement = match loadable {
-            true => address_problem(elf, marker.address)
-                .or(shared.contains(&marker.address).then_some(Problem::SharedAddress)),
+            true => address_problem(elf, marker.address).or(shared
+                .binary_search(&marker.address)
+                .is_ok()
+                .then_some(Problem::SharedAddress)),
             false => Some(Problem::NotLoadable),
         };
         marker.problems.extend(placement);

@@ -8,15 +8,27 @@ const PRECISION_BITS: u32 = 7;
 /// The number of buckets that cover all of `u64`.
 pub const BUCKETS: usize = ((64 - PRECISION_BITS + 1) << PRECISION_BITS) as usize;
 
+/// How many low bits of a value its bucket ignores.
+#[inline]
+fn ignored_bits(nanos: u64) -> u32 {
+    (nanos | 1 << PRECISION_BITS).ilog2() - PRECISION_BITS
+}
+
 #[inline]
 pub fn bucket_index(nanos: u64) -> usize {
-    let shift = (nanos | 1 << PRECISION_BITS).ilog2() - PRECISION_BITS;
+    let shift = ignored_bits(nanos);
     ((shift as usize) << PRECISION_BITS) + (nanos >> shift) as usize
+}
+
+/// By how much a value exceeds its bucket's start.
+#[inline]
+pub fn bucket_excess(nanos: u64) -> u64 {
+    nanos & ((1 << ignored_bits(nanos)) - 1)
 }
 
 /// The least value in a bucket; `u64::MAX` past the last one.
 #[inline]
-pub fn bucket_start(index: usize) -> u64 {
+fn bucket_start(index: usize) -> u64 {
     if index >= BUCKETS {
         return u64::MAX;
     }

@@ -7,7 +7,7 @@ mod units;
 
 pub use budget::Summary;
 pub use chart::{Chart, Scale};
-pub use histogram::{BUCKETS, Bucket, Histogram, bucket_index, bucket_start};
+pub use histogram::{BUCKETS, Bucket, Histogram, bucket_excess, bucket_index};
 pub use units::{Count, Nanos};
 
 /// All that is known about the calls of one function or span. Times are nanoseconds.

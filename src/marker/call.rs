@@ -77,43 +77,28 @@ struct Running {
     began_in_panic: bool,
     /// The operands of the value, once it is on its way out.
     value: Option<[u64; 2]>,
-    timing: Timing,
+    timing: Timing<'static>,
     hooked: Option<Box<HookedCall>>,
 }
 
 // Not generic, so that a program holds one copy.
 impl Running {
     #[inline(never)]
-    fn begin(
-        place: &mut ManuallyDrop<Option<Self>>,
-        function: &'static Function,
-        hooked: Option<Box<HookedCall>>,
-    ) {
-        *place = ManuallyDrop::new(Some(Self {
-            began_in_panic: panicking(),
-            hooked,
-            value: None,
-            timing: Timing::default(),
-        }));
-        let Some(Self { timing, .. }) = &mut **place else { return };
-        if timing.begin_quickly(CONTROL, ThisProcess, function).is_none() {
-            timing.begin(CONTROL, ThisProcess, function);
-        }
+    fn begin(place: &mut ManuallyDrop<Option<Self>>, function: &'static Function) {
+        *place = ManuallyDrop::new(Some(Self::default()));
+        let Some(running) = &mut **place else { return };
+        running.timing.begin(CONTROL, ThisProcess, function);
+    }
+
+    /// Returns whether that was all there was to do.
+    #[inline(never)]
+    fn end_quickly(&self) -> bool {
+        self.timing.end_quickly().is_some()
     }
 
     #[inline(never)]
     fn end(&mut self, is_future: bool, unwound: bool) {
-        let is_plain = !is_future && !unwound && self.hooked.is_none();
-        if !is_plain || self.timing.end_quickly(CONTROL, ThisProcess).is_none() {
-            self.end_slowly(is_future, unwound);
-        }
-    }
-
-    #[inline(never)]
-    fn end_slowly(&mut self, is_future: bool, unwound: bool) {
-        if self.timing.is_active() {
-            self.timing.end(CONTROL, ThisProcess, is_future, unwound);
-        }
+        self.timing.end(CONTROL, ThisProcess, is_future, unwound);
         if let Some(hooked) = self.hooked.take() {
             hooked.end(unwound);
         }
@@ -154,8 +139,20 @@ impl<F: Sites, R: Report> Call<F, R> {
     #[inline]
     fn enter_watched(&mut self, args: &impl List) {
         F::entry(self.identity(), &args.operands());
-        let hooked = if hooks::any() { HookedCall::begin(F::function(), args) } else { None };
-        Running::begin(&mut self.running, F::function(), hooked);
+        if hooks::any() || panicking() {
+            return self.enter_unusually(args);
+        }
+        Running::begin(&mut self.running, F::function());
+    }
+
+    #[cold]
+    #[inline(never)]
+    fn enter_unusually(&mut self, args: &impl List) {
+        let hooked = hooks::any().then(|| HookedCall::begin(F::function(), args)).flatten();
+        Running::begin(&mut self.running, F::function());
+        if let Some(running) = &mut *self.running {
+            (running.hooked, running.began_in_panic) = (hooked, panicking());
+        }
     }
 
     /// Notes a value on its way to the caller.
@@ -219,7 +216,9 @@ impl<F: Sites, R: Report> Call<F, R> {
     pub(super) fn leave(&mut self, is_future: bool, unwound: bool) {
         let call = self.identity();
         let Some(running) = &mut *self.running else { return };
-        if const { F::GATED } {
+        if const { F::GATED }
+            && (is_future || unwound || running.hooked.is_some() || !running.end_quickly())
+        {
             running.end(is_future, unwound);
         }
         match running.value {

@@ -4,14 +4,13 @@
 //! position that is read from it is checked: nonsense can spoil a count, and nothing else.
 
 use super::layout::{arena, cell, function, series};
-use crate::figures::{Polls, bucket_index, bucket_start};
+use crate::figures::{Polls, bucket_excess, bucket_index};
 use crate::marker::function::Function;
 use core::sync::atomic::{AtomicU64, Ordering::*};
 
 const CACHE_LINE_WORDS: usize = 8;
 /// How many places in the table of open calls one call tries.
 const OPEN_TRIES: usize = 16;
-const OPEN_PER_LANE: usize = 64;
 
 /// Spreads the middle bits of an address over the low bits.
 #[inline(always)]
@@ -153,34 +152,23 @@ impl<'a> Arena<'a> {
         })
     }
 
-    /// Lists a call as open, and returns where. Lanes start in different parts of the table.
+    /// Where in the table of open calls a call tries first. Lanes take its cache lines in turn.
     #[inline(always)]
-    pub fn open<const MAY_SEARCH: bool>(
-        self,
-        function: usize,
-        lane: usize,
-        call: usize,
-        start: u64,
-    ) -> Option<usize> {
-        let entry = ((function / 8) as u64) << arena::START_BITS
-            | start >> arena::START_SHIFT & ((1 << arena::START_BITS) - 1);
-        let first = lane * OPEN_PER_LANE + scatter(call) % OPEN_PER_LANE;
-        self.list(first, entry).or_else(|| MAY_SEARCH.then(|| self.list_elsewhere(first, entry))?)
+    pub fn first_place(self, lane: usize, call: usize) -> usize {
+        let lane_bits = self.get(arena::LANE_MASK) as usize * CACHE_LINE_WORDS;
+        arena::OPEN + (scatter(call) & !lane_bits | (lane * CACHE_LINE_WORDS)) % arena::OPEN_COUNT
     }
 
     #[inline(always)]
-    fn list(self, place: usize, entry: u64) -> Option<usize> {
-        let at = arena::OPEN + place % arena::OPEN_COUNT;
-        let word = self.0.get(at).filter(|word| word.load(Relaxed) == 0)?;
-        word.compare_exchange(0, entry, Relaxed, Relaxed).ok().map(|_| at)
+    pub fn open_at(self, at: usize, function: usize, start: u64) -> Option<()> {
+        let entry = (start >> arena::START_SHIFT << arena::FUNCTION_BITS) | (function / 8) as u64;
+        self.0.get(at)?.compare_exchange(0, entry, Relaxed, Relaxed).ok().map(drop)
     }
 
-    /// Next to `first`, and then anywhere.
-    #[cold]
-    fn list_elsewhere(self, first: usize, entry: u64) -> Option<usize> {
-        let far = |step| scatter(entry as usize ^ first << 48 ^ step << 20);
-        (1..OPEN_TRIES)
-            .find_map(|step| self.list(if step < 4 { first ^ step } else { far(step) }, entry))
+    /// Lists a call as open, and returns where.
+    pub fn open(self, function: usize, lane: usize, call: usize, start: u64) -> Option<usize> {
+        let mut places = (0..OPEN_TRIES).map(|step| self.first_place(lane, call + step));
+        places.find(|at| self.get(*at) == 0 && self.open_at(*at, function, start).is_some())
     }
 
     #[inline(always)]
@@ -211,7 +199,7 @@ impl<'a> Arena<'a> {
         self.raise(series + series::MIN, !nanos);
         self.raise(series + series::MAX, nanos);
         // The shortest calls have exact buckets, so they pay for one atomic addition only.
-        if let excess @ 1.. = nanos - bucket_start(bucket) {
+        if let excess @ 1.. = bucket_excess(nanos) {
             self.add(series + series::EXCESS, excess);
         }
         self.add(block + bucket % series::BLOCK_WORDS, 1);

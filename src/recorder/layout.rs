@@ -111,10 +111,10 @@ pub mod arena {
     /// The heads of hash chains of [`super::function`] blocks.
     pub const CHAINS: usize = HEADER_WORDS;
     pub const CHAIN_COUNT: usize = 256;
-    /// Calls under way: 0, or the function's position / 8 above [`START_BITS`] of its start.
+    /// Calls under way: 0, or the start above [`FUNCTION_BITS`] of the function's position / 8.
     pub const OPEN: usize = CHAINS + CHAIN_COUNT;
     pub const OPEN_COUNT: usize = 8192;
-    pub const START_BITS: u32 = 44;
+    pub const FUNCTION_BITS: u32 = 20;
     /// The low bits of the clock that a start leaves out.
     pub const START_SHIFT: u32 = 10;
     pub const FIRST_BLOCK: usize = OPEN + OPEN_COUNT;
@@ -168,7 +168,7 @@ mod tests {
     #[test]
     fn version_1_keeps_its_sizes() {
         assert_eq!((VERSION, control::WORDS, arena::FIRST_BLOCK, cell::WORDS), (1, 72, 8464, 124));
-        let positions = 8_usize << (64 - arena::START_BITS);
+        let positions = 8_usize << arena::FUNCTION_BITS;
         assert!(arena::SHARED_WORDS <= positions && arena::FIRST_BLOCK.is_multiple_of(8));
     }
 }

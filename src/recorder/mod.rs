@@ -8,8 +8,13 @@
 //! - The target records every function and matches no names. The tool marks what it does not want,
 //!   so naming rules can change while services stay as they are.
 
+// With the feature `off`, only calibration is left to use this.
+#![cfg_attr(not(flat_live), allow(dead_code))]
+
 mod arena;
+mod calibration;
 pub mod clock;
+mod control;
 pub mod layout;
 #[cfg(flat_live)]
 mod link;
@@ -17,8 +22,8 @@ mod link;
 mod process;
 mod timing;
 
+pub use calibration::calibrate;
 #[cfg(flat_live)]
 pub(crate) use process::{CONTROL, ThisProcess};
 #[cfg(flat_live)]
 pub(crate) use timing::Timing;
-pub use timing::calibrate;

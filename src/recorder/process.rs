@@ -3,9 +3,10 @@
 #![allow(unsafe_code)]
 
 use super::arena::Arena;
+use super::control::Control;
 use super::layout::{RUNS, VERSION, answer, arena, control, slot, state};
 use super::link;
-use super::timing::{Arenas, Control};
+use super::timing::Arenas;
 use core::sync::atomic::{AtomicU64, Ordering::*};
 
 /// How long an exiting process waits for its private arena to be read.

@@ -156,21 +156,4 @@ proptest! {
         prop_assert_eq!((lengths(&tally), tally.unwound), (expected, unwound));
         prop_assert_eq!((tally.unfinished, tally.oldest_unfinished), (open.clone().count() as u64, open.min().map_or(0, |start| 200 - start)));
     }
-
-    /// Whatever arrives, each beginning is counted exactly once.
-    #[test]
-    fn every_beginning_is_accounted_for(moves in prop::collection::vec((8..12_u32, 0..8_usize, 0..4_usize), 0..200)) {
-        let mut calls = Calls::new(vec![PLAIN], None);
-        let mut begun = 0;
-        for (time, (tid, choice, id)) in (0..).zip(moves) {
-            let call = [CallId::Thread, CallId::Nested, CallId::Key(1), frame(1)][id];
-            let hits = [Begin, Begin, End, Unwind, Suspend].map(|what| EventKind::Hit(hit(what, call)));
-            let kinds = [&hits[..], &[EventKind::Exited, EventKind::Executed(b"x"), EventKind::Gap]].concat();
-            calls.accept(&at(time, tid, kinds[choice]));
-            begun += u64::from(choice < 2);
-        }
-        calls.close(200, |_| true);
-        let tally = &calls.ledger.rows[0].groups[0].tally;
-        prop_assert_eq!(tally.completed.count() + tally.unwound + tally.unfinished + calls.forgotten, begun);
-    }
 }

@@ -48,7 +48,7 @@ impl Series {
 
 /// All that was recorded of one function.
 #[derive(Clone, Debug, Default, PartialEq)]
-pub(super) struct Recorded {
+pub(crate) struct Recorded {
     pub flags: u64,
     completed: Series,
     unwound: Series,
@@ -98,7 +98,7 @@ impl Recorded {
 
 /// The figures of one arena, or of several added up.
 #[derive(Clone, Debug, Default, PartialEq)]
-pub(super) struct Harvest {
+pub(crate) struct Harvest {
     /// By the functions' text in the arena.
     pub functions: BTreeMap<String, Recorded>,
     pub lost: u64,
@@ -109,7 +109,7 @@ pub(super) struct Harvest {
 
 /// Where in an arena the tool writes.
 #[derive(Default)]
-pub(super) struct Places {
+pub(crate) struct Places {
     /// The flag of each function that is not yet ignored.
     pub ignore_flags: Vec<(String, usize)>,
     pub extremes: Vec<usize>,
@@ -165,13 +165,16 @@ impl<'a> Reader<'a> {
         self.harvest.has_turned_away = fixed[arena::TURNED_AWAY] != 0;
 
         let mut open = HashMap::<usize, (u64, u64)>::new();
-        let start_mask = (1 << arena::START_BITS) - 1;
+        let start_mask = u64::MAX >> arena::FUNCTION_BITS;
         for entry in fixed[arena::OPEN..].iter().filter(|entry| **entry != 0) {
             // A start in the future is one of another time namespace.
-            let age = Some((now >> arena::START_SHIFT).wrapping_sub(*entry) & start_mask)
-                .filter(|age| *age <= start_mask / 2);
+            let age = Some(
+                (now >> arena::START_SHIFT).wrapping_sub(entry >> arena::FUNCTION_BITS)
+                    & start_mask,
+            )
+            .filter(|age| *age <= start_mask / 2);
             let (count, oldest) =
-                open.entry((entry >> arena::START_BITS) as usize * 8).or_default();
+                open.entry((entry % (1 << arena::FUNCTION_BITS)) as usize * 8).or_default();
             (*count, *oldest) = (*count + 1, (age.unwrap_or(0) << arena::START_SHIFT).max(*oldest));
         }
         for head in &fixed[arena::CHAINS..arena::OPEN] {
@@ -255,7 +258,6 @@ impl<'a> Reader<'a> {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use proptest::prelude::*;
 
     const FUNCTION: usize = arena::FIRST_BLOCK;
     const CELL: usize = FUNCTION + 8;
@@ -265,7 +267,7 @@ mod tests {
     fn version_1_arena() -> Vec<u64> {
         let mut words = vec![0; BLOCK + 64];
         let text = u64::from_le_bytes(*b"f a::f\0\0");
-        let open = (FUNCTION as u64 / 8) << 44 | 3;
+        let open = 3 << 20 | (FUNCTION as u64 / 8);
         for (at, word) in [
             (9, 4),
             (16, FUNCTION as u64),
@@ -303,21 +305,5 @@ mod tests {
         let mut words = version_1_arena();
         words[FUNCTION + function::NEXT] = FUNCTION as u64;
         assert!(Harvest::read(&words, 1, 0).0.is_damaged);
-    }
-
-    proptest! {
-        #[test]
-        fn a_hostile_arena_gives_ordered_figures_and_places_inside_it(
-            edits in prop::collection::vec((FUNCTION..BLOCK + 64, prop_oneof![any::<u64>(), Just(u64::MAX), (FUNCTION as u64..BLOCK as u64)]), 0..12),
-        ) {
-            let mut words = version_1_arena();
-            edits.into_iter().for_each(|(at, word)| words[at] = word);
-            let (mut harvest, places) = Harvest::read(&words, 1, 0);
-            harvest.merge(&harvest.clone());
-            prop_assert!(places.extremes.iter().chain(places.ignore_flags.iter().map(|(_, at)| at)).all(|at| *at < words.len()));
-            for times in harvest.functions.values().map(|recorded| recorded.since(&Recorded::default()).completed) {
-                prop_assert!(times.min() <= times.percentile(50.0) && times.percentile(50.0) <= times.max());
-            }
-        }
     }
 }

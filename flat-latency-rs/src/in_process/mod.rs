@@ -3,7 +3,7 @@
 
 mod discover;
 mod family;
-mod harvest;
+pub(crate) mod harvest;
 mod link;
 mod rows;
 mod settings;

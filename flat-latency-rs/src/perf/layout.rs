@@ -5,7 +5,7 @@
 //! words, strings and array windows as the hungriest site needs.
 
 use crate::event::{CallId, Hit, Reading};
-use crate::plan::{Action, Fetch, Number, Pairing, Site, Step, Style, Value};
+use crate::plan::{Action, Fetch, Number, Pairing, Step, Style, Value};
 use std::fmt::{self, Write};
 use std::hash::BuildHasher;
 
@@ -117,7 +117,7 @@ impl Fetches {
     }
 }
 
-pub(super) struct Layout {
+pub(crate) struct Layout {
     sites: Vec<(Fetches, Vec<ActionAt>)>,
     words: usize,
     strings: usize,
@@ -125,13 +125,14 @@ pub(super) struct Layout {
 }
 
 impl Layout {
-    pub fn new(sites: &[Site]) -> Self {
-        let compile = |site: &Site| {
+    /// Takes each site's actions.
+    pub fn new<'a>(sites: impl Iterator<Item = &'a [Action]>) -> Self {
+        let compile = |site: &[Action]| {
             let mut fetches = Fetches::default();
-            let actions = site.actions.iter().map(|action| fetches.action(action)).collect();
+            let actions = site.iter().map(|action| fetches.action(action)).collect();
             (fetches, actions)
         };
-        let sites: Vec<_> = sites.iter().map(compile).collect();
+        let sites: Vec<_> = sites.map(compile).collect();
         let most = |count: fn(&Fetches) -> usize| {
             sites.iter().map(|(fetches, _)| count(fetches)).max().unwrap_or(0)
         };

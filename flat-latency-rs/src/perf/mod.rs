@@ -2,10 +2,10 @@
 
 mod attach;
 mod floor;
-mod layout;
-mod record;
+pub(crate) mod layout;
+pub(crate) mod record;
 mod rings;
-mod tracefs;
+pub(crate) mod tracefs;
 
 pub(crate) use floor::Price;
 
@@ -83,7 +83,7 @@ struct Defined {
 impl Defined {
     fn new(sites: &[Site]) -> Result<Self> {
         let mut tracefs = Tracefs::open()?;
-        let layout = Layout::new(sites);
+        let layout = Layout::new(sites.iter().map(|site| &site.actions[..]));
         let mut events = Vec::new();
         for (event, at_return) in [("hits", false), ("returns", true)] {
             let mut chosen = sites

@@ -3,12 +3,12 @@
 use crate::event::{EventKind, Task};
 use perf_event_open_sys::bindings as abi;
 
-pub(super) const HEADER_BYTES: usize = 8;
+pub(crate) const HEADER_BYTES: usize = 8;
 /// Every record but a sample ends with the task's ids, the time and the event's id.
 const TRAILER_BYTES: usize = 24;
 
 #[derive(Debug, PartialEq)]
-pub(super) enum Record<'a> {
+pub(crate) enum Record<'a> {
     Sample { task: Task, event: u64, raw: &'a [u8] },
     Lifecycle(Task, EventKind<'a>),
     Lost(u64),
@@ -17,14 +17,14 @@ pub(super) enum Record<'a> {
 
 /// A record's size, and the offset in it of its time.
 #[inline]
-pub(super) fn measure(header: &[u8]) -> Option<(usize, usize)> {
+pub(crate) fn measure(header: &[u8]) -> Option<(usize, usize)> {
     let size = usize::from(u16::from_ne_bytes(*header.get(6..)?.first_chunk()?));
     let body = size.checked_sub(TRAILER_BYTES).filter(|body| *body >= HEADER_BYTES)?;
     Some((size, if word(header, 0)? == abi::PERF_RECORD_SAMPLE { 16 } else { body + 8 }))
 }
 
 #[inline]
-pub(super) fn parse(record: &[u8]) -> Option<Record<'_>> {
+pub(crate) fn parse(record: &[u8]) -> Option<Record<'_>> {
     let task = |pid, tid| Some(Task { pid: word(record, pid)?, tid: word(record, tid)? });
     Some(match word(record, 0)? {
         abi::PERF_RECORD_SAMPLE => {
@@ -55,25 +55,6 @@ fn word(bytes: &[u8], at: usize) -> Option<u32> {
 }
 
 #[inline]
-pub(super) fn long(bytes: &[u8], at: usize) -> Option<u64> {
+pub(crate) fn long(bytes: &[u8], at: usize) -> Option<u64> {
     Some(u64::from_ne_bytes(*bytes.get(at..)?.first_chunk()?))
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-    use proptest::prelude::*;
-
-    proptest! {
-        #[test]
-        fn a_record_never_reaches_past_itself(kind in 0..12_u32, rest in prop::collection::vec(0..40_u8, 0..80)) {
-            let record = [&kind.to_ne_bytes()[..], &rest].concat();
-            if let Some((size, time_at)) = measure(&record) {
-                prop_assert!(size >= 32 && time_at + 8 <= size);
-            }
-            if let Some(Record::Sample { raw, .. }) = parse(&record) {
-                prop_assert!(raw.len() + 36 <= record.len());
-            }
-        }
-    }
 }

@@ -31,7 +31,7 @@ pub(crate) struct Tracefs {
 
 /// A defined event, and where its first argument lies in a record.
 #[derive(Clone, Copy)]
-pub(super) struct TraceEvent {
+pub(crate) struct TraceEvent {
     pub id: u64,
     pub arguments_at: usize,
 }
@@ -152,7 +152,7 @@ fn byte_lock(id: u64) -> libc::flock {
     }
 }
 
-fn parse_format(format: &str, field: &str) -> Option<TraceEvent> {
+pub(crate) fn parse_format(format: &str, field: &str) -> Option<TraceEvent> {
     let id = format.lines().find_map(|line| line.strip_prefix("ID: "))?.trim().parse().ok()?;
     let after_name = format.split_once(&format!(" {field};"))?.1.trim_start();
     let arguments_at =

@@ -52,7 +52,7 @@ fn draw_file(out: &mut String, file: &File, check: bool) {
         (_, false) => writeln!(out, ", {faulty} with problems (marked !; --check explains)"),
     };
 
-    let label = |marker: &Marker| format!("{}:{}", marker.provider, marker.name);
+    let label = |marker: &Marker| [&*marker.provider, ":", &marker.name].concat();
     let mut markers: Vec<_> = file.markers.iter().map(|marker| (label(marker), marker)).collect();
     markers.sort_by(|one, other| (&one.0, one.1.address).cmp(&(&other.0, other.1.address)));
     let width = markers.iter().map(|(label, _)| label.len()).max().unwrap_or(0).min(WIDEST_NAME);
@@ -66,14 +66,19 @@ fn draw_file(out: &mut String, file: &File, check: bool) {
     {
         let sign = if marker.problems.is_empty() { ' ' } else { '!' };
         let semaphore = if marker.semaphore == 0 { "   " } else { "sem" };
-        let arguments = marker.args.iter().map(argument).collect::<Vec<_>>().join(", ");
         let _ = write!(
             out,
-            "{sign} {:width$}  {:#digits$x}  {semaphore}  ({})",
+            "{sign} {}{:gap$}  {:#digits$x}  {semaphore}  (",
             Safe(label),
+            "",
             marker.address,
-            Safe(&arguments)
+            gap = width.saturating_sub(label.len())
         );
+        for (index, found) in marker.args.iter().enumerate() {
+            out.push_str(if index == 0 { "" } else { ", " });
+            argument(out, found);
+        }
+        out.push(')');
         let _ = match &marker.function {
             Some(function) => writeln!(out, "  in {}", Safe(function)),
             None => writeln!(out),
@@ -95,10 +100,10 @@ fn draw_file(out: &mut String, file: &File, check: bool) {
     }
 }
 
-fn argument(argument: &Argument) -> String {
-    match (&argument.name, &argument.location) {
-        (_, None) => format!("?{}", argument.text),
-        (Some(name), _) => format!("{name}: {}", argument.value_type),
-        (None, _) => argument.value_type.clone(),
-    }
+fn argument(out: &mut String, argument: &Argument) {
+    let _ = match (&argument.name, &argument.location) {
+        (_, None) => write!(out, "?{}", Safe(&argument.text)),
+        (Some(name), _) => write!(out, "{}: {}", Safe(name), argument.value_type),
+        (None, _) => out.write_str(argument.value_type),
+    };
 }

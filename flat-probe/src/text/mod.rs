@@ -20,7 +20,7 @@ pub struct Safe<'a>(pub &'a str);
 
 impl fmt::Display for Safe<'_> {
     fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
-        if !self.0.contains(is_unsafe) {
+        if self.0.bytes().all(|byte| (b' '..=b'~').contains(&byte)) {
             return out.pad(self.0);
         }
         let mut escaped = String::new();

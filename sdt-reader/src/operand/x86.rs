@@ -54,15 +54,15 @@ fn add_terms(memory: &mut Memory, mut sum: &str) -> Option<()> {
 
 fn register(text: &str, is_64: bool) -> Option<Register> {
     let name = text.strip_prefix('%')?;
-    let width = if is_64 { 'r' } else { 'e' };
+    let width = if is_64 { "r" } else { "e" };
+    let unsized_name = name.strip_prefix(width).or(name.strip_prefix('e')).unwrap_or(name);
     for stem in ["ax", "bx", "cx", "dx", "si", "di", "bp", "sp"] {
-        let byte = stem.trim_end_matches('x');
+        let byte = stem.strip_suffix('x').unwrap_or(stem);
         let suffix = name.strip_prefix(byte);
         let is_high = suffix == Some("h") && byte.len() == 1;
-        if is_high || suffix == Some("l") || name.strip_prefix([width, 'e']).unwrap_or(name) == stem
-        {
+        if is_high || suffix == Some("l") || unsized_name == stem {
             return Some(Register {
-                name: format!("{width}{stem}"),
+                name: [width, stem].concat(),
                 shift: if is_high { 8 } else { 0 },
             });
         }
