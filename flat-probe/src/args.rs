@@ -31,7 +31,7 @@ struct Cli {
 #[derive(Subcommand)]
 pub enum View {
     /// Histograms and percentiles of functions and spans (the default view)
-    #[command(after_help = EXAMPLES)]
+    #[command(after_help = EXAMPLES, override_usage = "flat-probe [latency] [PROBES] [OPTIONS] <-p PIDS | -t TIDS | -- CMD...>")]
     Latency(Box<Latency>),
     /// The markers and functions of files or of running processes
     List(List),

@@ -78,7 +78,7 @@ impl<'a> Arena<'a> {
 
     #[inline(always)]
     pub fn lane(self) -> usize {
-        super::clock::lane(self.get(arena::FLAGS)) & self.get(arena::LANE_MASK) as u16 as usize
+        super::clock::lane(self.get(arena::FLAGS)) & self.lane_mask()
     }
 
     #[inline(always)]
@@ -86,8 +86,9 @@ impl<'a> Arena<'a> {
         self.follow::<false>(function + function::CELLS + lane, || None)
     }
 
-    fn lanes(self) -> usize {
-        self.position(arena::LANE_MASK) + 1
+    #[inline(always)]
+    fn lane_mask(self) -> usize {
+        self.get(arena::LANE_MASK) as u16 as usize
     }
 
     /// The function's block. Processes that run the same code find each other's by name.
@@ -108,7 +109,7 @@ impl<'a> Arena<'a> {
                 u64::from_le_bytes(core::array::from_fn(|_| bytes.next().unwrap_or(0)))
             })
         };
-        let text_at = function::CELLS + self.lanes();
+        let text_at = function::CELLS + self.lane_mask() + 1;
         let is_it = |block: usize| {
             self.get(block + function::TEXT_BYTES) == length as u64
                 && words().zip(block + text_at..).all(|(word, at)| self.get(at) == word)
@@ -155,7 +156,7 @@ impl<'a> Arena<'a> {
     /// Where in the table of open calls a call tries first. Lanes take its cache lines in turn.
     #[inline(always)]
     pub fn first_place(self, lane: usize, call: usize) -> usize {
-        let lane_bits = self.get(arena::LANE_MASK) as usize * CACHE_LINE_WORDS;
+        let lane_bits = self.lane_mask() * CACHE_LINE_WORDS;
         arena::OPEN + (scatter(call) & !lane_bits | (lane * CACHE_LINE_WORDS)) % arena::OPEN_COUNT
     }
 

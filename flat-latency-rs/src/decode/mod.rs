@@ -4,6 +4,8 @@ mod aarch64;
 mod code;
 mod exits;
 mod leaf;
+#[cfg(test)]
+mod tests;
 mod x86;
 
 pub(crate) use code::Code;

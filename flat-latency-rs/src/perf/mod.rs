@@ -46,9 +46,9 @@ fn ring_bytes(wanted: Option<usize>, cpus: usize) -> usize {
     wanted.map_or(RING_BYTES.min(share), usize::next_power_of_two).max(smallest_ring())
 }
 
-/// Whether this user may define kernel probes.
-pub(crate) fn is_available() -> bool {
-    Tracefs::open().is_ok()
+/// Fails unless this user may define kernel probes.
+pub(crate) fn check_access() -> Result<()> {
+    Tracefs::open().map(drop)
 }
 
 /// Does on this program's own code all that a run does, and returns what a call costs with probes

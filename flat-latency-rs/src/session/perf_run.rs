@@ -187,6 +187,9 @@ impl PerfRun {
                 (count > 0).then_some(Running { running: count, oldest_running_ns: oldest });
             report.probes.push(probe);
         }
+        report
+            .warnings
+            .extend(self.blind_spots(&report.probes[report.probes.len() - self.plan.rows.len()..]));
         self.plan.sites.iter().for_each(|site| report.add_file(&site.file));
         self.plan.rows.iter().for_each(|row| report.add_file(&row.file));
         self.report_shortfalls(report);
@@ -223,13 +226,25 @@ impl PerfRun {
             let limit = Count(MAX_GROUPS as u64);
             report.warnings.push(format!("{} has too many keys (the limit is {limit}): the later ones are in the group (other)", row.name));
         }
-        if let Some(cause) = row.blind_spot.as_ref().filter(|_| all.unfinished > 0) {
-            report.warnings.push(format!(
-                "{} can end unseen, because {cause}. Such calls count as unfinished. If nothing unwinds through it, --return-probe trampoline sees every return",
-                row.name
-            ));
-        }
         probe
+    }
+
+    /// `probes` are this engine's rows.
+    fn blind_spots(&self, probes: &[ProbeReport]) -> Option<String> {
+        let rows =
+            self.plan.rows.iter().zip(probes).filter(|(_, probe)| probe.figures.unfinished > 0);
+        let affected =
+            Vec::from_iter(rows.filter_map(|(row, _)| Some((&row.name, row.blind_spot.as_ref()?))));
+        let ((name, cause), others) = affected.split_first()?;
+        let others = Vec::from_iter(others.iter().map(|(name, _)| name));
+        let likewise = if others.is_empty() {
+            String::new()
+        } else {
+            format!("; so can {}", some_of(&others))
+        };
+        Some(format!(
+            "{name} can end unseen, because {cause}{likewise}. Such calls count as unfinished. Where nothing unwinds, --return-probe trampoline sees every return"
+        ))
     }
 
     fn report_shortfalls(&mut self, report: &mut Report) {

@@ -7,6 +7,7 @@ use super::{Latency, Session};
 use crate::binaries::{Binaries, Binary, OpenFile};
 use crate::error::{Error, Result};
 use crate::in_process::Recorder;
+use crate::perf;
 use crate::plan::Plan;
 use crate::procfs::{self, Mapping};
 use crate::report::Engine;
@@ -101,7 +102,7 @@ impl Starter<'_> {
             }
             _ => None,
         };
-        let first = plan(match (engine, obstacle) {
+        let mut first = plan(match (engine, obstacle.clone()) {
             (Some(Engine::Perf), _) => Recording::Never(None),
             (Some(_), Some(obstacle)) => {
                 return Err(Error::Usage(format!("{obstacle}: leave --engine out")));
@@ -110,12 +111,25 @@ impl Starter<'_> {
             (None, None) => Recording::WherePossible,
             (None, obstacle) => Recording::Never(obstacle),
         })?;
+        // Someone without root may still have the functions that can be recorded.
+        if let Some(reason) = first.rows.first().and_then(|row| row.engine_reason.clone())
+            && first.rows.iter().all(|row| row.engine_reason.is_some())
+            && let Err(refusal) = perf::check_access()
+        {
+            let needed = || {
+                Error::Unsupported(format!(
+                    "this takes the perf engine, because {reason}; but it {refusal}"
+                ))
+            };
+            first = obstacle
+                .map_or_else(|| plan(Recording::Only).map_err(|_| needed()), |_| Err(needed()))?;
+        }
         if first.recorded_patterns.is_empty() {
             return Ok((first, None));
         }
         match record(&first) {
             Ok(recorder) => Ok((first, Some(recorder))),
-            Err(error) if engine.is_some() || !crate::perf::is_available() => Err(error),
+            Err(error) if engine.is_some() || perf::check_access().is_err() => Err(error),
             Err(error) => {
                 Ok((plan(Recording::Never(Some(error.to_string()))).or(Err(error))?, None))
             }

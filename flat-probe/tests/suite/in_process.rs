@@ -83,6 +83,18 @@ fn it_needs_no_privilege_and_leaves_no_thread_or_descriptor() {
         assert_eq!(footprint(), idle);
     }
 
+    let unprivileged = |options: &[&str]| {
+        run(&[&AS_NOBODY[..], &[&flat], options, &["--", &file, "calls 3"]].concat())
+    };
+    assert_mentions(
+        &unprivileged(&[]).stdout,
+        &["3 calls", "skipped subject::shapes::fragile_ungated"],
+    );
+    assert_mentions(
+        &unprivileged(&["--by", "thread"]).stderr,
+        &["cannot group --by thread", "sudo"],
+    );
+
     let of_root = Running::start(&[&file]);
     let refused = run(&[&AS_NOBODY[..], &[&flat, "-p", &of_root.pid()]].concat());
     assert_mentions(&refused.stderr, &["belongs to user 0", "sudo"]);

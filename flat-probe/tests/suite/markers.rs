@@ -107,6 +107,21 @@ fn a_faulty_site_is_skipped_and_named() {
 }
 
 #[test]
+fn version_1_of_the_format_is_read_and_a_later_one_is_named() {
+    needs!("root");
+    let scratch = Scratch::new();
+    let program = scratch.compile("format_1.c", "old", &[]);
+    let (report, _) = measure(&[], &[&program]);
+    assert_eq!(report.fates("old::work"), [2, 1, 0]);
+    assert_mentions(report.probe("work")["engine_reason"].as_str().unwrap(), &["has no recorder"]);
+    assert_eq!(measure(&["--by", "label"], &[&program]).0.groups("work"), [("key", 2)]);
+    assert_mentions(
+        &flat_probe(&["list", "--check", &program]).stdout,
+        &["old:from_the_future", "(version 9) is newer"],
+    );
+}
+
+#[test]
 fn the_probe_crates_markers_fire() {
     needs!("root");
     crate::listing::markers_of(&program("other_producer"))

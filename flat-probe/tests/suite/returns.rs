@@ -46,7 +46,7 @@ fn c_functions() {
                 assert_eq!(report.fates("through_pointer"), [0, 0, 20]);
                 assert_mentions(
                     &report.warnings(),
-                    &["through_pointer can end unseen", "--return-probe trampoline"],
+                    &["through_pointer", "can end unseen", "--return-probe trampoline"],
                 );
             }
         }
