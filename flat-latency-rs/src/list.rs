@@ -68,7 +68,7 @@ impl List {
     fn fill(&self, file: &mut File, binary: &Binary) -> Result<()> {
         let pattern = self.pattern.as_deref();
         file.build_id.clone_from(&binary.open.build_id);
-        let is_wanted = |marker: &&sdt_reader::Marker| {
+        let is_wanted = |marker: &sdt_reader::Marker| {
             pattern.is_none_or(|pattern| {
                 let label = format!("{}:{}", marker.provider, marker.name);
                 [&label, &marker.provider, &marker.name].iter().any(|name| matches(pattern, name))
@@ -78,7 +78,8 @@ impl List {
                         .is_some_and(|site| names_function(pattern, &function_of(site)))
             })
         };
-        file.markers = binary.markers()?.iter().filter(is_wanted).map(Marker::of).collect();
+        let markers = binary.elf.markers().map_err(|cause| binary.error(cause))?;
+        file.markers = markers.into_iter().filter(is_wanted).map(Marker::of).collect();
         if self.functions {
             let functions = binary.functions()?.into_iter().filter_map(|function| {
                 let name = Name::demangle(function.symbol);
@@ -162,14 +163,14 @@ pub struct Marker {
 }
 
 impl Marker {
-    fn of(marker: &sdt_reader::Marker) -> Self {
+    fn of(marker: sdt_reader::Marker) -> Self {
         Self {
-            provider: marker.provider.clone(),
-            name: marker.name.clone(),
+            provider: marker.provider,
+            name: marker.name,
             address: marker.address,
             semaphore: marker.semaphore.unwrap_or(0),
-            arguments: marker.arguments.clone(),
-            args: marker.args.iter().map(Argument::of).collect(),
+            arguments: marker.arguments,
+            args: marker.args.into_iter().map(Argument::of).collect(),
             function: marker.site.as_ref().map(function_of),
             problems: marker
                 .problems
@@ -205,7 +206,7 @@ pub struct Argument {
 }
 
 impl Argument {
-    fn of(argument: &sdt_reader::Argument) -> Self {
+    fn of(argument: sdt_reader::Argument) -> Self {
         let sized = |names: [&'static str; 5]| {
             let index = [1, 2, 4, 8, 16].iter().position(|size| *size == argument.size);
             index.map_or("unknown", |index| names[index])
@@ -231,13 +232,13 @@ impl Argument {
             _ => "unknown",
         };
         Self {
-            text: argument.text.clone(),
+            text: argument.text,
             size: argument.size,
             signed: argument.is_signed,
             value_type,
             kind,
-            location: argument.location.clone(),
-            name: argument.name.clone(),
+            location: argument.location,
+            name: argument.name,
         }
     }
 }

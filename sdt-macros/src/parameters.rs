@@ -69,7 +69,11 @@ pub fn move_all(signature: &mut Signature, name_wildcards: bool) -> TokenStream 
 fn rebind(binding: &mut PatIdent) -> TokenStream {
     let mutability = if binding.by_ref.is_none() { binding.mutability.take() } else { None };
     let name = &binding.ident;
-    quote!(let #mutability #name = #name;)
+    let is_underscored = name.to_string().starts_with('_');
+    let lints = is_underscored.then(
+        || quote!(#[allow(clippy::used_underscore_binding, clippy::no_effect_underscore_binding)]),
+    );
+    quote!(#lints let #mutability #name = #name;)
 }
 
 fn typed(signature: &mut Signature) -> impl DoubleEndedIterator<Item = &mut PatType> {

@@ -9,7 +9,7 @@ use std::fs::{self, File};
 use std::ops::Range;
 use std::path::Path;
 
-const PAGE: u64 = 4096;
+const CODE_WINDOW: u64 = 1024;
 
 pub(crate) type Header32 = elf::FileHeader32<Endianness>;
 pub(crate) type Header64 = elf::FileHeader64<Endianness>;
@@ -222,11 +222,11 @@ impl Elf {
             (segment.file_offset(addresses.start)?, addresses.end - addresses.start);
         // Segments that overlap would give an address two offsets.
         (self.file_offset(addresses.start) == Some(offset)).then_some(())?;
-        // Neighbours share a page, which is then read only once.
-        let within = offset % PAGE;
-        match self.read("code", offset - within, PAGE) {
-            Ok(page) if within + length <= PAGE => {
-                Some(&page[within as usize..][..length as usize])
+        // Neighbours share a window, which is then read only once.
+        let within = offset % CODE_WINDOW;
+        match self.read("code", offset - within, CODE_WINDOW) {
+            Ok(window) if within + length <= CODE_WINDOW => {
+                Some(&window[within as usize..][..length as usize])
             }
             _ => self.read("code", offset, length).ok(),
         }

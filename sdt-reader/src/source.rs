@@ -50,5 +50,7 @@ pub(crate) fn string_at(table: &[u8], offset: u32, limit: usize) -> Option<&[u8]
 }
 
 pub(crate) fn lossy(bytes: &[u8]) -> String {
-    String::from_utf8_lossy(bytes).into_owned()
+    // Checking first is several times faster for text that is valid.
+    str::from_utf8(bytes)
+        .map_or_else(|_| String::from_utf8_lossy(bytes).into_owned(), str::to_owned)
 }

@@ -75,6 +75,11 @@ PROBED int chooser(int value) {
 
 PROBED int through_pointer(int (*function)(int), int value) { return function(value); }
 
+/* A function that ends in a clone of itself, which is called directly too. */
+PROBED int its_clone(int value) __asm__("cloned.constprop.0");
+PROBED int its_clone(int value) { return value + sink; }
+PROBED int cloned(int value) { return its_clone(value + 1); }
+
 /* Its first instruction is the head of a loop. */
 __asm__(".text\n.globl countdown\n.type countdown, @function\n"
         "countdown: dec %edi\njnz countdown\nret\n.size countdown, .-countdown\n"
@@ -88,6 +93,7 @@ int main(void) {
     long sum = 0;
     for (volatile int round = 0; round < 20; round++) {
         sum += leaf(round) + with_cold_part(round) + chooser(round) + through_pointer(abs, round) + with_data(&sink);
+        sum += cloned(round) + its_clone(round);
         empty();
         outer();
         countdown(5);

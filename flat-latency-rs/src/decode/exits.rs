@@ -27,7 +27,7 @@ pub(crate) struct Anatomy {
     pub exits: Vec<Place>,
     /// Those of code that it jumps to, which may have other callers.
     pub shared_exits: Vec<Place>,
-    /// Jumps back to the entry, after which the entry does not begin a call.
+    /// Jumps to its own entry or a clone's, after which the entry does not begin a call.
     pub loops: Vec<Place>,
     /// The instructions after those of them that are conditional.
     pub after_loops: Vec<Place>,
@@ -38,10 +38,12 @@ pub(crate) struct Anatomy {
 
 impl Anatomy {
     /// Fails with the reason why the function at `address` of `files[file]` cannot be probed.
+    /// `clones` holds the sorted addresses of all that count as this function.
     pub fn of(
         files: &[Code],
         file: usize,
         address: u64,
+        clones: &[u64],
         needs_arguments: bool,
     ) -> Result<Self, String> {
         let code = &files[file];
@@ -53,7 +55,7 @@ impl Anatomy {
         let (entry, cost) = entry_site(own, address, needs_arguments)?;
         let mut search = Search {
             files,
-            start: address,
+            clones,
             anatomy: Self {
                 entry: Place { file, address: entry, cost },
                 exits: Vec::new(),
@@ -105,8 +107,7 @@ fn entry_site(
 
 struct Search<'a, 'b> {
     files: &'a [Code<'b>],
-    /// The function's own address.
-    start: u64,
+    clones: &'a [u64],
     anatomy: Anatomy,
     visited: HashSet<(usize, u64)>,
     pending: Vec<(usize, u64)>,
@@ -176,7 +177,10 @@ impl Search<'_, '_> {
                 }
                 Flow::Next | Flow::Call(_) | Flow::Trap => continue,
             };
-            if targets.contains(&(self.anatomy.entry.file, self.start)) {
+            let is_entry = |(file, target): &(usize, u64)| {
+                *file == self.anatomy.entry.file && self.clones.binary_search(target).is_ok()
+            };
+            if targets.iter().any(is_entry) {
                 self.anatomy.loops.extend(place);
                 self.anatomy.after_loops.extend(
                     body.get(index + 1).filter(|_| instruction.falls_through()).and_then(place_of),

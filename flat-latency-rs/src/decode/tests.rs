@@ -31,7 +31,7 @@ fn with_library(compiler: &str, flag: &str, check: impl FnOnce(&dyn Fn(&str) -> 
     let files = [Code::new(&binary)];
     let anatomy = |name: &str| {
         let address = binary.symbol_address(name).unwrap();
-        (address, Anatomy::of(&files, 0, address, false).unwrap())
+        (address, Anatomy::of(&files, 0, address, &[address], false).unwrap())
     };
 
     let shape = |name| {

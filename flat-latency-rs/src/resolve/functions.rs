@@ -46,11 +46,11 @@ impl<'a> Resolver<'a> {
     pub(super) fn add_functions(&mut self, typed: &str, scope: &[usize]) -> Result<()> {
         let pattern = Pattern::new(typed);
         let found = self.matching(&pattern, scope)?;
-        check_limit(
-            HashSet::<_>::from_iter(found.iter().map(|found| &found.name.path)).len(),
-            MAX_ROWS,
-            "functions",
-        )?;
+        let mut clones = HashMap::<_, Vec<_>>::new();
+        for Match { file, function, name } in &found {
+            clones.entry((*file, &name.path)).or_default().push(function.address);
+        }
+        check_limit(clones.len(), MAX_ROWS, "functions")?;
         let mut refused = Vec::new();
         for Match { file, function, name } in &found {
             let outcome = match function {
@@ -58,7 +58,7 @@ impl<'a> Resolver<'a> {
                 Function { is_indirect: true, .. } => Err(
                     "it is an IFUNC: the symbol is a resolver, which picks the implementation at load time. Name that implementation (its debug symbols list it), or time a caller".into()
                 ),
-                _ => self.add_function(*file, function.address, &name.path)?,
+                _ => self.add_function(*file, function.address, &clones[&(*file, &name.path)], &name.path)?,
             };
             refused.extend(outcome.err().map(|cause| (name.path.as_str(), cause)));
         }
@@ -100,10 +100,12 @@ impl<'a> Resolver<'a> {
                 "it is inside the function that starts at {:#x}: give that address",
                 extent.start
             ),
-            Some(_) => match self.add_function(file, address, &format!("{address:#x}"))? {
-                Ok(()) => return Ok(()),
-                Err(cause) => cause,
-            },
+            Some(_) => {
+                match self.add_function(file, address, &[address], &format!("{address:#x}"))? {
+                    Ok(()) => return Ok(()),
+                    Err(cause) => cause,
+                }
+            }
         };
         Err(Error::Unsupported(format!(
             "{address:#x} in {} cannot be timed: {cause}",
@@ -116,11 +118,12 @@ impl<'a> Resolver<'a> {
         &mut self,
         file: usize,
         address: u64,
+        clones: &[u64],
         name: &str,
     ) -> Result<Result<(), String>> {
         let binary = self.files[file].binary;
         let mut anatomy =
-            match Anatomy::of(self.files, file, address, self.request.group_by.is_some()) {
+            match Anatomy::of(self.files, file, address, clones, self.request.group_by.is_some()) {
                 Ok(anatomy) => anatomy,
                 Err(cause) => return Ok(Err(cause)),
             };
@@ -232,8 +235,8 @@ impl<'a> Resolver<'a> {
     fn no_function(&self, typed: &str, scope: &[usize]) -> Error {
         let functions =
             scope.iter().flat_map(|file| self.files[*file].functions().unwrap_or_default());
-        let near =
-            suggestions(typed, functions.map(|function| Name::demangle(function.symbol).path));
+        let names = functions.map(|function| Name::demangle(function.symbol));
+        let near = suggestions(typed, names.filter(|name| !name.is_fragment).map(|name| name.path));
         let cure = match scope.first().map(|file| self.files[*file].binary) {
             Some(binary) if binary.is_stripped() => format!(
                 "{} is stripped: install its debug symbols, or give an address as FILE:0xADDR",

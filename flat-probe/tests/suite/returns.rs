@@ -6,7 +6,7 @@ use crate::support::*;
 fn c_functions() {
     needs!("root");
     let scratch = Scratch::new();
-    let names = "leaf* empty inner outer deep jumper swapper with_* chooser through_pointer countdown libc:swapcontext libc:_setjmp";
+    let names = "leaf* cloned empty inner outer deep jumper swapper with_* chooser through_pointer countdown libc:swapcontext libc:_setjmp";
     for flags in [
         &["-fcf-protection=none"][..],
         &["-fcf-protection=full"],
@@ -43,6 +43,7 @@ fn c_functions() {
                 "a tail call's time is its caller's too"
             );
             if flags != ["-O0"] {
+                assert_eq!(report.fates("cloned"), [40, 0, 0]);
                 assert_eq!(report.fates("through_pointer"), [0, 0, 20]);
                 assert_mentions(
                     &report.warnings(),

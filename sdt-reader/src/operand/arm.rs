@@ -26,7 +26,7 @@ pub(super) fn parse(text: &str, register: fn(&str) -> Option<Register>) -> Optio
             }
         }
     }
-    parts.next().is_none().then_some(Location::Memory(memory))
+    parts.next().is_none().then_some(Location::memory(memory))
 }
 
 fn immediate(text: &str) -> Option<i64> {

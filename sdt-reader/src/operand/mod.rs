@@ -39,7 +39,13 @@ pub enum Location {
     /// In a register.
     Register(Register),
     /// In memory.
-    Memory(Memory),
+    Memory(Box<Memory>),
+}
+
+impl Location {
+    fn memory(memory: Memory) -> Self {
+        Self::Memory(Box::new(memory))
+    }
 }
 
 /// The same notation for every architecture: `-1`, `rax>>8`, `table+rbp+rax*8-96`.
@@ -49,7 +55,8 @@ impl fmt::Display for Location {
             Self::Constant(value) => write!(out, "{value}"),
             Self::Register(Register { name, shift: 0 }) => write!(out, "{name}"),
             Self::Register(Register { name, shift }) => write!(out, "{name}>>{shift}"),
-            Self::Memory(Memory { symbol, offset, base, index, scale }) => {
+            Self::Memory(memory) => {
+                let Memory { symbol, offset, base, index, scale } = &**memory;
                 let index = index.as_ref().map(|index| format!("{}*{scale}", index.name));
                 let terms = [symbol.clone(), base.as_ref().map(|base| base.name.clone()), index];
                 write!(out, "{}{offset:+}", Vec::from_iter(terms.into_iter().flatten()).join("+"))
@@ -106,7 +113,10 @@ impl Memory {
 /// Parses a note's argument string. An operand that cannot be parsed keeps its place, without a
 /// location. One that has no size is `address_size` bytes.
 pub fn parse_arguments(text: &str, architecture: Architecture, address_size: u8) -> Vec<Argument> {
-    split(text).map(|text| parse_argument(text, architecture, address_size)).collect()
+    // A large file has thousands of these, and spare capacity is what makes listing it slow.
+    let mut arguments = Vec::with_capacity(text.bytes().filter(|letter| *letter == b'@').count());
+    arguments.extend(split(text).map(|text| parse_argument(text, architecture, address_size)));
+    arguments
 }
 
 /// Splits at spaces, but not those of `[sp, 112]`. A size always starts a new operand, so an

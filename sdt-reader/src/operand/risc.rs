@@ -19,7 +19,7 @@ pub(super) fn riscv(text: &str) -> Option<Location> {
     };
     match parenthesized(text) {
         Some((offset, base)) => {
-            Some(Location::Memory(Memory::at(Some(register(base)?), displacement(offset)?)))
+            Some(Location::memory(Memory::at(Some(register(base)?), displacement(offset)?)))
         }
         None if text == "zero" => Some(Location::Constant(0)),
         None => {
@@ -39,9 +39,9 @@ pub(super) fn power(text: &str) -> Option<Location> {
     if let Some(constant) = text.strip_prefix('i') {
         number(constant).map(Location::Constant)
     } else if let Some((offset, name)) = parenthesized(text) {
-        Some(Location::Memory(Memory::at(base(name)?, displacement(offset)?)))
+        Some(Location::memory(Memory::at(base(name)?, displacement(offset)?)))
     } else if let Some((name, index)) = text.split_once(',') {
-        Some(Location::Memory(Memory {
+        Some(Location::memory(Memory {
             index: Some(register(index)?),
             ..Memory::at(base(name)?, 0)
         }))
@@ -65,7 +65,7 @@ pub(super) fn s390(text: &str) -> Option<Location> {
         Some((index, base)) => (Some(register(index)?), base),
         None => (None, registers),
     };
-    Some(Location::Memory(Memory {
+    Some(Location::memory(Memory {
         index,
         ..Memory::at(Some(register(base)?), displacement(offset)?)
     }))

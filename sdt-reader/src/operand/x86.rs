@@ -13,7 +13,7 @@ pub(super) fn parse(text: &str, is_64: bool) -> Option<Location> {
     let mut memory = Memory::at(None, 0);
     add_terms(&mut memory, displacement)?;
     if registers == "%rip" {
-        return memory.symbol.is_some().then_some(Location::Memory(memory));
+        return memory.symbol.is_some().then_some(Location::memory(memory));
     }
     let mut parts = registers.split(',').map(str::trim);
     let mut optional_register = || match parts.next() {
@@ -25,7 +25,7 @@ pub(super) fn parse(text: &str, is_64: bool) -> Option<Location> {
     memory.scale = parts.next().map_or(Some(1), |scale| scale.parse().ok())?;
     let is_empty = displacement.is_empty() && memory.base.is_none() && memory.index.is_none();
     let is_valid = !is_empty && matches!(memory.scale, 1 | 2 | 4 | 8) && parts.next().is_none();
-    is_valid.then_some(Location::Memory(memory))
+    is_valid.then_some(Location::memory(memory))
 }
 
 /// A sum of numbers and at most one symbol, in any order.
