@@ -17,8 +17,9 @@ use std::io::{Read, Write};
 use std::os::fd::{AsRawFd, FromRawFd, OwnedFd, RawFd};
 
 const SHARED_BYTES: usize = arena::SHARED_WORDS * 8;
-/// How long a call waits for each of the tool's two answers. They usually take under 1 ms.
-const PATIENCE_NANOS: u64 = 25_000_000;
+/// How long a call waits for each of the tool's two answers. They take about 1 ms unless the machine
+/// is overloaded, and giving up costs the run its safety against crashes.
+const PATIENCE_NANOS: u64 = 100_000_000;
 const BYSTANDER_NANOS: u64 = 5_000_000;
 
 #[inline(always)]
