@@ -1,5 +1,8 @@
 //! The run-time half of the macros. `docs/marker-format.md` specifies what they emit.
 
+// Without markers, only the checking of arguments is left to use this.
+#![cfg_attr(not(flat_live), allow(dead_code))]
+
 #[cfg(flat_live)]
 pub mod call;
 #[cfg(flat_live)]

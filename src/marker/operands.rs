@@ -48,7 +48,7 @@ impl Layout {
     }
 }
 
-/// A [`Layout`] as a type, free of the arguments' lifetimes.
+/// A `Layout` as a type, free of the arguments' lifetimes.
 pub trait Shape: 'static {
     const LAYOUT: Layout;
 }
@@ -183,7 +183,7 @@ impl<S: Shape> Operands<S> {
     }
 }
 
-/// Evaluated arguments: `()`, or a [`Link`] to more.
+/// Evaluated arguments: `()`, or a `Link` to more.
 pub trait List {
     type Shape: Shape;
 
