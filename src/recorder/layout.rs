@@ -49,7 +49,7 @@ pub mod slot {
     pub const LEASE: usize = 8;
     /// The process id under which the tool knows this copy; 0 after a fork.
     pub const KNOWN_AS: usize = 9;
-    /// 1 once the target is exiting, and waits for its private arena to be read.
+    /// 1 once the target is exiting, and waits for the tool to see that and to read its private arena.
     pub const EXITING: usize = 10;
     /// The id of the thread that asks, in its own namespace, and when it began to.
     pub const ASKER: usize = 11;
@@ -105,6 +105,8 @@ pub mod arena {
     pub const TURNED_AWAY: usize = 10;
     /// Times that a process stopped recording for want of a heartbeat.
     pub const LAPSES: usize = 11;
+    /// Processes that the tool knew of and that have run their exit handlers, as `exec` does not.
+    pub const FAREWELLS: usize = 12;
     /// The tool writes these words; the rest start as zero.
     pub const HEADER_WORDS: usize = 16;
 

@@ -122,12 +122,22 @@ fn has_private_figures(run: usize) -> bool {
     private_arena(run).get(arena::USED) > arena::FIRST_BLOCK as u64
 }
 
-/// A private arena dies with the process, so the tool gets a moment to read it.
+/// The tool must be able to tell an exit from an `exec`. A private arena dies with the process, so
+/// the tool also gets a moment to read it.
 extern "C" fn on_exit() {
-    for run in (0..RUNS).filter(|run| CONTROL.is_open(*run) && has_private_figures(*run)) {
-        CONTROL.slot(run, slot::EXITING).store(1, Release);
-        link::wait_for(run, CONTROL.now(), EXIT_PATIENCE_NANOS, || {
-            CONTROL.slot(run, slot::ANSWER).load(Acquire) == answer::READ
-        });
+    for run in (0..RUNS).filter(|run| CONTROL.is_open(*run)) {
+        let field = |field| CONTROL.slot(run, field);
+        let shared =
+            link::shared_arena(run).filter(|_| field(slot::STATE).load(Acquire) == state::SHARED);
+        if let Some(words) = shared.filter(|_| field(slot::KNOWN_AS).load(Relaxed) != 0) {
+            Arena(words).add(arena::FAREWELLS, 1);
+        }
+        let is_awaited = shared.is_none() && field(slot::KNOWN_AS).load(Relaxed) != 0;
+        if is_awaited || has_private_figures(run) {
+            field(slot::EXITING).store(1, Release);
+            link::wait_for(run, CONTROL.now(), EXIT_PATIENCE_NANOS, || {
+                field(slot::ANSWER).load(Acquire) == answer::READ
+            });
+        }
     }
 }

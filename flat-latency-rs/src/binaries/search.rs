@@ -59,7 +59,14 @@ impl Binaries {
                 }
             }
         }
-        Ok(binaries)
+        let Some(first) = named.first().filter(|_| binaries.loaded.is_empty()) else {
+            return Ok(binaries);
+        };
+        let has_memory = procfs::status(procfs::live_thread(*first), "VmLib").is_some();
+        Err(binaries.unreadable.pop().filter(|_| has_memory).map_or_else(
+            || Error::NotFound(format!("process {first} has no program loaded: it has exited, is in the middle of exec, or is a kernel thread")),
+            |(_, error)| error,
+        ))
     }
 
     fn add(&mut self, binary: Binary) {

@@ -26,6 +26,8 @@ pub(super) struct Gaps {
     pub executed: BTreeSet<u32>,
     /// Gone with a private arena that had not been read to the end.
     pub cut_short: BTreeSet<u32>,
+    /// One entry for each link that ended with no farewell seen, as after an `exec` and an exit.
+    pub vanished: Vec<u32>,
     pub has_reaped_children: bool,
     pub refusals: BTreeSet<String>,
 }
@@ -117,15 +119,17 @@ impl Family {
                 stat.as_ref().map_or(member.faults_of_children, |stat| stat.faults_of_children);
             self.gaps.has_reaped_children |=
                 std::mem::replace(&mut member.faults_of_children, faults) != faults;
-            let is_alive = || procfs::status(pid, "VmLib").is_some();
-            self.gaps
-                .executed
-                .extend((has_ended && !member.links.is_empty() && is_alive()).then_some(pid));
+            let has_executed =
+                has_ended && !member.links.is_empty() && procfs::status(pid, "VmLib").is_some();
+            self.gaps.executed.extend(has_executed.then_some(pid));
             member.links.retain(|_, link| {
                 let is_over = has_ended || link.phase == Phase::Gone;
                 if is_over {
                     // A library that is loaded again leaves the size of the code as it was.
                     member.code_size = None;
+                    self.gaps
+                        .vanished
+                        .extend((!has_executed && !link.has_said_farewell).then_some(pid));
                     self.departed.merge(&link.private.harvest);
                     self.gaps.cut_short.extend(link.has_unread_figures.then_some(pid));
                 }

@@ -95,6 +95,8 @@ pub(super) struct Link {
     run: usize,
     /// One offer is all that a target gets, whatever it writes.
     has_offered: bool,
+    /// Whether it was seen to exit in order. With a shared arena, that is counted there.
+    pub has_said_farewell: bool,
     pub phase: Phase,
     pub private: Store,
     /// Whether calls may have been recorded privately since the last reading.
@@ -117,6 +119,7 @@ impl Link {
                 run,
                 phase: Phase::Connecting,
                 has_offered: false,
+                has_said_farewell: false,
                 has_unread_figures: false,
                 private: Store::private(Words::new(memory.clone(), address)),
             }
@@ -247,13 +250,14 @@ impl Link {
                     );
                     return store;
                 }
+                (state::ARMED, _) if field(slot::EXITING) == 0 => return None,
                 (state::PRIVATE, _) if field(slot::EXITING) == 0 => {
                     (self.phase, self.has_unread_figures) =
                         (Phase::Private, self.private.is_in_use());
                     return None;
                 }
                 // Beside a shared arena, the private one holds calls that began during the handshake.
-                (current @ (state::PRIVATE | state::SHARED), _) => {
+                (current @ (state::ARMED | state::PRIVATE | state::SHARED), _) => {
                     self.has_unread_figures = self.private.is_in_use()
                         && self.private.read(settings, is_wanted).is_none();
                     let is_growing =
@@ -261,6 +265,7 @@ impl Link {
                     if !is_growing || field(slot::EXITING) != 0 {
                         self.phase =
                             if current == state::SHARED { Phase::Shared } else { Phase::Finished };
+                        self.has_said_farewell = self.phase == Phase::Finished;
                         self.set(slot::ANSWER, answer::READ);
                     }
                     return None;

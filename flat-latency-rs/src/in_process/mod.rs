@@ -61,7 +61,9 @@ pub(crate) struct Recorder {
     last_beat: Instant,
     /// The newest task at the last search for processes, and when the next may be.
     search: (Option<String>, Instant),
+    /// As of the last report.
     lapses: u64,
+    farewells: u64,
 }
 
 impl Recorder {
@@ -78,6 +80,7 @@ impl Recorder {
             last_beat: now,
             search: (None, now),
             lapses: 0,
+            farewells: 0,
         }
     }
 
@@ -157,8 +160,9 @@ impl Recorder {
             .filter(|(_, link)| matches!(link.phase, Phase::Connecting | Phase::Private))
         {
             self.shared.extend(link.answer(&self.settings, &mut |text| self.rows.wants(text)));
-            self.private
-                .extend(matches!(link.phase, Phase::Private | Phase::Finished).then_some(pid));
+            let has_left_figures =
+                link.phase == Phase::Finished && !link.private.harvest.functions.is_empty();
+            self.private.extend((link.phase == Phase::Private || has_left_figures).then_some(pid));
             is_awaited |= matches!(link.phase, Phase::Connecting | Phase::Private);
         }
         is_awaited
@@ -221,8 +225,9 @@ impl Recorder {
             std::thread::sleep(ATTENTIVE);
         }
         self.answer();
-        self.read(true);
+        // In this order, so that the farewell of whatever has gone is read.
         self.family.retire();
+        self.read(true);
 
         let mut all = self.family.departed.clone();
         self.family.departed.forget_extremes();
@@ -237,6 +242,12 @@ impl Recorder {
         if all.lapses > std::mem::replace(&mut self.lapses, all.lapses) {
             report.warnings.push("flat-probe was stopped for seconds, so the target stopped recording: calls in that time are unmeasured".into());
         }
+        let unexplained = &mut self.family.gaps.vanished;
+        let explained = all.farewells.saturating_sub(self.farewells).min(unexplained.len() as u64);
+        self.farewells += explained;
+        if explained == unexplained.len() as u64 {
+            unexplained.clear();
+        }
         self.rows.report(&all, &self.settings, is_final, report);
         self.family.finder.files.iter().for_each(|file| report.add_file(file));
         self.report_gaps(report);
@@ -245,7 +256,7 @@ impl Recorder {
     fn report_gaps(&mut self, report: &mut Report) {
         let mut gaps = std::mem::take(&mut self.family.gaps);
         if self.follows_exec {
-            (gaps.executed, gaps.has_reaped_children) = Default::default();
+            (gaps.executed, gaps.vanished, gaps.has_reaped_children) = Default::default();
         }
         let alive = Vec::from_iter(self.family.pids());
         let private =
@@ -262,6 +273,10 @@ impl Recorder {
             (
                 gaps.executed,
                 "ran exec: the new program is unmeasured until it is found, if it is. `-- CMD` follows exec",
+            ),
+            (
+                BTreeSet::from_iter(gaps.vanished),
+                "ended, perhaps abruptly: if it ran exec first, that program is unmeasured. `-- CMD` follows exec",
             ),
             (
                 gaps.found_late,

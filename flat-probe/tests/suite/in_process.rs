@@ -172,6 +172,32 @@ fn an_exec_that_cannot_be_followed_is_reported() {
 }
 
 #[test]
+fn a_brief_exec_is_reported_and_a_plain_exit_is_not() {
+    for (first, ending) in [
+        ("calls 1", "exit 0"),
+        ("names", "exit 0"),
+        ("calls 1", "exec exit 0"),
+        ("sandbox-for-exec", "exec exit 0"),
+    ] {
+        let mut target = Running::start(&[&subject()]);
+        let tool = target.attach(&[&WORK[..], &["--no-inherit"]].concat());
+        target.ask(first);
+        target.send(ending);
+        assert_eq!(target.process.wait(), 0);
+        let warnings = tool.report().warnings();
+        assert_eq!(
+            warnings.contains("unmeasured"),
+            ending != "exit 0",
+            "{first}, {ending}: {warnings}"
+        );
+    }
+    let mut uncalled = Running::start(&[&subject()]);
+    let tool = uncalled.attach(&WORK);
+    uncalled.finish();
+    assert_eq!(tool.report().warnings(), "");
+}
+
+#[test]
 fn wrappers_that_close_descriptors_or_change_user_are_followed() {
     needs!("root", crate::listing::PYTHON);
     let scratch = Scratch::new();
