@@ -72,7 +72,7 @@ pub fn recorded() -> Result<()> {
     row("on two threads / on one", "ns", &on_two, &ours, Goal::Ratio(1.1));
     row("a call / hotpath::measure", "ns", &ours, &hotpath, Goal::Ratio(0.5));
     row("a call / instrument on a registry", "ns", &ours, &tracing, Goal::Ratio(0.5));
-    row("a call / a span under bpftrace", "ns", &ours, &bpftrace, Goal::Ratio(0.02));
+    row("a call / a span under bpftrace", "ns", &ours, &bpftrace, Goal::Ratio(0.01));
     Ok(())
 }
 
