@@ -67,8 +67,13 @@ fn unescaped(mut path: &[u8]) -> Vec<u8> {
 
 /// A thread through which to read the process: its first, unless that has exited before the rest.
 pub(crate) fn live_thread(pid: u32) -> u32 {
-    let is_live = |tid: &u32| stat(*tid).is_some_and(|stat| !stat.is_dead);
-    Some(pid).filter(is_live).or_else(|| threads(pid).into_iter().find(is_live)).unwrap_or(pid)
+    let other = || threads(pid).into_iter().find(|tid| is_alive(*tid));
+    if is_alive(pid) { pid } else { other().unwrap_or(pid) }
+}
+
+/// Whether the task exists and has not exited.
+pub(crate) fn is_alive(tid: u32) -> bool {
+    stat(tid).is_some_and(|stat| !stat.is_dead)
 }
 
 pub(crate) fn access_error(pid: u32, action: &str, cause: io::Error) -> Error {

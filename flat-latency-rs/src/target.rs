@@ -84,7 +84,7 @@ impl Scope {
                         "{pid} is a thread of process {owner}: use -t {pid}, or -p {owner}"
                     )));
                 }
-                _ if procfs::stat(procfs::live_thread(pid)).is_none_or(|stat| stat.is_dead) => {
+                _ if !procfs::is_alive(procfs::live_thread(pid)) => {
                     return Err(procfs::no_such_process(pid));
                 }
                 _ => {}

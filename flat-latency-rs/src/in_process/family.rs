@@ -100,8 +100,7 @@ impl Family {
             match self.examine(pid, settings) {
                 Ok(has_claimed) => self.gaps.found_late.extend(has_claimed.then_some(pid)),
                 Err(error)
-                    if procfs::stat(pid).is_some_and(|stat| !stat.is_dead)
-                        && !matches!(error, crate::Error::NotFound(_)) =>
+                    if procfs::is_alive(pid) && !matches!(error, crate::Error::NotFound(_)) =>
                 {
                     self.gaps.refusals.insert(error.to_string());
                 }

@@ -65,8 +65,7 @@ impl Engines {
             perf.report(now, is_final, &mut report);
             processes.extend(perf.processes());
         }
-        let is_alive = |pid: &u32| procfs::stat(*pid).is_some_and(|stat| !stat.is_dead);
-        if ending == Ending::TargetExited && processes.iter().any(is_alive) {
+        if ending == Ending::TargetExited && processes.into_iter().any(procfs::is_alive) {
             report.warnings.push("the target has exited, and its descendants that are still running are measured no further".into());
         }
         report
