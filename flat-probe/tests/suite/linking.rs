@@ -44,19 +44,13 @@ fn under_every_linker(profile: &str, directory: &str) {
     ];
     for (linker, flags) in linkers {
         let link = |target: [&str; 2], output: &str| {
-            build(
-                cargo_in(
-                    &format!("linking-{profile}"),
-                    &["rustc", "-p", "linking", "--profile", profile],
-                )
-                .args(target)
-                .arg("--")
-                .args(flags),
-            );
-            scratch.copy(
-                &built(&format!("linking-{profile}/{directory}/{output}")),
-                &format!("{linker}/{output}"),
-            )
+            let name = format!("{linker}/{output}");
+            scratch.keep(&format!("{profile}/{name}"), &name, |_| {
+                let words = ["rustc", "-p", "linking", "--profile", profile];
+                let mut cargo = cargo_in(&format!("linking-{profile}"), &words);
+                build(cargo.args(target).arg("--").args(flags));
+                scratch.copy(&built(&format!("linking-{profile}/{directory}/{output}")), &name);
+            })
         };
         let executable = link(["--bin", "linking"], "linking");
         check(&executable, &[&executable]);
@@ -92,6 +86,7 @@ fn without_a_semaphore_a_function_is_nops_alone() {
 
 #[test]
 fn the_feature_off_leaves_nothing() {
+    needs_host!();
     build(&mut cargo_in(
         "linking-off",
         &["test", "-p", "linking", "--features", "off", "--test", "meaning_2021"],
@@ -114,6 +109,7 @@ fn cross_cargo(words: &[&str]) -> std::process::Command {
 
 #[test]
 fn aarch64_has_the_same_markers_and_other_targets_have_none() {
+    needs_host!();
     needs!("aarch64-linux-gnu-gcc", "qemu-aarch64");
     build(&mut cross_cargo(&[
         "build",

@@ -113,8 +113,7 @@ fn rust_panics() {
 #[test]
 fn go_stacks_that_grow_and_change_threads() {
     needs!("root", "go");
-    let scratch = Scratch::new();
-    let program = scratch.path("goroutines");
+    let program = built("goroutines");
     build(
         command(&["go", "build", "-o", &program, &source("goroutines.go")])
             .env("GOCACHE", built("go-cache")),

@@ -1,6 +1,10 @@
 //! The programs that the tests measure, built from this repository's sources.
+//!
+//! A guest is slow and cannot write to `target/`, so it uses what the run outside it built.
 
-use super::{Scratch, command, succeed, text, workspace};
+use super::{Scratch, command, in_guest, succeed, text, workspace};
+use std::hash::{BuildHasher, BuildHasherDefault, DefaultHasher};
+use std::path::Path;
 use std::process::Command;
 use std::sync::LazyLock;
 
@@ -9,7 +13,7 @@ pub fn cargo_in(directory: &str, words: &[&str]) -> Command {
     let mut cargo = command(&[&[env!("CARGO")], words].concat());
     cargo.current_dir(workspace()).env("CARGO_TARGET_DIR", built(directory));
     // Under sudo, PATH may not lead to the toolchain.
-    cargo.env("RUSTC", std::path::Path::new(env!("CARGO")).with_file_name("rustc"));
+    cargo.env("RUSTC", Path::new(env!("CARGO")).with_file_name("rustc"));
     cargo
 }
 
@@ -19,6 +23,9 @@ pub fn built(path: &str) -> String {
 
 #[track_caller]
 pub fn build(cargo: &mut Command) {
+    if in_guest() {
+        return;
+    }
     let output = cargo.output().unwrap();
     assert!(output.status.success(), "{cargo:?}: {}", String::from_utf8_lossy(&output.stderr));
 }
@@ -46,7 +53,27 @@ impl Scratch {
     /// Compiles a C or C++ file of `tests/sources`, or at an absolute path, with `-O2` and `flags`.
     pub fn compile(&self, file: &str, output: &str, flags: &[&str]) -> String {
         let compiler = if file.ends_with(".cpp") { "g++" } else { "gcc" };
-        succeed(&[&[compiler, "-O2", &source(file), "-o", &self.path(output)], flags].concat());
+        let inputs =
+            (std::fs::read(source(file)).unwrap(), flags.join(" ").replace(&self.path(""), ""));
+        let hash = BuildHasherDefault::<DefaultHasher>::default().hash_one(inputs);
+        self.keep(&format!("{hash:x}"), output, |output| {
+            succeed(&[&[compiler, "-O2", &source(file), "-o", output], flags].concat());
+        })
+    }
+
+    /// Has `make` write the file `output`, and keeps a copy as `key` for the guests.
+    pub fn keep(&self, key: &str, output: &str, make: impl FnOnce(&str)) -> String {
+        let kept = built(&format!("kept/{key}"));
+        if in_guest() && Path::new(&kept).exists() {
+            return self.copy(&kept, output);
+        }
+        make(&self.path(output));
+        if !in_guest() {
+            // Another test may be keeping the same file.
+            let draft = format!("{kept}.{}", nix::unistd::gettid());
+            succeed(&["install", "-D", &self.path(output), &draft]);
+            std::fs::rename(draft, kept).unwrap();
+        }
         self.path(output)
     }
 }

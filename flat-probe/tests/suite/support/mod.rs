@@ -40,6 +40,36 @@ macro_rules! needs_tracefs_alone {
     };
 }
 
+/// For a test that traces the whole machine or the kernel's functions. `scripts/test` runs it in
+/// each guest, with no other test that needs anything.
+macro_rules! needs_guest {
+    ($($need:expr),*) => {
+        if !$crate::support::in_guest() {
+            return $crate::support::skip("this test runs in a guest: see scripts/guest");
+        }
+        needs!(@lock LockExclusive, "root" $(, $need)*);
+    };
+}
+
+/// For a test that needs cargo, a true clock or full speed.
+macro_rules! needs_host {
+    () => {
+        if $crate::support::in_guest() {
+            return $crate::support::skip("this test runs outside the guest");
+        }
+    };
+}
+
+pub fn in_guest() -> bool {
+    std::env::var_os("FLAT_GUEST").is_some()
+}
+
+/// Says why, past the harness, which hides what a passing test prints.
+pub fn skip(reason: &str) {
+    let line = format!("skipped: {reason}\n");
+    std::io::Write::write_all(&mut std::io::stderr(), line.as_bytes()).unwrap();
+}
+
 pub fn is_met(need: impl AsRef<Path>) -> bool {
     let need = need.as_ref();
     let search = std::env::var_os("PATH").unwrap_or_default();
@@ -50,12 +80,7 @@ pub fn is_met(need: impl AsRef<Path>) -> bool {
     if !is_met {
         let message = format!("this test needs {}, which scripts/test provides", need.display());
         assert!(std::env::var_os("CI").is_none(), "{message}");
-        // Past the harness, which hides what a passing test prints.
-        std::io::Write::write_all(
-            &mut std::io::stderr(),
-            format!("skipped: {message}\n").as_bytes(),
-        )
-        .unwrap();
+        skip(&message);
     }
     is_met
 }
@@ -120,10 +145,11 @@ pub fn eventually(what: &str, mut condition: impl FnMut() -> bool) {
     assert!(is_reached, "gave up waiting until {what}");
 }
 
+/// A guest's clock is too poor for this, so it is checked outside only.
 #[track_caller]
 pub fn assert_close(measured: u64, expected: u64, percent: u64) {
     assert!(
-        measured.abs_diff(expected) <= expected * percent / 100,
+        in_guest() || measured.abs_diff(expected) <= expected * percent / 100,
         "{measured} is not within {percent}% of {expected}"
     );
 }
