@@ -2,6 +2,7 @@
 
 use crate::decode::Cost;
 use crate::error::Result;
+use crate::kernel::{Counter, Tracefs};
 use crate::report::Header;
 use crate::sys::features;
 use crate::{advice, in_process, perf, procfs};
@@ -52,10 +53,13 @@ type Trial = fn() -> Result<Finding>;
 /// Tries each engine on this program's own code. It touches no other process.
 pub fn examine() -> Diagnosis {
     let header = Header::new("doctor", SystemTime::now());
-    let trials: [(&str, Trial); 7] = [
+    let trials: [(&str, Trial); 10] = [
         ("in-process", in_process_engine),
         ("running-processes", running_processes),
         ("kernel-probes", kernel_probes),
+        ("system-calls", system_calls),
+        ("kernel-functions", kernel_functions),
+        ("hardware-counters", hardware_counters),
         ("trap-free-markers", trap_free_markers),
         ("return-trampoline", return_trampoline),
         ("child-processes", child_processes),
@@ -97,9 +101,41 @@ fn running_processes() -> Result<Finding> {
 
 fn kernel_probes() -> Result<Finding> {
     let marker = if features::has_trap_free_site() { Cost::TrapFree } else { Cost::Emulated };
-    let prices = perf::rehearse(vec![[marker; 2], [Cost::Emulated, Cost::Stepped]])?;
+    let prices = perf::rehearse(
+        [[marker; 2], [Cost::Emulated, Cost::Stepped]].map(perf::Trial::User).into(),
+    )?;
     let [span, call] = [0, 1].map(|row| Nanos(2 * prices[row].hit));
     Ok((Status::Ok, format!("--sdt costs {span} a span, and --uprobe {call} a call")))
+}
+
+fn system_calls() -> Result<Finding> {
+    Tracefs::open()?;
+    Ok(match perf::rehearse(vec![perf::Trial::Tracepoint])?[0] {
+        price if price.floor == 0 => (
+            Status::Unavailable,
+            "this kernel has no raw_syscalls tracepoints, or refuses them".into(),
+        ),
+        price => (Status::Ok, format!("--syscall costs {} a call", Nanos(2 * price.hit))),
+    })
+}
+
+/// It defines no probe, since every task on the machine would meet one.
+fn kernel_functions() -> Result<Finding> {
+    Ok(match Tracefs::open()?.has_kprobes() {
+        true => (Status::Ok, "this kernel has kprobes".into()),
+        false => (
+            Status::Unavailable,
+            "this kernel has no kprobes (CONFIG_KPROBE_EVENTS): use --syscall or --tracepoint"
+                .into(),
+        ),
+    })
+}
+
+fn hardware_counters() -> Result<Finding> {
+    Ok(match Counter::named("cycles").and_then(perf::counters::why_unavailable) {
+        None => (Status::Ok, "stat can count cycles".into()),
+        Some(reason) => (Status::Unavailable, format!("stat cannot count cycles: {reason}")),
+    })
 }
 
 fn trap_free_markers() -> Result<Finding> {

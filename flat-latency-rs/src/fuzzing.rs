@@ -1,14 +1,16 @@
 //! Properties that hold for any bytes. `fuzz/` explores them, and the tests run them on seeded input.
 
-use crate::analysis::{Calls, RowRules};
-use crate::event::{CallId, Event, EventKind, Hit, Reading, Task};
+use crate::analysis::{Calls, Latencies, RowRules};
+use crate::event::{CallId, Context, Event, EventKind, Hit, Moment, Reading, Task};
 use crate::in_process::harvest::{Harvest, Recorded};
+use crate::kernel::{Format, Storage};
 use crate::name::Name;
 use crate::perf::layout::Layout;
-use crate::perf::{record, tracefs};
+use crate::perf::record::{self, Sample};
 use crate::plan::{Action, Fetch, Number, Pairing, Step, Style, Value};
 use crate::resolve::Pattern;
-use crate::spec::{Arg, By, Probe, parse_duration};
+use crate::spec::{Arg, By, Filter, Point, Probe, parse_cpus, parse_duration};
+use crate::sys::perf::Shape;
 use flat::__private::layout::arena;
 use flat::__private::{declared_rust_path, matches, names_function};
 
@@ -16,15 +18,25 @@ use flat::__private::{declared_rust_path, matches, names_function};
 pub fn specs(bytes: &[u8]) {
     let text = String::from_utf8_lossy(bytes);
     let (typed, symbol) = text.split_once('\n').unwrap_or((&text, ""));
-    for probe in [Probe::uprobe, Probe::annotated, Probe::sdt]
-        .into_iter()
-        .filter_map(|parse| parse(typed).ok())
+    for probe in [
+        Probe::uprobe,
+        Probe::annotated,
+        Probe::sdt,
+        Probe::kprobe,
+        Probe::syscall,
+        Probe::tracepoint,
+    ]
+    .into_iter()
+    .filter_map(|parse| parse(typed).ok())
     {
         assert!(probe.file.is_none_or(|file| !file.is_empty() && typed.starts_with(&file)));
     }
     if let Ok(argument) = typed.parse::<Arg>() {
         assert_eq!(argument.to_string().parse::<Arg>().ok(), Some(argument));
     }
+    assert!(typed.parse::<Filter>().ok().is_none_or(|filter| typed.ends_with(&filter.value)));
+    assert!(Point::parse_list(typed).ok().is_none_or(|points| points.len() <= typed.len()));
+    assert!(parse_cpus(typed).ok().is_none_or(|cpus| cpus.is_sorted() && !cpus.is_empty()));
     assert!(parse_duration(typed).is_err() || typed.contains(|digit: char| digit.is_ascii_digit()));
     let path = Name::demangle(symbol).path;
     assert!(names_function(&path, &path) && matches("*", &declared_rust_path(symbol)));
@@ -34,36 +46,54 @@ pub fn specs(bytes: &[u8]) {
 /// A trace event's description.
 pub fn formats(bytes: &[u8]) {
     let text = String::from_utf8_lossy(bytes);
-    if let Some(event) = tracefs::parse_format(&text, "site") {
-        assert!(
-            text.contains(&event.id.to_string()) && text.contains(&event.arguments_at.to_string())
-        );
+    for field in Format::parse(&text).iter().flat_map(|format| &format.fields) {
+        assert!(text.contains(&field.name) && text.contains(&field.offset.to_string()));
     }
 }
 
 /// A record of a ring, and the raw data of a sample.
 pub fn records(bytes: &[u8]) {
     assert!(record::measure(bytes).is_none_or(|(size, time_at)| time_at + 8 <= size));
-    if let Some(record::Record::Sample { raw, .. }) = record::parse(bytes) {
-        assert!(raw.len() < bytes.len());
+    if let Some(record::Record::Sample { body, .. }) = record::parse(bytes) {
+        assert!(body.len() < bytes.len());
+    }
+    assert!(
+        record::mapping(bytes).is_none_or(|mapping| mapping.path.as_os_str().len() < bytes.len())
+    );
+    let shape = Shape {
+        period: true,
+        counters: true,
+        kernel_stack: true,
+        raw: true,
+        registers: true,
+        stack_bytes: 8,
+    };
+    if let Some(Sample { raw, stack, .. }) = Sample::parse(bytes, &shape) {
+        assert!(raw.len() + stack.user.len() + 8 * stack.kernel.len() < bytes.len());
     }
     let register = Fetch::Register("ax");
-    let number =
-        |index| Number { word: register.clone(), index, shift: 0, size: 2, style: Style::Signed };
-    let action = |group| Action {
-        row: 0,
-        step: Step::Begin,
-        pairing: Pairing::Thread,
-        group: Some(group),
-        return_address: None,
+    let number = |index| Number { index, ..Number::new(register.clone(), 2, Style::Signed) };
+    let action = |group| {
+        let mut action = Action::new(0, Step::Begin, Pairing::Thread);
+        action.arguments.group = Some(group);
+        action
     };
     let text = Value::Text { pointer: register.clone(), length: Some(number(None)) };
-    let actions = [text, Value::Number(number(Some((register.clone(), 8))))].map(action);
-    Layout::new([&actions[..]].into_iter()).decode(bytes, 0, 0, |hit| match hit.argument {
-        Some(Reading::Number(value, _)) => assert!(i16::try_from(value as i64).is_ok()),
-        Some(Reading::Text { bytes: text, .. }) => assert!(text.len() <= bytes.len()),
-        _ => {}
-    });
+    let array = Value::Array { offset: 8, size: 4, storage: Storage::Relative, is_text: true };
+    let actions = [text, array, Value::Number(number(Some((register.clone(), 8))))].map(action);
+    let sample =
+        Sample { counters: &[], raw: bytes, is_32_bit: false, stack: crate::event::Stack::NONE };
+    Layout::new([&actions[..]].into_iter(), bytes.len().is_multiple_of(2)).decode(
+        0,
+        &sample,
+        0,
+        Context::Task,
+        |hit| match hit.argument {
+            Some(Reading::Number(value, _)) => assert!(i16::try_from(value as i64).is_ok()),
+            Some(Reading::Text { bytes: text, .. }) => assert!(text.len() <= bytes.len()),
+            _ => {}
+        },
+    );
 }
 
 /// A target's arena. Each three bytes set a word to a position, a small number or a huge one.
@@ -95,25 +125,35 @@ pub fn arenas(bytes: &[u8]) {
 
 /// Any order of events. Each beginning is counted exactly once.
 pub fn pairing(bytes: &[u8]) {
-    let mut calls =
-        Calls::new(vec![RowRules { is_future: true, sees_every_return: true }], Some(By::Thread));
+    let rules = [RowRules {
+        is_future: true,
+        sees_every_return: true,
+        is_plain_function: true,
+        ..RowRules::default()
+    }];
+    let mut calls = Calls::new(rules.into(), Latencies::new(&rules, Some(By::Thread), None));
     let mut begun = 0;
     for (time, &[who, what]) in (0..).zip(bytes.as_chunks().0) {
         let task = Task { pid: u32::from(who & 1), tid: u32::from(who & 7) };
         let ids = [
             CallId::Thread,
             CallId::Nested,
-            CallId::Key(1),
+            if who & 2 == 0 { CallId::Key(1) } else { CallId::MachineKey(1) },
             CallId::Frame { stack: 0, position: u64::from(who >> 7) },
         ];
         let (call, return_address) =
             (ids[usize::from(who >> 3 & 3)], Some(u64::from(who >> 5 & 3)));
-        let hit = |step| {
-            EventKind::Hit(Hit { row: 0, step, call, cpu: 0, argument: None, return_address })
-        };
-        let steps =
-            [Step::Begin, Step::Begin, Step::End, Step::Unwind, Step::Suspend, Step::Resume]
-                .map(hit);
+        let hit = |step| EventKind::Hit(Hit { return_address, ..Hit::new(0, step, call) });
+        let steps = [
+            Step::Begin,
+            Step::Begin,
+            Step::End,
+            Step::Unwind,
+            Step::Suspend,
+            Step::Resume,
+            Step::Catch,
+        ]
+        .map(hit);
         let others = [
             EventKind::Exited,
             EventKind::Executed(b"x"),
@@ -121,18 +161,15 @@ pub fn pairing(bytes: &[u8]) {
             EventKind::Gap,
         ];
         let choice = usize::from(what) % (steps.len() + others.len());
-        calls.accept(&Event { time, task, kind: [&steps[..], &others].concat()[choice] });
+        calls.accept(&Event {
+            at: Moment { time, task, cpu: 0 },
+            kind: [&steps[..], &others].concat()[choice],
+        });
         begun += u64::from(choice < 2);
     }
     calls.close(bytes.len() as u64, |_| true);
-    let tallies = calls.ledger.rows[0].groups.iter().map(|group| &group.tally);
-    assert_eq!(
-        tallies
-            .map(|tally| tally.completed.count() + tally.unwound + tally.unfinished)
-            .sum::<u64>()
-            + calls.forgotten,
-        begun
-    );
+    let tally = calls.analysis.ledger.rows[0].merged();
+    assert_eq!(tally.completed.count() + tally.unwound + tally.unfinished + calls.forgotten, begun);
 }
 
 #[cfg(test)]
@@ -146,7 +183,7 @@ mod tests {
         }
 
         #[test]
-        fn textual_input(text in r"(ID: | site;|offset:|arg|:str|ms|_ZN|17h| as |impl |::|[\n:,;<>()\[\]*?@.a-c0-9é]){0,20}") {
+        fn textual_input(text in r"(ID: |field:| site;|offset:|size:1;signed:0;|=|-|arg|:str|ms|_ZN|17h| as |impl |::|[\n:,;<>()\[\]*?@.a-c0-9é]){0,20}") {
             [super::specs, super::formats].iter().for_each(|property| property(text.as_bytes()));
         }
     }

@@ -21,11 +21,14 @@ mod decode;
 pub mod doctor;
 mod error;
 mod event;
+pub mod explain;
 #[cfg(any(test, fuzzing))]
 #[doc(hidden)]
 pub mod fuzzing;
 mod in_process;
+mod kernel;
 pub mod list;
+pub mod locks;
 mod name;
 mod perf;
 mod plan;
@@ -34,11 +37,18 @@ pub mod report;
 mod resolve;
 mod session;
 mod spec;
+mod stacks;
+pub mod stat;
 mod sys;
 mod target;
+pub mod trace;
+mod value;
+mod waits;
 
 pub use error::Error;
 pub use report::{Engine, Report};
-pub use session::{Latency, Session};
-pub use spec::{Arg, By, Probe, ReturnProbe, parse_duration};
+pub use session::{Latency, Locks, Measurement, Session, Stat, Trace};
+pub use spec::{
+    Arg, By, Filter, Gate, Interrupt, Point, Probe, ReturnProbe, parse_cpus, parse_duration,
+};
 pub use target::Target;

@@ -1,13 +1,15 @@
-//! The markers and functions of files and of running processes.
+//! The markers and functions of files and of running processes, and what the kernel has.
 
 use crate::binaries::{Binaries, Binary};
 use crate::error::Result;
+use crate::kernel::{Kernel as Running, syscalls};
 use crate::name::{Name, function_of};
-use crate::report::Header;
+use crate::report::{Header, hex};
 use crate::target::Scope;
 use flat::__private::{matches, names_function};
 use sdt_reader::{Location, ValueType};
 use serde::{Serialize, Serializer};
+use std::collections::BTreeSet;
 use std::path::Path;
 use std::time::SystemTime;
 
@@ -53,6 +55,44 @@ impl List {
             .iter()
             .map(|(path, error)| self.file(path.to_string_lossy().into_owned(), Err(error)));
         Ok(Listing::of(loaded.chain(unreadable).collect()))
+    }
+
+    /// Lists the running kernel's system calls and tracepoints, and its functions if those were
+    /// asked for. It takes root.
+    pub fn kernel(&self) -> Result<Listing> {
+        let (kernel, pattern) = (Running::default(), self.pattern.as_deref().unwrap_or("*"));
+        let tracefs = kernel.tracefs()?;
+        let tracepoint = |name: String| {
+            let field = |field: &crate::kernel::Field| Field {
+                name: field.name.clone(),
+                type_name: field.type_name.clone(),
+            };
+            Some(Tracepoint {
+                fields: tracefs.format(&name).ok()?.own_fields().map(field).collect(),
+                name,
+            })
+        };
+        let mut names = tracefs.tracepoints(pattern);
+        names.extend(if pattern.contains(':') {
+            Vec::new()
+        } else {
+            tracefs.tracepoints(&format!("{pattern}:*"))
+        });
+        let has_kprobes = tracefs.has_kprobes();
+        let wants_functions = has_kprobes && (self.functions || self.pattern.is_some());
+        let mut syscalls = Vec::from_iter(
+            syscalls::all()
+                .filter(|call| call.has_name && matches(pattern, &call.name))
+                .map(|call| call.name),
+        );
+        syscalls.sort_unstable();
+        let kernel = Kernel {
+            syscalls,
+            tracepoints: BTreeSet::from_iter(names).into_iter().filter_map(tracepoint).collect(),
+            has_kprobes,
+            functions: wants_functions.then(|| kernel.probeable_functions(pattern)).transpose()?,
+        };
+        Ok(Listing { kernel: Some(kernel), ..Listing::of(Vec::new()) })
     }
 
     fn file(&self, path: String, binary: Result<&Binary, &crate::Error>) -> File {
@@ -111,12 +151,51 @@ pub struct Listing {
     pub header: Header,
     /// In the order given; for a process, its executable first.
     pub files: Vec<File>,
+    /// From [`List::kernel`]. In JSON it is `in_kernel`, since `kernel` is the release.
+    #[serde(rename = "in_kernel", skip_serializing_if = "Option::is_none")]
+    pub kernel: Option<Kernel>,
 }
 
 impl Listing {
     fn of(files: Vec<File>) -> Self {
-        Self { header: Header::new("list", SystemTime::now()), files }
+        Self { header: Header::new("list", SystemTime::now()), files, kernel: None }
     }
+}
+
+/// What can be probed in the running kernel. Each list is sorted.
+#[derive(Clone, Debug, Serialize)]
+#[non_exhaustive]
+pub struct Kernel {
+    /// Those of this architecture.
+    pub syscalls: Vec<String>,
+    /// With their fields.
+    pub tracepoints: Vec<Tracepoint>,
+    /// Whether its functions can be probed.
+    pub has_kprobes: bool,
+    /// If they can, and they or a pattern were asked for.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub functions: Option<Vec<String>>,
+}
+
+/// One of the kernel's tracepoints.
+#[derive(Clone, Debug, Serialize)]
+#[non_exhaustive]
+pub struct Tracepoint {
+    /// `SYS:NAME`.
+    pub name: String,
+    /// Without those that every tracepoint has.
+    pub fields: Vec<Field>,
+}
+
+/// A tracepoint's field.
+#[derive(Clone, Debug, Serialize)]
+#[non_exhaustive]
+pub struct Field {
+    /// As an argument is named.
+    pub name: String,
+    /// As in C.
+    #[serde(rename = "type")]
+    pub type_name: String,
 }
 
 /// One ELF file.
@@ -268,10 +347,6 @@ pub struct Function {
     pub size: u64,
     /// Whether it is a resolver that picks an implementation at load time.
     pub ifunc: bool,
-}
-
-fn hex<S: Serializer>(address: &u64, serializer: S) -> Result<S::Ok, S::Error> {
-    serializer.collect_str(&format_args!("{address:#x}"))
 }
 
 fn as_text<S: Serializer>(location: &Option<Location>, serializer: S) -> Result<S::Ok, S::Error> {

@@ -2,18 +2,28 @@
 
 use crate::binaries::OpenFile;
 use crate::decode::Cost;
+use crate::event::Context;
+use crate::kernel::{Counter, Format, Storage};
 use crate::report::Kind;
+use crate::spec::Filter;
+use std::collections::BTreeMap;
 use std::sync::Arc;
 
-/// One line of the report.
+/// A function, span or event: one line of the report, unless it serves another purpose.
 #[derive(Clone, Debug)]
 pub(crate) struct Row {
     pub name: String,
     pub kind: Kind,
-    pub file: Arc<OpenFile>,
+    pub purpose: Purpose,
+    /// The kernel's have none.
+    pub file: Option<Arc<OpenFile>>,
+    /// If set, its calls are paired only to find this step of each, which is then a single event.
+    pub instant: Option<Step>,
     /// What a span is paired by, if not by thread.
     pub key: Option<String>,
     pub is_future: bool,
+    /// Whether a glob brought it in, so that the run can do without it.
+    pub is_optional: bool,
     /// Why some calls may end unseen. A call that another replaces is then not known to be unwound.
     pub blind_spot: Option<String>,
     /// Why an annotated function is not recorded in process.
@@ -22,28 +32,100 @@ pub(crate) struct Row {
 
 impl Row {
     pub fn new(name: String, kind: Kind, file: &Arc<OpenFile>) -> Self {
+        Self { file: Some(Arc::clone(file)), ..Self::of_kernel(name, kind) }
+    }
+
+    pub fn of_kernel(name: String, kind: Kind) -> Self {
         Self {
             name,
             kind,
-            file: Arc::clone(file),
+            purpose: Purpose::Measured,
+            file: None,
+            instant: None,
             key: None,
             is_future: false,
+            is_optional: false,
             blind_spot: None,
             engine_reason: None,
         }
     }
 }
 
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
+pub(crate) enum Purpose {
+    #[default]
+    Measured,
+    On,
+    Off,
+    Within,
+    Outside,
+    /// A handler that runs in this context.
+    Interrupt(Context),
+    /// Shows where unwinding ends.
+    Landing,
+    Cause(Cause),
+}
+
+/// What a thread may spend its time on.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub(crate) enum Cause {
+    Syscall,
+    MinorFault,
+    MajorFault,
+    Switch,
+    Wakeup,
+    Futex,
+    KernelLock,
+}
+
+/// A place to probe, and what a hit there means.
 #[derive(Clone, Debug)]
 pub(crate) struct Site {
-    pub file: Arc<OpenFile>,
-    pub offset: u64,
-    /// The semaphore's offset in the file.
-    pub semaphore: Option<u64>,
-    /// With [`Cost::Trampoline`], it fires when the function that starts here returns.
-    pub cost: Cost,
+    pub place: Place,
     /// In the order in which they happen.
     pub actions: Vec<Action>,
+}
+
+#[derive(Clone, Debug)]
+pub(crate) enum Place {
+    User {
+        file: Arc<OpenFile>,
+        offset: u64,
+        /// The semaphore's offset in the file.
+        semaphore: Option<u64>,
+        /// With [`Cost::Trampoline`], it fires when the function that starts here returns.
+        cost: Cost,
+    },
+    /// `function` is as `kprobe_events` takes it.
+    Kernel { function: String, at_return: bool },
+}
+
+/// An event that the kernel already has.
+#[derive(Clone, Debug)]
+pub(crate) struct Tap {
+    pub source: TapSource,
+    pub actions: Vec<Action>,
+    /// Further actions for each system call, by the event's field `id`.
+    pub by_syscall: BTreeMap<u64, Vec<Action>>,
+    /// In the kernel's syntax. `actions` need only the hits that pass it.
+    pub filter: Option<String>,
+}
+
+impl Tap {
+    pub fn new(source: TapSource) -> Self {
+        Self { source, actions: Vec::new(), by_syscall: BTreeMap::new(), filter: None }
+    }
+
+    pub fn all_actions(&self) -> impl Iterator<Item = &Action> {
+        self.actions.iter().chain(self.by_syscall.values().flatten())
+    }
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub(crate) enum TapSource {
+    /// With its `SYS:NAME`.
+    Tracepoint(String, Arc<Format>),
+    Counter(Counter),
 }
 
 #[derive(Clone, Debug, PartialEq)]
@@ -51,14 +133,54 @@ pub(crate) struct Action {
     pub row: usize,
     pub step: Step,
     pub pairing: Pairing,
-    /// For `--by ARG`, at a beginning.
-    pub group: Option<Value>,
+    pub arguments: Arguments,
     /// Tells a call's end from a later call's at the same depth, where code is shared.
     pub return_address: Option<Fetch>,
+    pub callers: Callers,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+impl Action {
+    pub fn new(row: usize, step: Step, pairing: Pairing) -> Self {
+        Self {
+            row,
+            step,
+            pairing,
+            arguments: Arguments::default(),
+            return_address: None,
+            callers: Callers::default(),
+        }
+    }
+
+    pub fn reads_text(&self) -> bool {
+        let Arguments { group, filters, shown } = &self.arguments;
+        let key = if let Pairing::Key(key) = &self.pairing { Some(key) } else { None };
+        let mut values = group
+            .iter()
+            .chain(key)
+            .chain(filters.iter().map(|(value, _)| value))
+            .chain(shown.iter().map(|(_, value)| value));
+        values.any(|value| matches!(value, Value::Text { .. }))
+    }
+}
+
+#[derive(Clone, Debug, Default, PartialEq)]
+pub(crate) struct Arguments {
+    pub group: Option<Value>,
+    pub filters: Vec<(Value, Filter)>,
+    pub shown: Vec<(String, Value)>,
+}
+
+/// Which stacks a hit comes with.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub(crate) struct Callers {
+    pub user: bool,
+    pub kernel: bool,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub(crate) enum Step {
+    /// A single event.
+    Point,
     Begin,
     End,
     Unwind,
@@ -70,17 +192,27 @@ pub(crate) enum Step {
     Loop,
     /// It did not.
     NoLoop,
+    /// An exception or a panic is caught, so every frame from this one down is gone.
+    Catch,
+    /// `setjmp` saves this frame in the buffer that is the argument.
+    SetJump,
+    /// `longjmp` goes back to the frame in that buffer.
+    LongJump,
 }
 
 /// How to know which call a hit belongs to.
 #[derive(Clone, Debug, PartialEq)]
 pub(crate) enum Pairing {
-    /// The thread's one open span.
+    /// The thread's one open span. An interrupt has spans of its own.
     Thread,
     /// The thread's innermost open call.
     Nested,
+    /// The thread's open span with this key.
+    ThreadKey(Value),
     /// The call with this key, on any thread of the process.
     Key(Value),
+    /// The call with this key, in any process.
+    MachineKey(Value),
     /// The call whose frame is at this address, less `popped` bytes.
     Frame { address: Fetch, popped: u64 },
     /// Go moves stacks, so a frame is a goroutine and a depth.
@@ -97,6 +229,11 @@ pub(crate) enum Fetch {
     Load(Box<Fetch>, i64),
     /// The word at this offset of the site's mapping.
     Static(i64),
+    /// These bytes of a tracepoint's record.
+    Field {
+        offset: usize,
+        size: usize,
+    },
 }
 
 #[derive(Clone, Debug, PartialEq)]
@@ -106,6 +243,13 @@ pub(crate) enum Value {
     Text {
         pointer: Fetch,
         length: Option<Number>,
+    },
+    /// An array that a tracepoint's record holds.
+    Array {
+        offset: usize,
+        size: usize,
+        storage: Storage,
+        is_text: bool,
     },
 }
 
@@ -120,6 +264,12 @@ pub(crate) struct Number {
     pub style: Style,
 }
 
+impl Number {
+    pub fn new(word: Fetch, size: u8, style: Style) -> Self {
+        Self { word, index: None, shift: 0, size, style }
+    }
+}
+
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum Style {
     Unsigned,
@@ -131,10 +281,26 @@ pub(crate) enum Style {
     Float64,
 }
 
+#[derive(Clone, Debug, PartialEq)]
+pub(crate) enum Counting {
+    Total,
+    AtSamples,
+    /// As `Total`, since it cannot be read at samples, for this reason.
+    Unsplit(&'static str),
+    Unavailable(String),
+}
+
 #[derive(Clone, Debug, Default)]
 pub(crate) struct Plan {
     pub rows: Vec<Row>,
     pub sites: Vec<Site>,
+    pub taps: Vec<Tap>,
+    /// The counters that are read rather than sampled, each with its row.
+    pub counted: Vec<(usize, Counter, Counting)>,
+    /// How many bytes to copy where a user stack is wanted.
+    pub stack_bytes: u32,
+    /// Whether to report each time that a thread leaves or gets a CPU.
+    pub follows_switches: bool,
     /// Semaphores that the kernel finds only once RELRO has taken effect.
     pub late_semaphores: Vec<(Arc<OpenFile>, u64)>,
     /// The functions that the in-process engine is known to record.
@@ -142,4 +308,64 @@ pub(crate) struct Plan {
     /// The patterns by which it picks functions, of programs that start later too.
     pub recorded_patterns: Vec<String>,
     pub warnings: Vec<String>,
+}
+
+impl Plan {
+    /// Those that are read at every sample.
+    pub fn counters(&self) -> Vec<Counter> {
+        let split = self.counted.iter().filter(|(.., counting)| *counting == Counting::AtSamples);
+        split.map(|(_, counter, _)| *counter).collect()
+    }
+
+    pub fn needs_perf(&self) -> bool {
+        !self.sites.is_empty() || !self.taps.is_empty()
+    }
+
+    /// The actions of each site and tap.
+    pub fn action_lists(&mut self) -> impl Iterator<Item = &mut Vec<Action>> {
+        let taps = self
+            .taps
+            .iter_mut()
+            .flat_map(|tap| tap.by_syscall.values_mut().chain([&mut tap.actions]));
+        self.sites.iter_mut().map(|site| &mut site.actions).chain(taps)
+    }
+
+    /// Removes these rows' actions, and the places that had no others.
+    pub fn detach(&mut self, rows: &[usize]) {
+        let was_idle =
+            Vec::from_iter(self.taps.iter().map(|tap| tap.all_actions().next().is_none()));
+        self.action_lists()
+            .for_each(|actions| actions.retain(|action| !rows.contains(&action.row)));
+        self.sites.retain(|site| !site.actions.is_empty());
+        let mut was_idle = was_idle.into_iter();
+        self.taps.retain_mut(|tap| {
+            tap.by_syscall.retain(|_, actions| !actions.is_empty());
+            was_idle.next() == Some(true) || tap.all_actions().next().is_some()
+        });
+    }
+
+    /// Puts the actions of one place in the order in which they happen. A marker may end one span
+    /// and begin the next; a function may be a lone `ret`; a gate's function is inside the gate.
+    pub fn order(rows: &[Row], actions: &mut [Action]) {
+        actions.sort_by_key(|action| {
+            let Row { kind, purpose, .. } = rows[action.row];
+            let is_gate =
+                matches!(purpose, Purpose::Within | Purpose::Outside | Purpose::Interrupt(_));
+            match (action.step, purpose) {
+                (Step::End, _) if matches!(kind, Kind::Sdt | Kind::Tracepoint) && !is_gate => 0,
+                (Step::NoLoop, _) | (_, Purpose::Off) => 0,
+                (Step::End, Purpose::Within | Purpose::Outside)
+                    if matches!(kind, Kind::Sdt | Kind::Tracepoint) =>
+                {
+                    0
+                }
+                (Step::Begin | Step::Resume, _) if is_gate => 1,
+                (Step::Point | Step::Begin, Purpose::On) => 1,
+                (Step::Begin | Step::Resume, _) => 2,
+                (Step::Point, _) | (_, Purpose::Cause(_) | Purpose::On) => 3,
+                _ if is_gate => 5,
+                _ => 4,
+            }
+        });
+    }
 }

@@ -2,6 +2,7 @@
 
 use crate::advice;
 use crate::error::{Context, Error, Result};
+use crate::spec::parse_cpus;
 use std::collections::HashMap;
 use std::ffi::OsString;
 use std::ops::Range;
@@ -144,6 +145,10 @@ pub(crate) fn threads(pid: u32) -> Vec<u32> {
     numbered_entries(&format!("/proc/{pid}/task"))
 }
 
+pub(crate) fn other_processes() -> Vec<u32> {
+    numbered_entries("/proc").into_iter().filter(|pid| *pid != std::process::id()).collect()
+}
+
 fn numbered_entries(directory: &str) -> Vec<u32> {
     let entries = fs::read_dir(directory).into_iter().flatten().flatten();
     entries.filter_map(|entry| entry.file_name().to_str()?.parse().ok()).collect()
@@ -152,9 +157,8 @@ fn numbered_entries(directory: &str) -> Vec<u32> {
 /// `roots` and their descendants, parents first. This process is left out unless it is a root.
 pub(crate) fn with_descendants(roots: &[u32]) -> Vec<u32> {
     let mut children = HashMap::<u32, Vec<u32>>::new();
-    for pid in numbered_entries("/proc") {
-        if let Some(stat) = stat(pid).filter(|_| pid != std::process::id() && !roots.contains(&pid))
-        {
+    for pid in other_processes() {
+        if let Some(stat) = stat(pid).filter(|_| !roots.contains(&pid)) {
             children.entry(stat.parent).or_default().push(pid);
         }
     }
@@ -177,14 +181,22 @@ pub(crate) fn newest_task() -> Option<String> {
     Some(setting("/proc/loadavg")?.rsplit(' ').next()?.to_owned())
 }
 
+const ONLINE: &str = "/sys/devices/system/cpu/online";
+
 pub(crate) fn online_cpus() -> Result<Vec<u32>> {
-    let list = fs::read_to_string("/sys/devices/system/cpu/online")
-        .or_cannot("read /sys/devices/system/cpu/online")?;
-    let range = |part: &str| {
-        let (first, last) = part.split_once('-').unwrap_or((part, part));
-        Some(first.parse::<u32>().ok()?..=last.parse().ok()?)
-    };
-    Ok(list.trim().split(',').filter_map(range).flatten().collect())
+    parse_cpus(&fs::read_to_string(ONLINE).or_cannot(format!("read {ONLINE}"))?)
+}
+
+pub(crate) fn check_online(cpus: &[u32]) -> Result<()> {
+    let online = online_cpus()?;
+    match cpus.iter().find(|cpu| !online.contains(cpu)) {
+        None if cpus.is_empty() => Err(Error::Usage("the list of CPUs is empty".into())),
+        None => Ok(()),
+        Some(cpu) => Err(Error::NotFound(format!(
+            "CPU {cpu} is offline or absent: those online are {}",
+            setting(ONLINE).unwrap_or_default()
+        ))),
+    }
 }
 
 #[cfg(test)]

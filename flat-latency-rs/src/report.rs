@@ -1,6 +1,9 @@
 //! Results as plain data. Serialised, these are the JSON documents of `docs/json.md`.
 
+pub use crate::value::Value;
+
 use crate::binaries::OpenFile;
+use crate::explain::Explanation;
 use flat::__private::{Histogram, Summary, Tally, bucket_index};
 use serde::Serialize;
 use std::fmt;
@@ -40,10 +43,10 @@ impl Header {
     }
 }
 
-/// The latencies of one run, or of one interval of it.
+/// What a result covers, what it lacks, and what it cost.
 #[derive(Clone, Debug, Serialize)]
 #[non_exhaustive]
-pub struct Report {
+pub struct Coverage {
     /// When and where it was measured.
     #[serde(flatten)]
     pub header: Header,
@@ -62,8 +65,41 @@ pub struct Report {
     pub warnings: Vec<String>,
     /// The files that were probed.
     pub files: Vec<ProbedFile>,
+}
+
+/// The latencies of one run, or of one interval of it.
+#[derive(Clone, Debug, Serialize)]
+#[non_exhaustive]
+pub struct Report {
+    /// The time that it covers, and what was lost.
+    #[serde(flatten)]
+    pub coverage: Coverage,
     /// One entry for each function or span.
     pub probes: Vec<ProbeReport>,
+    /// If calls were explained, the target's cgroups that their CPU limits held back.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub throttled: Vec<Throttling>,
+}
+
+/// So that `report.warnings` and `report.lost_events` read as they do in JSON.
+impl std::ops::Deref for Report {
+    type Target = Coverage;
+
+    fn deref(&self) -> &Coverage {
+        &self.coverage
+    }
+}
+
+/// A cgroup that ran out of CPU time.
+#[derive(Clone, Debug, Serialize)]
+#[non_exhaustive]
+pub struct Throttling {
+    /// Its directory.
+    pub cgroup: String,
+    /// In how many of its limit's periods.
+    pub periods: u64,
+    /// For how long in all, summed over CPUs.
+    pub throttled_ns: u64,
 }
 
 impl Report {
@@ -105,7 +141,9 @@ impl Report {
             }
         }
     }
+}
 
+impl Coverage {
     pub(crate) fn add_file(&mut self, file: &OpenFile) {
         if self
             .files
@@ -150,8 +188,16 @@ pub enum Kind {
     Probe,
     /// Any function, by its symbol.
     Uprobe,
-    /// A span between two markers.
+    /// A marker, or a span between two.
     Sdt,
+    /// A system call.
+    Syscall,
+    /// A kernel function.
+    Kprobe,
+    /// A tracepoint, or a span between two.
+    Tracepoint,
+    /// A software or hardware counter.
+    Counter,
 }
 
 impl fmt::Display for Kind {
@@ -202,8 +248,11 @@ pub struct ProbeReport {
     /// The figures of all its calls.
     #[serde(flatten)]
     pub figures: Figures,
-    /// The same calls, split by [`Report::by`], the greatest total first.
+    /// The same calls, split by [`Coverage::by`], the greatest total first.
     pub groups: Vec<Group>,
+    /// Where their time went, if that was asked for.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub explain: Option<Explanation>,
 }
 
 impl ProbeReport {
@@ -226,6 +275,7 @@ impl ProbeReport {
             near_floor,
             figures,
             groups: Vec::new(),
+            explain: None,
         }
     }
 }
@@ -270,7 +320,6 @@ pub struct Figures {
 
 impl Figures {
     pub(crate) fn of(tally: &Tally, is_future: bool) -> Self {
-        let flat::__private::Polls { count, busy, longest } = tally.polls;
         Self {
             times: Times::of(&tally.completed),
             unwound: tally.unwound,
@@ -278,11 +327,7 @@ impl Figures {
                 .then(|| Times::of(&tally.unwound_times)),
             unfinished: tally.unfinished,
             oldest_unfinished_ns: tally.oldest_unfinished,
-            polls: is_future.then_some(Polls {
-                busy_ns: busy,
-                polls: count,
-                longest_poll_ns: longest,
-            }),
+            polls: is_future.then(|| Polls::of(tally.polls)),
             running: None,
         }
     }
@@ -343,6 +388,12 @@ pub struct Polls {
     pub longest_poll_ns: u64,
 }
 
+impl Polls {
+    pub(crate) fn of(polls: flat::__private::Polls) -> Self {
+        Self { busy_ns: polls.busy, polls: polls.count, longest_poll_ns: polls.longest }
+    }
+}
+
 /// Calls that have begun and not yet ended.
 #[derive(Clone, Copy, Debug, Serialize)]
 #[non_exhaustive]
@@ -351,4 +402,8 @@ pub struct Running {
     pub running: u64,
     /// The age of the oldest.
     pub oldest_running_ns: u64,
+}
+
+pub(crate) fn hex<S: serde::Serializer>(address: &u64, serializer: S) -> Result<S::Ok, S::Error> {
+    serializer.collect_str(&format_args!("{address:#x}"))
 }

@@ -2,17 +2,21 @@
 
 use crate::error::{Context, Error, Result};
 use crate::event::Task;
+use crate::kernel::cgroup::Cgroup;
 use crate::procfs;
-use crate::sys::{self, perf::Inherit};
+use crate::sys;
+use crate::sys::perf::{Config, Inherit, Source, Subject};
 use nix::poll::{PollFd, PollFlags, PollTimeout, poll};
 use std::os::fd::{AsFd, OwnedFd};
+use std::path::PathBuf;
 use std::process::Command;
+use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 /// How often a thread, which has no descriptor to wait on, is checked.
 const THREAD_POLL: Duration = Duration::from_millis(20);
 
-/// The processes or threads to measure.
+/// Whom to measure. A cgroup, some CPUs and everything all leave the calling process out.
 #[derive(Debug)]
 pub struct Target {
     pub(crate) who: Who,
@@ -24,6 +28,9 @@ pub(crate) enum Who {
     Command(Box<Command>),
     Processes(Vec<u32>),
     Threads(Vec<u32>),
+    Cgroup(String),
+    /// All, if none is named.
+    Cpus(Option<Vec<u32>>),
 }
 
 impl Target {
@@ -45,6 +52,22 @@ impl Target {
     /// These threads only.
     pub fn threads(tids: impl IntoIterator<Item = u32>) -> Self {
         Self { who: Who::Threads(distinct(tids)), descendants: false }
+    }
+
+    /// Whatever runs in a cgroup or below it. `name` is its directory, its path within the
+    /// hierarchy, or a container's id.
+    pub fn cgroup(name: impl Into<String>) -> Self {
+        Self { who: Who::Cgroup(name.into()), descendants: true }
+    }
+
+    /// Whatever runs on these CPUs.
+    pub fn cpus(cpus: impl IntoIterator<Item = u32>) -> Self {
+        Self { who: Who::Cpus(Some(distinct(cpus))), descendants: true }
+    }
+
+    /// The whole machine.
+    pub fn everything() -> Self {
+        Self { who: Who::Cpus(None), descendants: true }
     }
 
     /// Leaves descendant processes out. New threads are still followed.
@@ -73,6 +96,8 @@ pub(crate) enum Scope {
         descendants: bool,
     },
     Threads(Vec<Task>),
+    Cgroup(Arc<Cgroup>),
+    Cpus(Vec<u32>),
 }
 
 impl Scope {
@@ -100,12 +125,21 @@ impl Scope {
     }
 
     pub fn of_threads(tids: &[u32]) -> Result<Self> {
+        if tids.is_empty() {
+            return Err(Error::NotFound("the target has no thread".into()));
+        }
         let task = |&tid| {
             let pid = procfs::process_of(tid)
                 .ok_or_else(|| Error::NotFound(format!("there is no thread {tid}")))?;
             Ok(Task { pid, tid })
         };
         tids.iter().map(task).collect::<Result<_>>().map(Self::Threads)
+    }
+
+    pub fn of_cpus(named: Option<Vec<u32>>) -> Result<Self> {
+        named
+            .map_or_else(procfs::online_cpus, |cpus| procfs::check_online(&cpus).map(|()| cpus))
+            .map(Self::Cpus)
     }
 
     /// The processes that were named, and have not been reaped.
@@ -121,6 +155,7 @@ impl Scope {
                 roots.iter().filter_map(is_same).collect()
             }
             Self::Threads(tasks) => distinct(tasks.iter().map(|task| task.pid)),
+            Self::Cgroup(_) | Self::Cpus(_) => Vec::new(),
         }
     }
 
@@ -128,6 +163,8 @@ impl Scope {
     pub fn processes(&self) -> Vec<u32> {
         match self {
             Self::Processes { descendants: true, .. } => procfs::with_descendants(&self.roots()),
+            Self::Cgroup(cgroup) => cgroup.processes(),
+            Self::Cpus(_) => procfs::other_processes(),
             _ => self.roots(),
         }
     }
@@ -149,10 +186,40 @@ impl Scope {
 
     pub fn inherit(&self) -> Inherit {
         match self {
-            Self::Threads(_) => Inherit::Nothing,
+            Self::Threads(_) | Self::Cgroup(_) | Self::Cpus(_) => Inherit::Nothing,
             _ if self.has_descendants() => Inherit::Everything,
             _ => Inherit::Threads,
         }
+    }
+
+    /// Whom each CPU's events watch, if they are not opened thread by thread.
+    pub fn wide_subject(&self) -> Option<Subject<'_>> {
+        match self {
+            Self::Cgroup(cgroup) => Some(Subject::Cgroup(cgroup.directory.as_fd())),
+            Self::Cpus(_) => Some(Subject::Anyone),
+            _ => None,
+        }
+    }
+
+    /// Which new tasks the events follow; `None` where they watch CPUs.
+    pub fn follows(&self) -> Option<Inherit> {
+        self.wide_subject().is_none().then(|| self.inherit())
+    }
+
+    /// Whether such events see this program too.
+    pub fn holds_this_process(&self) -> bool {
+        match self {
+            Self::Cgroup(cgroup) => cgroup.members().contains(&std::process::id()),
+            other => other.wide_subject().is_some(),
+        }
+    }
+
+    pub fn cpus(&self) -> Result<Vec<u32>> {
+        if let Self::Cpus(cpus) = self { Ok(cpus.clone()) } else { procfs::online_cpus() }
+    }
+
+    pub fn config(&self, source: Source) -> Config {
+        Config { source, inherit: self.inherit(), enable_on_exec: self.is_before_exec() }
     }
 
     pub fn is_before_exec(&self) -> bool {
@@ -170,6 +237,8 @@ pub(crate) struct Watch {
     processes: Vec<OwnedFd>,
     /// With their start times.
     threads: Vec<(u32, u64)>,
+    /// There for as long as the target is.
+    directory: Option<PathBuf>,
 }
 
 impl Watch {
@@ -179,6 +248,11 @@ impl Watch {
                 .iter()
                 .filter_map(|task| Some((task.tid, procfs::stat(task.tid)?.start_time)));
             return Ok(Self { threads: threads.collect(), ..Self::default() });
+        }
+        if scope.wide_subject().is_some() {
+            let directory =
+                if let Scope::Cgroup(cgroup) = scope { cgroup.path.clone() } else { "/".into() };
+            return Ok(Self { directory: Some(directory), ..Self::default() });
         }
         let open =
             |pid| sys::pidfd(pid).map_err(|cause| procfs::access_error(pid, "watch", cause.into()));
@@ -197,7 +271,11 @@ impl Watch {
             });
             let left = timeout.saturating_sub(start.elapsed());
             match self.processes.last() {
-                None if self.threads.is_empty() => return Ok(true),
+                None if self.threads.is_empty()
+                    && !self.directory.as_ref().is_some_and(|path| path.exists()) =>
+                {
+                    return Ok(true);
+                }
                 None => std::thread::sleep(left.min(THREAD_POLL)),
                 Some(process) if has_exited(process, left)? => {
                     self.processes.pop();

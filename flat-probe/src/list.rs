@@ -15,6 +15,7 @@ pub fn run(arguments: &args::List) -> Result<u8> {
         list = list.with_functions();
     }
     let listing = match &arguments.pids[..] {
+        [] if arguments.kernel => list.kernel()?,
         [] => list.files(&arguments.files),
         pids => list.processes(&args::flatten(pids))?,
     };

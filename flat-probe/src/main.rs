@@ -3,11 +3,13 @@
 #![forbid(unsafe_code)]
 
 mod args;
-mod doctor;
-mod latency;
+mod chrome;
 mod list;
 mod output;
+mod run;
 mod text;
+mod trace;
+mod views;
 
 use args::View;
 use std::process::ExitCode;
@@ -17,9 +19,12 @@ const USAGE: u8 = 2;
 
 fn main() -> ExitCode {
     let outcome = match args::parse() {
-        View::Latency(arguments) => latency::run(&arguments),
+        View::Latency(arguments) => views::latency(&arguments),
+        View::Trace(arguments) => trace::run(&arguments),
+        View::Stat(arguments) => views::stat(&arguments),
+        View::Locks(arguments) => views::locks(&arguments),
         View::List(arguments) => list::run(&arguments),
-        View::Doctor(arguments) => doctor::run(&arguments),
+        View::Doctor(arguments) => views::doctor(&arguments),
     };
     ExitCode::from(outcome.unwrap_or_else(|error| {
         output::say(format_args!("{error:#}"));

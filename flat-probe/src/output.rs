@@ -84,7 +84,16 @@ impl Output {
         result: &T,
         draw: impl FnOnce(&T) -> String,
     ) -> Result<()> {
-        let text = if self.is_json { json_line(result)? } else { draw(result) };
+        self.write_text(&if self.is_json { json_line(result)? } else { draw(result) })
+    }
+
+    /// Text on standard output has its warnings in it; otherwise nobody may be looking.
+    pub fn warn<'a>(&self, warnings: impl Iterator<Item = &'a String>) {
+        let unseen = warnings.filter(|_| self.is_json || !self.is_stdout());
+        unseen.for_each(|warning| say(format_args!("warning: {warning}")));
+    }
+
+    pub fn write_text(&mut self, text: &str) -> Result<()> {
         let outcome = match &mut self.sink {
             Sink::Closed => Ok(()),
             Sink::Stdout => {
@@ -97,7 +106,7 @@ impl Output {
             }
             Sink::Pending(path) => {
                 let path = path.clone();
-                replace(&path, &text)
+                replace(&path, text)
                     .map(|file| self.sink = Sink::Open { file, path, length: text.len() as u64 })
             }
         };
@@ -146,8 +155,11 @@ fn replace(path: &Path, text: &str) -> io::Result<File> {
 }
 
 /// JSON lets some characters through that a terminal would act on.
-fn json_line(result: &impl Serialize) -> Result<String> {
+pub fn json_line(result: &impl Serialize) -> Result<String> {
     let json = serde_json::to_string(result)?;
+    if json.bytes().all(|byte| byte < 0x7f) {
+        return Ok(json + "\n");
+    }
     let mut line = String::with_capacity(json.len() + 1);
     for letter in json.chars() {
         if is_unsafe(letter) {

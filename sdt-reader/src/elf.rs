@@ -212,6 +212,15 @@ impl Elf {
         self.segments.iter().find_map(|segment| segment.file_offset(address))
     }
 
+    /// The address at which the byte at `offset` is loaded when the file's code is mapped. A
+    /// mapping is of whole pages, so the byte may lie a little past the code.
+    pub fn code_address(&self, offset: u64) -> Option<u64> {
+        let code = self.segments.iter().filter(|segment| segment.executable);
+        let segment =
+            code.filter(|segment| segment.offset <= offset).max_by_key(|segment| segment.offset)?;
+        segment.address.checked_add(offset - segment.offset)
+    }
+
     /// The instructions at these addresses, if they lie in one executable segment.
     pub fn code(&self, addresses: Range<u64>) -> Option<&[u8]> {
         let last = addresses.end.checked_sub(1).filter(|last| *last >= addresses.start)?;

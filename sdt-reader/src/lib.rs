@@ -31,4 +31,4 @@ pub use marker::Marker;
 pub use operand::{Argument, Location, Memory, Register, parse_arguments};
 pub use problem::Problem;
 pub use site::{Role, Site, ValueType};
-pub use symbol::Function;
+pub use symbol::{Function, Variable};

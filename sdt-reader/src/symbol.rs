@@ -26,6 +26,18 @@ pub struct Function<'elf> {
     pub is_superseded: bool,
 }
 
+/// A static variable that a symbol table defines.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Variable<'elf> {
+    /// The symbol, still mangled.
+    pub symbol: &'elf str,
+    /// The address of its first byte.
+    pub address: u64,
+    /// Its length in bytes.
+    pub size: u64,
+}
+
 /// An entry of either table.
 pub(crate) struct Symbol<'elf> {
     pub name: &'elf str,
@@ -83,6 +95,16 @@ impl Elf {
             version,
             is_superseded,
         }
+    }
+
+    /// The variables of both symbol tables, in no order. One may be in both.
+    pub fn variables(&self) -> Result<Vec<Variable<'_>>, Error> {
+        let symbols =
+            self.symbols(elf::SHT_DYNSYM)?.into_iter().chain(self.symbols(elf::SHT_SYMTAB)?);
+        let data = symbols.filter(|symbol| symbol.kind == elf::STT_OBJECT && symbol.is_defined);
+        Ok(data
+            .map(|Symbol { name, address, size, .. }| Variable { symbol: name, address, size })
+            .collect())
     }
 
     /// The address of the one symbol of this name; `None` if there is none or several.

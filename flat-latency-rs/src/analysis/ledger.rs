@@ -1,9 +1,13 @@
 //! The figures of each row, split into groups.
 
-use crate::event::Reading;
+use super::{Ending, Fate, Scene};
+use crate::event::{Hit, Reading};
 use crate::plan::Style;
+use crate::report::{Figures, Group, Value};
+use crate::spec::By;
 use flat::__private::Tally;
 use rustc_hash::FxHashMap;
+use std::collections::HashMap;
 
 /// The most groups of one row. Further keys share the group `(other)`.
 pub(crate) const MAX_GROUPS: usize = 1024;
@@ -16,115 +20,177 @@ const NO_KEY: usize = 0;
 const OTHER: usize = 1;
 const UNREADABLE: usize = 2;
 
-#[derive(Clone, Debug, Default)]
-pub(crate) struct GroupTally {
+#[derive(Debug)]
+pub(crate) struct Labelled<T> {
     pub key: String,
     /// The process's or thread's name.
     pub name: Option<String>,
-    pub tally: Tally,
+    pub figures: T,
 }
 
+/// One row's groups.
 #[derive(Debug)]
-pub(crate) struct RowTally {
-    pub groups: Vec<GroupTally>,
-    /// Since the run began.
-    pub hits: u64,
+pub(crate) struct Groups<T> {
+    pub all: Vec<Labelled<T>>,
+    pub has_overflowed: bool,
     by_number: FxHashMap<u64, usize>,
     /// Whole strings, and cut ones. The target chooses the keys, so the hasher is the safe one.
-    by_text: [std::collections::HashMap<Box<[u8]>, usize>; 2],
+    by_text: [HashMap<Box<[u8]>, usize>; 2],
 }
 
-impl RowTally {
-    pub fn has_overflowed(&self) -> bool {
-        !self.groups[OTHER].tally.is_empty()
+impl<T: Default> Default for Groups<T> {
+    fn default() -> Self {
+        let all = ["(none)", "(other)", "(unreadable)"].map(|key| Labelled {
+            key: key.into(),
+            name: None,
+            figures: T::default(),
+        });
+        Self {
+            all: all.into(),
+            has_overflowed: false,
+            by_number: FxHashMap::default(),
+            by_text: Default::default(),
+        }
     }
 }
 
-pub(crate) struct Ledger {
-    pub rows: Vec<RowTally>,
+impl<T: Default> Groups<T> {
+    /// Starts a new interval. The groups stay, since open calls refer to them.
+    pub fn clear(&mut self) {
+        self.all.iter_mut().for_each(|group| group.figures = T::default());
+        self.has_overflowed = false;
+    }
+}
+
+impl Groups<Tally> {
+    pub fn merged(&self) -> Tally {
+        let mut all = Tally::default();
+        self.all.iter().for_each(|group| all.merge(&group.figures));
+        all
+    }
+
+    /// Those that have calls, the greatest total first.
+    pub fn report(&self, is_future: bool) -> Vec<Group> {
+        let group = |Labelled { key, name, figures }: &Labelled<Tally>| Group {
+            key: key.clone(),
+            name: name.clone(),
+            figures: Figures::of(figures, is_future),
+        };
+        let mut groups =
+            Vec::from_iter(self.all.iter().filter(|group| !group.figures.is_empty()).map(group));
+        groups.sort_by_key(|group| std::cmp::Reverse(group.figures.times.total_ns));
+        groups
+    }
+}
+
+/// Sorts hits into groups, within the limits of a run.
+pub(crate) struct Grouping {
+    pub by: Option<By>,
     groups_in_all: usize,
 }
 
-impl Ledger {
-    pub fn new(rows: usize) -> Self {
-        let row = |_| {
-            let groups = ["(none)", "(other)", "(unreadable)"]
-                .map(|key| GroupTally { key: key.into(), ..GroupTally::default() });
-            RowTally {
-                groups: groups.into(),
-                hits: 0,
-                by_number: FxHashMap::default(),
-                by_text: Default::default(),
-            }
-        };
-        Self { rows: (0..rows).map(row).collect(), groups_in_all: 0 }
+impl Grouping {
+    pub fn new(by: Option<By>) -> Self {
+        Self { by, groups_in_all: 0 }
     }
 
-    /// The index of the group for `key`. `name` is asked for only if the group is new.
+    /// The index of the group for what happens in `scene`, with this argument.
     #[inline]
-    pub fn group(
+    pub fn index<T: Default>(
         &mut self,
-        row: usize,
-        key: Option<Reading>,
-        name: impl FnOnce() -> Option<String>,
+        groups: &mut Groups<T>,
+        scene: Option<&Scene>,
+        argument: Option<Reading>,
     ) -> usize {
-        let row = &mut self.rows[row];
+        let number = |value: u32| Some(Reading::Number(value.into(), Style::Unsigned));
+        let (key, name) = match (&self.by, scene) {
+            (Some(By::Process), Some(scene)) => {
+                (number(scene.at.task.pid), Some(scene.names.process))
+            }
+            (Some(By::Thread), Some(scene)) => {
+                (number(scene.at.task.shown_tid()), Some(scene.names.thread))
+            }
+            (Some(By::Cpu), Some(scene)) => (number(scene.at.cpu), None),
+            _ => (argument, None),
+        };
         let (key, known) = match key {
             None => return NO_KEY,
             Some(Reading::Unreadable) => return UNREADABLE,
-            Some(key @ Reading::Number(value, _)) => (key, row.by_number.get(&value)),
+            Some(key @ Reading::Number(value, _)) => (key, groups.by_number.get(&value)),
+            Some(key @ Reading::Bytes(bytes)) => (key, groups.by_text[0].get(bytes)),
             Some(Reading::Text { bytes, is_cut }) => {
                 let (bytes, is_cut) =
                     (&bytes[..bytes.len().min(LONGEST_KEY)], is_cut || bytes.len() > LONGEST_KEY);
-                (Reading::Text { bytes, is_cut }, row.by_text[usize::from(is_cut)].get(bytes))
+                (Reading::Text { bytes, is_cut }, groups.by_text[usize::from(is_cut)].get(bytes))
             }
         };
         if let Some(index) = known {
             return *index;
         }
-        let index = row.groups.len();
+        let index = groups.all.len();
         if index > UNREADABLE + MAX_GROUPS || self.groups_in_all >= MAX_GROUPS_IN_ALL {
+            groups.has_overflowed = true;
             return OTHER;
         }
-        let key = match key {
+        match key {
             Reading::Text { bytes, is_cut } => {
-                row.by_text[usize::from(is_cut)].insert(bytes.into(), index);
-                String::from_utf8_lossy(bytes).into_owned() + if is_cut { "…" } else { "" }
+                groups.by_text[usize::from(is_cut)].insert(bytes.into(), index)
             }
-            Reading::Number(value, style) => {
-                row.by_number.insert(value, index);
-                show(value, style)
-            }
-            Reading::Unreadable => return UNREADABLE,
+            Reading::Bytes(bytes) => groups.by_text[0].insert(bytes.into(), index),
+            Reading::Number(value, _) => groups.by_number.insert(value, index),
+            Reading::Unreadable => None,
         };
-        row.groups.push(GroupTally { key, name: name(), tally: Tally::default() });
+        groups.all.push(Labelled {
+            key: Value::of(key).to_string(),
+            name: name.and_then(|name| name.text()),
+            figures: T::default(),
+        });
         self.groups_in_all += 1;
         index
     }
+}
 
-    #[inline]
-    pub fn tally(&mut self, row: usize, group: usize) -> &mut Tally {
-        &mut self.rows[row].groups[group].tally
+pub(crate) struct Ledger {
+    pub rows: Vec<Groups<Tally>>,
+    pub grouping: Grouping,
+}
+
+impl Ledger {
+    pub fn new(rows: usize, grouping: Grouping) -> Self {
+        Self { rows: (0..rows).map(|_| Groups::default()).collect(), grouping }
     }
 
-    /// Starts a new interval. The groups stay, since open calls refer to them.
-    pub fn clear(&mut self) {
-        for group in self.rows.iter_mut().flat_map(|row| &mut row.groups) {
-            group.tally = Tally::default();
+    #[inline]
+    pub fn group(&mut self, scene: &Scene, hit: &Hit) -> usize {
+        self.grouping.index(&mut self.rows[hit.row], Some(scene), hit.argument)
+    }
+
+    /// Returns the call's group, unless the arguments at its end filter it out.
+    #[inline]
+    pub fn record(&mut self, mut group: usize, ending: &Ending) -> Option<usize> {
+        let groups = &mut self.rows[ending.row];
+        match ending.hit {
+            Some(Hit { is_wanted: false, .. }) => return None,
+            Some(Hit { argument: key @ Some(_), .. }) => {
+                group = self.grouping.index(groups, None, *key)
+            }
+            _ => {}
         }
+        count(&mut groups.all[group].figures, ending);
+        Some(group)
     }
 }
 
-fn show(value: u64, style: Style) -> String {
-    match style {
-        Style::Unsigned => value.to_string(),
-        Style::Signed => (value as i64).to_string(),
-        Style::Address => format!("{value:#x}"),
-        Style::Bool => (value != 0).to_string(),
-        Style::Char => {
-            char::from_u32(value as u32).unwrap_or(char::REPLACEMENT_CHARACTER).to_string()
+#[inline]
+pub(super) fn count(tally: &mut Tally, ending: &Ending) {
+    match ending.fate {
+        Fate::Completed => {
+            tally.completed.record(ending.length);
+            tally.polls.merge(&ending.polls);
         }
-        Style::Float32 => f32::from_bits(value as u32).to_string(),
-        Style::Float64 => f64::from_bits(value).to_string(),
+        Fate::Unwound => tally.add_unwound(Some(ending.length)),
+        Fate::Replaced => tally.add_unwound(None),
+        Fate::Unfinished => tally.add_unfinished(ending.length),
+        Fate::Forgotten => {}
     }
 }

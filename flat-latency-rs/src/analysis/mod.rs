@@ -1,9 +1,107 @@
 //! Events in, figures out. Nothing here touches the system, so all of it is tested without one.
+//!
+//! [`Calls`] pairs hits into calls, [`Gated`] says which of them count, and one [`Analysis`] for
+//! each view makes its result.
 
+mod counts;
+pub(crate) mod explain;
+mod gate;
+mod latencies;
 mod ledger;
+pub(crate) mod locks;
 mod pairing;
 #[cfg(test)]
 mod tests;
+mod threads;
+pub(crate) mod tree;
 
-pub(crate) use ledger::{GroupTally, Ledger, MAX_GROUPS, RowTally};
-pub(crate) use pairing::{Calls, MAX_OPEN_CALLS, RowRules};
+pub(crate) use counts::Counts;
+pub(crate) use gate::Gated;
+pub(crate) use latencies::Latencies;
+pub(crate) use ledger::{Grouping, Ledger, MAX_GROUPS};
+pub(crate) use pairing::{Calls, MAX_OPEN_CALLS};
+pub(crate) use threads::{Comm, Names};
+
+use crate::event::{Event, Hit, Moment};
+use crate::plan::{Purpose, Row, Step};
+use crate::report::Kind;
+use flat::__private::Polls;
+
+#[derive(Clone, Copy, Default)]
+pub(crate) struct RowRules {
+    pub purpose: Purpose,
+    pub instant: Option<Step>,
+    pub is_future: bool,
+    /// Whether every return is seen, so that a call whose frame is reused must have been unwound.
+    pub sees_every_return: bool,
+    /// Whether its frames are on the user stack, and pass no probe when they are unwound.
+    pub is_plain_function: bool,
+    /// Whether its calls go on through `exec`.
+    pub is_in_kernel: bool,
+}
+
+impl RowRules {
+    pub fn of(rows: &[Row]) -> Vec<Self> {
+        let rules = |row: &Row| Self {
+            purpose: row.purpose,
+            instant: row.instant,
+            is_future: row.is_future,
+            sees_every_return: row.blind_spot.is_none() && row.file.is_some(),
+            is_plain_function: row.kind == Kind::Uprobe,
+            is_in_kernel: row.file.is_none(),
+        };
+        rows.iter().map(rules).collect()
+    }
+}
+
+/// What is known where a hit or event happens.
+#[derive(Clone, Copy)]
+pub(crate) struct Scene {
+    pub at: Moment,
+    pub names: Names,
+    /// Whether the gate is open.
+    pub is_open: bool,
+}
+
+/// How a call ended.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub(crate) enum Fate {
+    Completed,
+    Unwound,
+    /// Unwound at some earlier time, since another call has its frame.
+    Replaced,
+    Unfinished,
+    /// A gap has made it worthless.
+    Forgotten,
+}
+
+#[derive(Clone, Copy)]
+pub(crate) struct Ending<'a> {
+    pub row: usize,
+    pub fate: Fate,
+    pub start: u64,
+    pub time: u64,
+    /// From `start` to `time`, less the interrupts that are excluded.
+    pub length: u64,
+    pub polls: Polls,
+    pub hit: Option<&'a Hit<'a>>,
+}
+
+/// Takes calls and single events, in time order.
+pub(crate) trait Analysis {
+    /// What it keeps for each call under way.
+    type Call;
+
+    /// `None` if the call is of no interest.
+    fn begin(&mut self, scene: &Scene, hit: &Hit) -> Option<Self::Call>;
+
+    /// A future's poll returns `Pending`, or the next begins.
+    fn poll(&mut self, _call: &mut Self::Call, _at: Moment, _is_resumed: bool) {}
+
+    fn end(&mut self, call: Self::Call, ending: &Ending);
+
+    fn point(&mut self, _scene: &Scene, _hit: &Hit) {}
+
+    /// Any event but a hit. The calls that it ends have been ended.
+    fn observe(&mut self, _scene: &Scene, _event: &Event) {}
+}

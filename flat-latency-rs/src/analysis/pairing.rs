@@ -4,12 +4,13 @@
 //! parent of a fork. A beginning without an end is never guessed at: it counts as unwound where
 //! that is certain, and otherwise as unfinished.
 
-use super::Ledger;
-use crate::event::{CallId, Event, EventKind, Hit, Reading, Task};
-use crate::plan::{Step, Style};
-use crate::spec::By;
+use super::threads::{Comm, Names, Open, Process};
+use super::{Analysis, Ending, Fate, RowRules, Scene};
+use crate::event::{CallId, Event, EventKind, Hit, Moment, Reading, Task};
+use crate::plan::{Cause, Purpose, Step};
 use flat::__private::Polls;
 use rustc_hash::FxHashMap;
+use std::collections::VecDeque;
 
 /// Past this, the older half is given up as unfinished, so that memory stays bounded.
 pub(crate) const MAX_OPEN_CALLS: usize = 200_000;
@@ -17,112 +18,20 @@ pub(crate) const MAX_OPEN_CALLS: usize = 200_000;
 /// The bits of a return address that pointer authentication leaves alone.
 const ADDRESS_BITS: u64 = (1 << 48) - 1;
 const PAGE: u64 = 4096;
+/// Holds the calls that may end in any process.
+const MACHINE: u32 = u32::MAX;
+/// A frame further than this below a landing is on another stack.
+const STACK_REACH: u64 = 8 << 20;
+const JUMP_BUFFERS: usize = 64;
+/// A CPU's events see a task run on for a moment after its exit. It is swept up this many exits later.
+const LINGERING_EXITS: usize = 256;
 
-#[derive(Clone, Copy, Default)]
-pub(crate) struct RowRules {
-    pub is_future: bool,
-    /// Whether every return is seen, so that a call whose frame is reused must have been unwound.
-    pub sees_every_return: bool,
-}
-
-#[derive(Clone, Copy)]
-struct Open {
-    row: usize,
-    group: usize,
-    start: u64,
-    return_address: Option<u64>,
-    /// The next beginning with this id is the function's own jump to its entry.
-    may_loop: bool,
-    polled_since: Option<u64>,
-    polls: Polls,
-}
-
-impl Open {
-    fn end_poll(&mut self, time: u64) {
-        if let Some(since) = self.polled_since.take() {
-            self.polls.add(time.saturating_sub(since));
-        }
-    }
-
-    fn give_up(&self, time: u64, ledger: &mut Ledger) {
-        ledger.tally(self.row, self.group).add_unfinished(time.saturating_sub(self.start));
-    }
-}
-
-/// The kernel's 15-byte name of a task.
-#[derive(Clone, Copy, Default)]
-struct Comm([u8; 16]);
-
-impl Comm {
-    fn new(name: &[u8]) -> Self {
-        let mut comm = Self::default();
-        comm.0.iter_mut().zip(name).for_each(|(to, from)| *to = *from);
-        comm
-    }
-
-    fn text(&self) -> Option<String> {
-        let name = self.0.split(|byte| *byte == 0).next().filter(|name| !name.is_empty())?;
-        Some(String::from_utf8_lossy(name).into_owned())
-    }
-}
-
-#[derive(Default)]
-struct Thread {
-    name: Comm,
-    /// The calls that are paired by thread, innermost last.
-    open: Vec<Open>,
-}
-
-#[derive(Default)]
-struct Process {
-    name: Comm,
-    threads: FxHashMap<u32, Thread>,
-    /// The calls that are paired by a key or a frame, which may end on any thread.
-    open: FxHashMap<(usize, CallId), Open>,
-}
-
-impl Process {
-    fn open_calls(&self) -> impl Iterator<Item = &Open> {
-        self.open.values().chain(self.threads.values().flat_map(|thread| &thread.open))
-    }
-
-    #[inline]
-    fn find(&mut self, tid: u32, hit: &Hit) -> Option<&mut Open> {
-        match hit.call {
-            CallId::Thread | CallId::Nested => {
-                self.threads.get_mut(&tid)?.open.iter_mut().rfind(|open| open.row == hit.row)
-            }
-            call => self.open.get_mut(&(hit.row, call)),
-        }
-    }
-
-    #[inline]
-    fn take(&mut self, tid: u32, hit: &Hit) -> Option<Open> {
-        match hit.call {
-            CallId::Thread | CallId::Nested => {
-                let open = &mut self.threads.get_mut(&tid)?.open;
-                Some(open.remove(open.iter().rposition(|open| open.row == hit.row)?))
-            }
-            call => self.open.remove(&(hit.row, call)),
-        }
-    }
-
-    #[inline]
-    fn put(&mut self, tid: u32, call: CallId, open: Open) {
-        let thread = self.threads.entry(tid).or_default();
-        match call {
-            CallId::Thread | CallId::Nested => thread.open.push(open),
-            call => drop(self.open.insert((open.row, call), open)),
-        }
-    }
-}
-
-/// The calls that are under way, and the ledger that they end in.
-pub(crate) struct Calls {
-    pub ledger: Ledger,
+/// The calls that are under way, and the analysis that they end in.
+pub(crate) struct Calls<A: Analysis> {
+    pub analysis: A,
     rules: Vec<RowRules>,
-    by: Option<By>,
-    processes: FxHashMap<u32, Process>,
+    processes: FxHashMap<u32, Process<A::Call>>,
+    exited: VecDeque<Task>,
     open_count: usize,
     /// Open calls that a gap made worthless.
     pub forgotten: u64,
@@ -130,13 +39,13 @@ pub(crate) struct Calls {
     pub has_shed: bool,
 }
 
-impl Calls {
-    pub fn new(rules: Vec<RowRules>, by: Option<By>) -> Self {
+impl<A: Analysis> Calls<A> {
+    pub fn new(rules: Vec<RowRules>, analysis: A) -> Self {
         Self {
-            ledger: Ledger::new(rules.len()),
+            analysis,
             rules,
-            by,
             processes: FxHashMap::default(),
+            exited: VecDeque::new(),
             open_count: 0,
             forgotten: 0,
             has_shed: false,
@@ -145,111 +54,185 @@ impl Calls {
 
     /// The processes that are known to be alive.
     pub fn processes(&self) -> impl Iterator<Item = u32> {
-        self.processes.keys().copied()
+        self.processes.keys().copied().filter(|pid| ![0, MACHINE].contains(pid))
+    }
+
+    /// Each call under way, with its row and the time at which it began.
+    pub fn running(&self) -> impl Iterator<Item = (usize, u64, &A::Call)> {
+        let open = self.processes.values().flat_map(Process::open_calls);
+        open.filter_map(|open| Some((open.row, open.start, open.data.as_ref()?)))
     }
 
     #[inline]
     pub fn accept(&mut self, event: &Event) {
-        let Event { time, task, .. } = *event;
+        let at @ Moment { time, task, .. } = event.at;
         match event.kind {
-            EventKind::Hit(ref hit) => self.hit(time, task, hit),
+            EventKind::Hit(ref hit) => return self.hit(at, hit),
             EventKind::Started { parent } => {
-                let name = self
-                    .processes
-                    .get(&parent.pid)
-                    .and_then(|process| process.threads.get(&parent.tid))
-                    .map(|thread| thread.name);
-                self.name(task, name.unwrap_or_default());
+                self.name(task, self.scene(Moment { task: parent, ..at }).names.thread)
             }
             EventKind::Named(name) => self.name(task, Comm::new(name)),
             EventKind::Executed(name) => {
-                self.end_process(task.pid, time);
+                self.replace_program(task, time);
                 self.name(task, Comm::new(name));
             }
-            EventKind::Exited => self.end_thread(task, time),
+            EventKind::Exited => {
+                self.end_thread(task, time);
+                self.exited.push_back(task);
+                if let Some(task) =
+                    (self.exited.len() > LINGERING_EXITS).then(|| self.exited.pop_front()).flatten()
+                    && self.scene(Moment { task, ..at }).names.thread == Comm::default()
+                {
+                    self.end_thread(task, time);
+                }
+            }
             EventKind::Gap => {
                 self.forgotten += self.open_count as u64;
-                self.retain(|_, _| false);
+                self.give_up(time, Fate::Forgotten, |_| true);
             }
+            _ => {}
         }
+        self.analysis.observe(&self.scene(at), event);
     }
 
     #[inline]
-    fn hit(&mut self, time: u64, task: Task, hit: &Hit) {
-        self.ledger.rows[hit.row].hits += 1;
-        if hit.step == Step::Begin {
-            return self.begin(time, task, hit);
-        }
-        let Some(process) = self.processes.get_mut(&task.pid) else { return };
-        if let Step::End | Step::Unwind = hit.step {
-            let Some(mut open) = process.take(task.tid, hit) else { return };
-            self.open_count -= 1;
-            let length = time.saturating_sub(open.start);
-            if !is_same_caller(open.return_address, hit.return_address) {
-                return self.displace(&open, hit.call, time);
+    fn scene(&self, at: Moment) -> Scene {
+        let names = match self.processes.get(&at.task.pid) {
+            _ if at.task.is_idle() => {
+                Names { process: Comm::new(b"idle"), thread: Comm::new(b"idle") }
             }
-            let tally = self.ledger.tally(open.row, open.group);
-            if hit.step == Step::Unwind {
-                return tally.add_unwound(Some(length));
-            }
-            tally.completed.record(length);
-            open.end_poll(time);
-            tally.polls.merge(&open.polls);
-        } else if let Some(open) = process.find(task.tid, hit) {
-            match hit.step {
-                Step::Suspend => open.end_poll(time),
-                Step::Resume => open.polled_since = Some(time),
-                step => open.may_loop = step == Step::Loop,
-            }
-        }
-    }
-
-    #[inline]
-    fn begin(&mut self, time: u64, task: Task, hit: &Hit) {
-        let process = self.processes.entry(task.pid).or_default();
-        let earlier = if hit.call == CallId::Nested { None } else { process.take(task.tid, hit) };
-        if let Some(looping) = earlier.filter(|earlier| earlier.may_loop) {
-            return process.put(task.tid, hit.call, Open { may_loop: false, ..looping });
-        }
-
-        let number = |value: u32| Some(Reading::Number(value.into(), Style::Unsigned));
-        let group = match self.by {
-            Some(By::Process) => {
-                self.ledger.group(hit.row, number(task.pid), || process.name.text())
-            }
-            Some(By::Thread) => self
-                .ledger
-                .group(hit.row, number(task.tid), || process.threads.get(&task.tid)?.name.text()),
-            Some(By::Cpu) => self.ledger.group(hit.row, number(hit.cpu), || None),
-            _ => self.ledger.group(hit.row, hit.argument, || None),
+            Some(process) => Names {
+                process: process.name,
+                thread: process
+                    .threads
+                    .get(&at.task.tid)
+                    .map(|thread| thread.name)
+                    .unwrap_or_default(),
+            },
+            None => Names::default(),
         };
-        let polled_since = self.rules[hit.row].is_future.then_some(time);
-        let open = Open {
+        Scene { at, names, is_open: true }
+    }
+
+    #[inline]
+    fn hit(&mut self, at: Moment, hit: &Hit) {
+        match hit.step {
+            Step::Point => return self.analysis.point(&self.scene(at), hit),
+            Step::Begin => return self.begin(at, hit),
+            Step::Catch | Step::SetJump | Step::LongJump => return self.land(at, hit),
+            _ => {}
+        }
+        let Some(process) = self.processes.get_mut(&owner(at.task, hit)) else { return };
+        if let Step::End | Step::Unwind = hit.step {
+            let Some(open) = process.take(at.task.tid, hit) else { return };
+            if !is_same_caller(open.return_address, hit.return_address) {
+                return self.displace(open, at.time);
+            }
+            if hit.step == Step::End && self.rules[hit.row].instant == Some(Step::End) {
+                self.analysis.point(&self.scene(at), hit);
+            }
+            self.end(
+                open,
+                if hit.step == Step::End { Fate::Completed } else { Fate::Unwound },
+                at.time,
+                Some(hit),
+            );
+        } else if let Some(open) = process.find(at.task.tid, hit) {
+            match hit.step {
+                Step::Suspend => open.end_poll(at.time),
+                Step::Resume => open.polled_since = Some(at.time),
+                step => return open.may_loop = step == Step::Loop,
+            }
+            open.data
+                .iter_mut()
+                .for_each(|call| self.analysis.poll(call, at, hit.step == Step::Resume));
+        }
+    }
+
+    #[inline]
+    fn begin(&mut self, at: Moment, hit: &Hit) {
+        let (rules, owner) = (self.rules[hit.row], owner(at.task, hit));
+        let process = self.processes.entry(owner).or_default();
+        // A wait for a kernel mutex begins again each time that it stops spinning or wakes.
+        let may_repeat = rules.purpose == Purpose::Cause(Cause::KernelLock);
+        match (hit.call != CallId::Nested).then(|| process.take(at.task.tid, hit)).flatten() {
+            Some(earlier) if earlier.may_loop || may_repeat => {
+                return process.put(Open { may_loop: false, ..earlier });
+            }
+            Some(earlier) => self.displace(earlier, at.time),
+            None => {}
+        }
+        let scene = self.scene(at);
+        let data = match rules.instant {
+            None => self.analysis.begin(&scene, hit),
+            Some(step) => {
+                if step == Step::Begin {
+                    self.analysis.point(&scene, hit);
+                }
+                None
+            }
+        };
+        self.processes.entry(owner).or_default().put(Open {
             row: hit.row,
-            group,
-            start: time,
+            id: hit.call,
+            context: hit.context,
+            tid: at.task.tid,
+            start: at.time,
             return_address: hit.return_address,
             may_loop: false,
-            polled_since,
+            polled_since: rules.is_future.then_some(at.time),
             polls: Polls::default(),
-        };
-        process.put(task.tid, hit.call, open);
-        match earlier {
-            Some(earlier) => self.displace(&earlier, hit.call, time),
-            None => self.open_count += 1,
-        }
+            data,
+        });
+        self.open_count += 1;
         if self.open_count > MAX_OPEN_CALLS {
-            self.shed(time);
+            self.shed(at.time);
         }
+    }
+
+    #[inline]
+    fn end(&mut self, mut open: Open<A::Call>, fate: Fate, time: u64, hit: Option<&Hit>) {
+        self.open_count -= 1;
+        open.end_poll(time);
+        let Open { row, start, polls, data: Some(call), .. } = open else { return };
+        self.analysis.end(
+            call,
+            &Ending { row, fate, start, time, length: time.saturating_sub(start), polls, hit },
+        );
     }
 
     /// Another call has taken this one's id.
-    fn displace(&mut self, open: &Open, call: CallId, time: u64) {
-        match call {
-            CallId::Frame { .. } if self.rules[open.row].sees_every_return => {
-                self.ledger.tally(open.row, open.group).add_unwound(None)
+    fn displace(&mut self, open: Open<A::Call>, time: u64) {
+        let is_sure =
+            matches!(open.id, CallId::Frame { .. }) && self.rules[open.row].sees_every_return;
+        self.end(open, if is_sure { Fate::Replaced } else { Fate::Unfinished }, time, None);
+    }
+
+    fn land(&mut self, at: Moment, hit: &Hit) {
+        let CallId::Frame { position: mut landing, .. } = hit.call else { return };
+        let process = self.processes.entry(at.task.pid).or_default();
+        if let Some(Reading::Number(buffer, _)) = hit.argument {
+            let jumps = &mut process.threads.entry(at.task.tid).or_default().jumps;
+            let known = jumps.iter().position(|(known, _)| *known == buffer);
+            if hit.step == Step::SetJump {
+                known.or((jumps.len() == JUMP_BUFFERS).then_some(0)).map(|old| jumps.remove(old));
+                return jumps.push((buffer, landing));
             }
-            _ => open.give_up(time, &mut self.ledger),
+            let Some(known) = known else { return };
+            landing = jumps[known].1;
+        }
+        let is_gone = |open: &Open<_>| {
+            let is_below = matches!(open.id, CallId::Frame { stack: 0, position } if landing.wrapping_sub(position) < STACK_REACH);
+            is_below && open.tid == at.task.tid && self.rules[open.row].is_plain_function
+        };
+        for open in process.extract(is_gone) {
+            // A call that may have ended unseen long ago is not known to end here.
+            let fate = if self.rules[open.row].sees_every_return {
+                Fate::Unwound
+            } else {
+                Fate::Unfinished
+            };
+            self.end(open, fate, at.time, None);
         }
     }
 
@@ -259,38 +242,20 @@ impl Calls {
             self.processes.values().flat_map(Process::open_calls).map(|open| open.start).collect();
         let middle = starts.len() / 2;
         let cutoff = *starts.select_nth_unstable(middle).1;
-        self.give_up(time, |open| open.start <= cutoff);
+        self.give_up(time, Fate::Unfinished, |open| open.start <= cutoff);
         self.has_shed = true;
     }
 
     /// Counts the open calls of the chosen rows as unfinished.
     pub fn close(&mut self, time: u64, is_chosen: impl Fn(usize) -> bool) {
-        self.give_up(time, |open| is_chosen(open.row));
+        self.give_up(time, Fate::Unfinished, |open| is_chosen(open.row));
     }
 
-    /// For each row, how many calls are open and the age of the oldest.
-    pub fn running(&self, time: u64) -> Vec<(u64, u64)> {
-        let mut rows = vec![(0, 0); self.rules.len()];
-        for open in self.processes.values().flat_map(Process::open_calls) {
-            let (count, oldest) = &mut rows[open.row];
-            (*count, *oldest) = (*count + 1, time.saturating_sub(open.start).max(*oldest));
-        }
-        rows
-    }
-
-    fn give_up(&mut self, time: u64, is_chosen: impl Fn(&Open) -> bool) {
-        self.retain(|open, ledger| is_chosen(open).then(|| open.give_up(time, ledger)).is_none());
-    }
-
-    fn retain(&mut self, mut keep: impl FnMut(&Open, &mut Ledger) -> bool) {
-        for process in self.processes.values_mut() {
-            process.open.retain(|_, open| keep(open, &mut self.ledger));
-            process
-                .threads
-                .values_mut()
-                .for_each(|thread| thread.open.retain(|open| keep(open, &mut self.ledger)));
-        }
-        self.open_count = self.processes.values().flat_map(Process::open_calls).count();
+    fn give_up(&mut self, time: u64, fate: Fate, is_chosen: impl Fn(&Open<A::Call>) -> bool) {
+        let chosen = Vec::from_iter(
+            self.processes.values_mut().flat_map(|process| process.extract(&is_chosen)),
+        );
+        chosen.into_iter().for_each(|open| self.end(open, fate, time, None));
     }
 
     fn name(&mut self, task: Task, name: Comm) {
@@ -303,21 +268,30 @@ impl Calls {
 
     fn end_thread(&mut self, task: Task, time: u64) {
         let Some(process) = self.processes.get_mut(&task.pid) else { return };
-        for open in process.threads.remove(&task.tid).into_iter().flat_map(|thread| thread.open) {
-            open.give_up(time, &mut self.ledger);
-            self.open_count -= 1;
-        }
+        let mut open =
+            process.threads.remove(&task.tid).map(|thread| thread.open).unwrap_or_default();
         if process.threads.is_empty() {
-            self.end_process(task.pid, time);
+            open.splice(..0, process.extract(|_| true).into_iter().rev());
+            self.processes.remove(&task.pid);
         }
+        open.into_iter().rev().for_each(|open| self.end(open, Fate::Unfinished, time, None));
     }
 
-    fn end_process(&mut self, pid: u32, time: u64) {
-        for open in self.processes.remove(&pid).iter().flat_map(Process::open_calls) {
-            open.give_up(time, &mut self.ledger);
-            self.open_count -= 1;
-        }
+    /// Only the thread that ran `exec` is left, under the process's id, and still in the kernel.
+    fn replace_program(&mut self, task: Task, time: u64) {
+        let Some(mut old) = self.processes.remove(&task.pid) else { return };
+        let process = self.processes.entry(task.pid).or_default();
+        let survivors = old.extract(|open| self.rules[open.row].is_in_kernel);
+        survivors.into_iter().rev().for_each(|open| process.put(Open { tid: task.tid, ..open }));
+        old.extract(|_| true)
+            .into_iter()
+            .for_each(|open| self.end(open, Fate::Unfinished, time, None));
     }
+}
+
+#[inline]
+fn owner(task: Task, hit: &Hit) -> u32 {
+    if matches!(hit.call, CallId::MachineKey(_)) { MACHINE } else { task.pid }
 }
 
 /// A return trampoline, ours or another tool's, puts the start of a page in the address's place.

@@ -10,7 +10,7 @@ pub(crate) use startup::variable;
 use crate::error::{Context, Error, Result};
 use crate::procfs::{self, Mapping};
 use nix::fcntl::{OFlag, OpenHow, ResolveFlag, openat2};
-use sdt_reader::{Elf, Function, Marker};
+use sdt_reader::{Elf, Function, Marker, Variable};
 use std::cell::OnceCell;
 use std::fs::{File, Metadata, OpenOptions};
 use std::io;
@@ -134,6 +134,13 @@ impl Binary {
             functions.dedup_by_key(|function| (function.address, function.symbol));
         }
         Ok(functions)
+    }
+
+    /// The variables of the file and of its separate debug file.
+    pub fn variables(&self) -> impl Iterator<Item = Variable<'_>> {
+        std::iter::once(&self.elf)
+            .chain(self.debug_file())
+            .flat_map(|elf| elf.variables().unwrap_or_default())
     }
 
     pub fn symbol_address(&self, name: &str) -> Option<u64> {

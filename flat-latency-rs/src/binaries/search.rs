@@ -29,13 +29,23 @@ impl Binaries {
         })
     }
 
+    /// For a target that is no set of processes, so that every probe names its file.
+    pub fn none() -> Self {
+        Self {
+            loaded: Vec::new(),
+            unreadable: Vec::new(),
+            roots: vec![Root::Ours],
+            library_path: None,
+        }
+    }
+
     /// Each of `named` must be readable; others of `family` may have exited.
     pub fn of_processes(named: &[u32], family: &[u32]) -> Result<Self> {
-        let mut roots: Vec<_> =
-            named.iter().map(|pid| Root::Process(procfs::live_thread(*pid))).collect();
-        roots.push(Root::Ours);
-        let mut binaries =
-            Self { loaded: Vec::new(), unreadable: Vec::new(), roots, library_path: None };
+        let mut binaries = Self::none();
+        let owners = if named.is_empty() { &family[..family.len().min(1)] } else { named };
+        binaries
+            .roots
+            .splice(..0, owners.iter().map(|pid| Root::Process(procfs::live_thread(*pid))));
         let mut seen = HashSet::new();
         for &pid in named.iter().chain(family.iter().filter(|pid| !named.contains(pid))) {
             let mut mappings = match procfs::mappings(pid) {

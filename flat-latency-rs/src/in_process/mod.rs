@@ -240,7 +240,7 @@ impl Recorder {
             }
         }
         if all.lapses > std::mem::replace(&mut self.lapses, all.lapses) {
-            report.warnings.push("flat-probe was stopped for seconds, so the target stopped recording: calls in that time are unmeasured".into());
+            report.coverage.warnings.push("flat-probe was stopped for seconds, so the target stopped recording: calls in that time are unmeasured".into());
         }
         let unexplained = &mut self.family.gaps.vanished;
         let explained = all.farewells.saturating_sub(self.farewells).min(unexplained.len() as u64);
@@ -249,7 +249,7 @@ impl Recorder {
             unexplained.clear();
         }
         self.rows.report(&all, &self.settings, is_final, report);
-        self.family.finder.files.iter().for_each(|file| report.add_file(file));
+        self.family.finder.files.iter().for_each(|file| report.coverage.add_file(file));
         self.report_gaps(report);
     }
 
@@ -285,13 +285,14 @@ impl Recorder {
         ] {
             let pids = Vec::from_iter(pids.iter().map(u32::to_string));
             report
+                .coverage
                 .warnings
                 .extend((!pids.is_empty()).then(|| format!("process {} {what}", some_of(&pids))));
         }
         if gaps.has_reaped_children && self.settings.has_descendants() {
-            report.warnings.push("children of the target have come and gone: forks are counted, but a program that one ran by exec may be unmeasured. `-- CMD` follows exec".into());
+            report.coverage.warnings.push("children of the target have come and gone: forks are counted, but a program that one ran by exec may be unmeasured. `-- CMD` follows exec".into());
         }
-        report.warnings.extend(
+        report.coverage.warnings.extend(
             gaps.refusals
                 .iter()
                 .take(3)

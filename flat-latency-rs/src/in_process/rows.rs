@@ -111,27 +111,28 @@ impl Rows {
             );
             figures.running = (open > 0 && !is_final)
                 .then_some(Running { running: open, oldest_running_ns: oldest });
-            let file = row.map(|row| row.file.name());
+            let file = row.and_then(|row| row.file.as_ref()).map(|file| file.name());
             report.probes.push(ProbeReport {
                 file,
                 ..ProbeReport::new(name, Kind::Probe, Engine::InProcess, self.floor, figures)
             });
-            report.warnings.extend(
+            report.coverage.warnings.extend(
                 (row.is_none() && total.flags & function::FLAG_MAKES_FUTURE != 0)
                     .then(|| makes_future(name)),
             );
         }
         self.reported = totals;
-        self.known.iter().for_each(|row| report.add_file(&row.file));
-        report.add_overhead(calls.saturating_mul(self.cost), lanes);
+        self.known.iter().flat_map(|row| &row.file).for_each(|file| report.coverage.add_file(file));
+        report.coverage.add_overhead(calls.saturating_mul(self.cost), lanes);
         self.report_shortfalls(all, is_final, report);
     }
 
     fn report_shortfalls(&mut self, all: &Harvest, is_final: bool, report: &mut Report) {
         let lost = all.lost.saturating_sub(std::mem::replace(&mut self.reported_lost, all.lost));
-        report.lost_events = report.lost_events.saturating_add(lost);
-        let mut warn =
-            |applies: bool, warning: String| report.warnings.extend(applies.then_some(warning));
+        report.coverage.lost_events = report.coverage.lost_events.saturating_add(lost);
+        let mut warn = |applies: bool, warning: String| {
+            report.coverage.warnings.extend(applies.then_some(warning))
+        };
         warn(
             lost > 0,
             format!(

@@ -1,120 +1,166 @@
-//! Opening events on every thread of a target that keeps making more.
+//! Opening events on CPUs, or on every thread of a target that keeps making more.
 
 use super::open_error;
+use super::pins::Pins;
 use super::rings::Rings;
-use super::tracefs::TraceEvent;
+use super::stream::Stream;
 use crate::error::{Context, Result};
 use crate::event::Task;
-use crate::sys::perf::{Config, Inherit, PerfEvent, Source};
+use crate::kernel::Counter;
+use crate::sys::features;
+use crate::sys::perf::{Config, Inherit, PerfEvent, Sideband, Source, Subject};
 use crate::target::Scope;
 use nix::errno::Errno;
-use nix::sys::resource::{Resource, getrlimit, setrlimit};
+use rustc_hash::FxHashMap;
 use std::collections::HashSet;
 
 /// A target that makes threads without pause would never be still. By then, though, its new
 /// threads come from watched ones and inherit their events.
-const MAX_SCANS: usize = 8;
+pub(super) const MAX_SCANS: usize = 8;
 
+/// What to open on each thread or CPU.
+#[derive(Clone, Copy)]
+pub(super) struct Order<'a> {
+    pub scope: &'a Scope,
+    pub streams: &'a [Stream],
+    /// The streams then form one group, after these.
+    pub counters: &'a [Counter],
+    /// The first stream carries it.
+    pub sideband: Sideband,
+    pub rings: &'a Rings,
+}
+
+/// Fields drop in order: a group's leader goes last.
+#[derive(Default)]
 pub(super) struct Attachment {
     pub events: Vec<PerfEvent>,
+    members: Vec<PerfEvent>,
+    pub leaders: Vec<PerfEvent>,
     anchors: Vec<PerfEvent>,
-    pub is_anchored: bool,
+    /// Which stream each event's id stands for.
+    pub streams: FxHashMap<u64, usize>,
+    /// Where the kernel refuses anchors.
+    pub pins: Option<Pins>,
     pub tasks: Vec<Task>,
 }
+
+/// The kernel's answer, and the stream that it was about.
+type Refusal<'a> = (Errno, &'a str);
 
 impl Attachment {
     /// A thread that starts during this may inherit events and be found by the next scan too. The
     /// reader drops the duplicate samples.
-    pub fn open(scope: &Scope, traced: &[TraceEvent], rings: &Rings, reader: u32) -> Result<Self> {
-        let mut attachment =
-            Self { events: Vec::new(), anchors: Vec::new(), is_anchored: true, tasks: Vec::new() };
+    pub fn open(order: Order, reader: u32) -> Result<Self> {
+        let mut attachment = Self::default();
+        if let Some(subject) = order.scope.wide_subject() {
+            attachment.add(order, subject).map_err(|(cause, what)| {
+                open_error(&format!("attach to {what} on each CPU"), cause)
+            })?;
+            attachment.tasks = order.scope.tasks();
+            return Ok(attachment);
+        }
+        let needs_anchors = order.scope.inherit() != Inherit::Nothing
+            && order.streams.iter().any(|stream| stream.is_uprobe);
+        if needs_anchors && !features::can_anchor_events() {
+            let cpus = Vec::from_iter(order.rings.rings.iter().map(|ring| ring.cpu));
+            attachment.pins = Some(Pins::new(order.streams, &cpus, reader)?);
+        }
         let mut seen = HashSet::from([reader]);
         for _ in 0..MAX_SCANS {
-            let mut tasks = scope.tasks();
+            let mut tasks = order.scope.tasks();
             tasks.retain(|task| seen.insert(task.tid));
             if tasks.is_empty() {
                 break;
             }
             for task in tasks {
-                match attachment.add(task, scope, traced, rings) {
+                let anchored = if needs_anchors {
+                    attachment.anchor(order.scope, task.tid).map_err(|cause| (cause, "an event"))
+                } else {
+                    Ok(())
+                };
+                match anchored.and_then(|()| attachment.add(order, Subject::Thread(task.tid))) {
                     Ok(()) => attachment.tasks.push(task),
-                    Err(Errno::ESRCH) => {}
-                    Err(cause) => {
+                    Err((Errno::ESRCH, _)) => {}
+                    Err((cause, what)) => {
                         return Err(open_error(
-                            &format!("attach to thread {} of process {}", task.tid, task.pid),
+                            &format!(
+                                "attach {what} to thread {} of process {}",
+                                task.tid, task.pid
+                            ),
                             cause,
                         ));
                     }
                 }
             }
         }
-        Ok(attachment)
+        if attachment.tasks.is_empty() {
+            Err(crate::target::exited_early())
+        } else {
+            Ok(attachment)
+        }
     }
 
-    fn add(
-        &mut self,
-        task: Task,
-        scope: &Scope,
-        traced: &[TraceEvent],
-        rings: &Rings,
-    ) -> nix::Result<()> {
-        let config = |source| Config {
-            source,
-            inherit: scope.inherit(),
-            enable_on_exec: scope.is_before_exec(),
-        };
-        if scope.inherit() != Inherit::Nothing {
-            // The scheduler may swap the events of related tasks. The kernel decides which processes
-            // to probe by each event's first task, so when that one exits, the other loses its
-            // probes. An event that reads its count in samples forbids the swap.
-            let anchor = match with_descriptors(|| {
-                PerfEvent::open(config(Source::Anchor), task.tid, None)
-            }) {
-                // Where that is refused, an event that children do not inherit protects at least
-                // them, since only exact copies are swapped. It does not protect their offspring.
-                Err(Errno::EINVAL) => {
-                    self.is_anchored = false;
-                    let source = Source::RingOwner { wake_bytes: 0 };
-                    with_descriptors(|| {
-                        PerfEvent::open(
-                            Config { inherit: Inherit::Threads, ..config(source) },
-                            task.tid,
-                            None,
-                        )
-                    })
-                }
-                anchor => anchor,
-            };
-            self.anchors.push(anchor?);
+    /// Stops the scheduler from swapping the thread's events with another's: see [`Pins`].
+    fn anchor(&mut self, scope: &Scope, tid: u32) -> nix::Result<()> {
+        match &mut self.pins {
+            Some(pins) => pins.watch(tid, scope),
+            None => open(scope.config(Source::Anchor), Subject::Thread(tid), None, None)
+                .map(|anchor| self.anchors.push(anchor)),
         }
-        for (index, event) in traced.iter().enumerate() {
-            for ring in &rings.rings {
-                let config = config(Source::Trace { id: event.id, lifecycle: index == 0 });
-                let event = with_descriptors(|| PerfEvent::open(config, task.tid, ring.cpu))?;
-                event.redirect(&ring.owner)?;
-                self.events.push(event);
+    }
+
+    fn add<'a>(&mut self, order: Order<'a>, subject: Subject) -> Result<(), Refusal<'a>> {
+        for ring in &order.rings.rings {
+            let mut leader = None;
+            for &counter in order.counters {
+                let config =
+                    order.scope.config(Source::Count { counter, is_pinned: leader.is_none() });
+                let event = open(config, subject, ring.cpu, leader.as_ref())
+                    .map_err(|cause| (cause, "a counter"))?;
+                match leader {
+                    None => leader = Some(event),
+                    Some(_) => self.members.push(event),
+                }
             }
+            for (index, stream) in order.streams.iter().enumerate() {
+                let sideband = if index == 0 { order.sideband } else { Sideband::default() };
+                let opened = open(
+                    order.scope.config(stream.source(sideband)),
+                    subject,
+                    ring.cpu,
+                    leader.as_ref(),
+                )
+                .and_then(|event| {
+                    event.redirect(&ring.owner)?;
+                    stream.filter.iter().try_for_each(|filter| event.set_filter(filter))?;
+                    self.streams.insert(event.id()?, index);
+                    Ok(event)
+                });
+                self.events.push(opened.map_err(|cause| (cause, &*stream.name))?);
+            }
+            self.leaders.extend(leader);
         }
         Ok(())
     }
 
     /// Twice: a thread that starts during the first round may copy a parent that is still off.
     pub fn enable(&self) -> Result<()> {
-        self.events
-            .iter()
-            .chain(&self.events)
-            .try_for_each(PerfEvent::enable)
-            .or_cannot("enable a perf event")
+        let all = || self.events.iter().chain(&self.members).chain(&self.leaders);
+        all().chain(all()).try_for_each(PerfEvent::enable).or_cannot("enable a perf event")
     }
 }
 
 /// Raises the soft limit on descriptors, but only if it is in the way.
-fn with_descriptors(open: impl Fn() -> nix::Result<PerfEvent>) -> nix::Result<PerfEvent> {
-    match open() {
+pub(super) fn open(
+    config: Config,
+    subject: Subject,
+    cpu: Option<u32>,
+    leader: Option<&PerfEvent>,
+) -> nix::Result<PerfEvent> {
+    match PerfEvent::open(config, subject, cpu, leader) {
         Err(Errno::EMFILE) => {
-            let (_, hard) = getrlimit(Resource::RLIMIT_NOFILE)?;
-            setrlimit(Resource::RLIMIT_NOFILE, hard, hard)?;
-            open()
+            crate::sys::allow_most_descriptors()?;
+            PerfEvent::open(config, subject, cpu, leader)
         }
         outcome => outcome,
     }

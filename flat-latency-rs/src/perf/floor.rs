@@ -1,23 +1,30 @@
-//! What an empty function measures, and what a hit costs, on this machine now.
+//! What an empty call measures, and what a hit costs, on this machine now.
 //!
-//! The run's trace event gains a few sites on stubs in this very program, which one thread calls
-//! before the target is watched.
+//! The run gains a few sites on stubs in this very program, and on a trivial system call. One
+//! thread calls them before the target is watched.
 
-use super::record::Record;
+use super::open_error;
+use super::record::{Record, Sample};
 use super::rings::Rings;
-use super::{Defined, open_error};
+use super::stream::{Stream, Streams};
 use crate::binaries::Binary;
 use crate::decode::Cost;
 use crate::error::{Context, Error, Result};
-use crate::plan::{Plan, Site, Step};
+use crate::kernel::Tracefs;
+use crate::plan::{Action, Pairing, Place, Plan, Site, Step, Tap, TapSource};
 use crate::procfs;
+use crate::report::Kind;
 use crate::sys;
-use crate::sys::perf::{Config, Inherit, PerfEvent, Source};
+use crate::sys::perf::{Config, PerfEvent, Sideband, Source, Subject};
 use crate::sys::stubs::Stub;
+use std::sync::Arc;
 
 /// Few enough that the smallest ring holds them, many enough for a steady median.
 const BATCH: usize = 6;
 const BATCHES: usize = 24;
+/// The kernel's side of `getpgid`.
+const TRIVIAL_FUNCTION: &str =
+    if cfg!(target_arch = "aarch64") { "__arm64_sys_getpgid" } else { "__x64_sys_getpgid" };
 
 /// What probing adds, in nanoseconds.
 #[derive(Clone, Copy, Debug, Default)]
@@ -28,122 +35,220 @@ pub(crate) struct Price {
     pub hit: u64,
 }
 
+/// An empty call that is probed as some row is.
+#[derive(Clone, Copy, PartialEq)]
+pub(crate) enum Trial {
+    /// With the costs of its beginning and its end.
+    User([Cost; 2]),
+    Kprobe,
+    Tracepoint,
+}
+
+impl Trial {
+    pub fn of_rows(plan: &Plan) -> Vec<Self> {
+        let trial = |kind| match kind {
+            Kind::Kprobe => Self::Kprobe,
+            Kind::Syscall | Kind::Tracepoint | Kind::Counter => Self::Tracepoint,
+            _ => Self::User([Cost::TrapFree; 2]),
+        };
+        let mut trials = Vec::from_iter(plan.rows.iter().map(|row| trial(row.kind)));
+        for site in &plan.sites {
+            for action in site
+                .actions
+                .iter()
+                .filter(|action| matches!(action.step, Step::Point | Step::Begin | Step::End))
+            {
+                if let (Self::User(costs), Place::User { cost, .. }) =
+                    (&mut trials[action.row], &site.place)
+                {
+                    let known = &mut costs[usize::from(action.step == Step::End)];
+                    *known = (*cost).max(*known);
+                }
+            }
+        }
+        trials
+    }
+
+    fn call(self) {
+        match self {
+            Self::User([begin, end]) => Stub::like(begin, end).call(),
+            Self::Kprobe => drop(nix::unistd::getpgid(None)),
+            Self::Tracepoint => drop(nix::unistd::getppid()),
+        }
+    }
+
+    /// Nanoseconds a call.
+    fn time_batch(self) -> u64 {
+        let start = sys::now();
+        (0..BATCH).for_each(|_| self.call());
+        (sys::now() - start) / BATCH as u64
+    }
+}
+
 pub(super) struct Calibration {
-    stubs: Vec<Stub>,
-    /// For each row, which stub resembles it.
-    stub_of_row: Vec<usize>,
-    /// Two for each stub.
+    /// With what each costs unprobed. Their rows follow the plan's.
+    trials: Vec<(Trial, u64)>,
+    first_row: usize,
+    /// For each row, which trial resembles it.
+    trial_of_row: Vec<usize>,
     pub sites: Vec<Site>,
 }
 
 impl Calibration {
-    pub fn plan(plan: &Plan) -> Result<Self> {
-        let mut costs = vec![[Cost::TrapFree; 2]; plan.rows.len()];
-        for (site, action) in
-            plan.sites.iter().flat_map(|site| site.actions.iter().map(move |action| (site, action)))
-        {
-            if let Step::Begin | Step::End = action.step {
-                let cost = &mut costs[action.row][usize::from(action.step == Step::End)];
-                *cost = site.cost.max(*cost);
-            }
-        }
-        Self::of_costs(costs)
-    }
-
-    /// `costs` has those of each row's beginning and end.
-    pub fn of_costs(costs: Vec<[Cost; 2]>) -> Result<Self> {
-        let mut calibration =
-            Self { stubs: Vec::new(), stub_of_row: Vec::new(), sites: Vec::new() };
-        let pid = std::process::id();
-        let mappings = procfs::mappings(pid)?;
-        for [begin, end] in costs {
-            let stub = Stub::like(begin, end);
-            let index = calibration
-                .stubs
-                .iter()
-                .position(|known| *known == stub)
-                .unwrap_or(calibration.stubs.len());
-            calibration.stub_of_row.push(index);
-            if index < calibration.stubs.len() {
-                continue;
-            }
-            calibration.stubs.push(stub);
-            for (address, cost) in stub.sites().into_iter().zip([begin, end]) {
-                let mapping = mappings.iter().find(|mapping| mapping.addresses.contains(&address));
-                let mapping = mapping.ok_or_else(|| {
-                    Error::Unsupported("this program's own code is not mapped from a file".into())
-                })?;
-                let (file, offset) = (
-                    Binary::mapped(pid, mapping)?.open,
-                    address - mapping.addresses.start + mapping.offset,
-                );
-                calibration.sites.push(Site {
-                    file,
-                    offset,
-                    semaphore: None,
-                    cost,
-                    actions: Vec::new(),
-                });
+    /// `wanted` has each row's trial.
+    pub fn new(wanted: Vec<Trial>) -> Result<Self> {
+        let mut calibration = Self {
+            trials: Vec::new(),
+            first_row: wanted.len(),
+            trial_of_row: Vec::new(),
+            sites: Vec::new(),
+        };
+        for trial in wanted {
+            let known = calibration.trials.iter().position(|(known, _)| *known == trial);
+            calibration.trial_of_row.push(known.unwrap_or(calibration.trials.len()));
+            if known.is_none() {
+                calibration.add(trial)?;
             }
         }
         Ok(calibration)
     }
 
+    fn add(&mut self, trial: Trial) -> Result<()> {
+        let places = match trial {
+            Trial::User(costs @ [begin, end]) => {
+                let addresses = Stub::like(begin, end).sites();
+                addresses
+                    .into_iter()
+                    .zip(costs)
+                    .map(|(address, cost)| own_place(address, cost))
+                    .collect::<Result<_>>()?
+            }
+            Trial::Kprobe => [false, true]
+                .map(|at_return| Place::Kernel { function: TRIVIAL_FUNCTION.into(), at_return })
+                .into(),
+            Trial::Tracepoint => Vec::new(),
+        };
+        let actions = self.actions(self.trials.len());
+        for (place, action) in places.into_iter().zip(actions) {
+            // Two trials may share a stub's site, which must then serve both.
+            match self.sites.iter_mut().find(|site| is_same_place(&site.place, &place)) {
+                Some(site) => site.actions.push(action),
+                None => self.sites.push(Site { place, actions: vec![action] }),
+            }
+        }
+        self.trials
+            .push((trial, median((0..BATCHES).map(|_| trial.time_batch()).collect()).unwrap_or(0)));
+        Ok(())
+    }
+
+    fn actions(&self, trial: usize) -> [Action; 2] {
+        [Step::Begin, Step::End]
+            .map(|step| Action::new(self.first_row + trial, step, Pairing::Thread))
+    }
+
     /// The price of each row.
-    pub fn measure(&self, defined: &Defined) -> Result<Vec<Price>> {
-        let tid = sys::thread_id();
+    pub fn measure(&self, streams: &Streams) -> Result<Vec<Price>> {
+        let price = |(index, &(trial, _)): (usize, &(Trial, u64))| {
+            let serves = |stream: &&Stream| stream.has_row(self.first_row + index);
+            match trial {
+                Trial::User(_) => self.run(index, streams.all.iter().filter(serves))?.ok_or_else(|| {
+                    Error::Unsupported("the kernel accepts probes but does not fire them, even on this program's own code".into())
+                }),
+                // A kernel without these still has what was asked for, at a price that is not known.
+                Trial::Kprobe => Ok(self.run(index, streams.all.iter().filter(serves))?.unwrap_or_default()),
+                Trial::Tracepoint => {
+                    let streams = self.syscall_streams(index);
+                    Ok(streams.and_then(|streams| self.run(index, streams.iter())).ok().flatten().unwrap_or_default())
+                }
+            }
+        };
+        let prices = self.trials.iter().enumerate().map(price).collect::<Result<Vec<_>>>()?;
+        Ok(self.trial_of_row.iter().map(|trial| prices[*trial]).collect())
+    }
+
+    fn syscall_streams(&self, trial: usize) -> Result<Vec<Stream>> {
+        let tracefs = Tracefs::open()?;
+        let stream = |(name, action): (&str, Action)| {
+            let mut tap =
+                Tap::new(TapSource::Tracepoint(name.into(), Arc::new(tracefs.format(name)?)));
+            tap.by_syscall.insert(libc::SYS_getppid as u64, vec![action]);
+            Ok(Stream::of_tap(&tap, &Plan::default()))
+        };
+        crate::kernel::syscalls::TRACEPOINTS
+            .into_iter()
+            .zip(self.actions(trial))
+            .map(stream)
+            .collect()
+    }
+
+    /// `None` if nothing fired.
+    fn run<'a>(
+        &self,
+        index: usize,
+        streams: impl Iterator<Item = &'a Stream>,
+    ) -> Result<Option<Price>> {
+        let (tid, (trial, unprobed)) = (sys::thread_id(), self.trials[index]);
         let mut rings = Rings::open(tid, &[None], super::smallest_ring(), 0)?;
         let mut events = Vec::new();
-        for event in &defined.events {
-            let config = Config {
-                source: Source::Trace { id: event.id, lifecycle: false },
-                inherit: Inherit::Nothing,
-                enable_on_exec: false,
-            };
-            let event = PerfEvent::open(config, tid, None)
+        for stream in streams {
+            let mut source = stream.source(Sideband::default());
+            if let Source::Samples { shape, .. } = &mut source {
+                shape.counters = false;
+            }
+            let event = PerfEvent::open(Config::plain(source), Subject::Thread(tid), None, None)
                 .map_err(|cause| open_error("probe this program's own code", cause))?;
-            event
+            let id = event
                 .redirect(&rings.rings[0].owner)
                 .and_then(|()| event.enable())
-                .or_cannot("enable a perf event")?;
-            events.push(event);
+                .and_then(|()| event.id());
+            events.push((id.or_cannot("enable a perf event")?, stream, event));
         }
 
-        let first_site = defined.site_count - self.sites.len();
-        let mut price_of = |(index, stub): (usize, &Stub)| {
-            let (mut floors, mut calls) =
-                (Vec::with_capacity(BATCH * BATCHES), Vec::with_capacity(BATCHES));
-            for _ in 0..BATCHES {
-                let start = sys::now();
-                (0..BATCH).for_each(|_| stub.call());
-                let end = sys::now();
-                calls.push((end - start) / BATCH as u64);
-                let mut begun = None;
-                rings.drain(end, |entry| {
-                    let Record::Sample { raw, .. } = entry.record else { return };
-                    match defined
-                        .site_of(raw)
-                        .and_then(|site| site.checked_sub(first_site + 2 * index))
-                    {
-                        Some(0) => begun = Some(entry.time),
-                        Some(1) => floors
-                            .extend(begun.take().map(|begun| entry.time.saturating_sub(begun))),
-                        _ => {}
-                    }
+        let (mut floors, mut calls) =
+            (Vec::with_capacity(BATCH * BATCHES), Vec::with_capacity(BATCHES));
+        for _ in 0..BATCHES {
+            calls.push(trial.time_batch());
+            let mut begun = None;
+            rings.drain(sys::now(), |entry| {
+                let Record::Sample { event, body, .. } = entry.record else { return };
+                let Some((_, stream, _)) = events.iter().find(|(id, ..)| *id == event) else {
+                    return;
+                };
+                let Some(sample) =
+                    Sample::parse(body, &sys::perf::Shape { counters: false, ..stream.shape })
+                else {
+                    return;
+                };
+                stream.decode(&sample, |hit| match hit.step {
+                    _ if hit.row != self.first_row + index => {}
+                    Step::Begin => begun = Some(entry.time),
+                    _ => floors.extend(begun.take().map(|begun| entry.time.saturating_sub(begun))),
                 });
-            }
-            let silent = || {
-                Error::Unsupported("the kernel accepts probes but does not fire them, even on this program's own code".into())
-            };
-            Ok(Price {
-                floor: median(floors).ok_or_else(silent)?,
-                hit: median(calls).unwrap_or(0) / 2,
-            })
-        };
-        let prices =
-            self.stubs.iter().enumerate().map(&mut price_of).collect::<Result<Vec<_>>>()?;
-        Ok(self.stub_of_row.iter().map(|stub| prices[*stub]).collect())
+            });
+        }
+        Ok(median(floors)
+            .zip(median(calls))
+            .map(|(floor, call)| Price { floor, hit: call.saturating_sub(unprobed) / 2 }))
     }
+}
+
+fn own_place(address: u64, cost: Cost) -> Result<Place> {
+    let pid = std::process::id();
+    let mappings = procfs::mappings(pid)?;
+    let mapping = mappings.iter().find(|mapping| mapping.addresses.contains(&address));
+    let mapping = mapping.ok_or_else(|| {
+        Error::Unsupported("this program's own code is not mapped from a file".into())
+    })?;
+    let offset = address - mapping.addresses.start + mapping.offset;
+    Ok(Place::User { file: Binary::mapped(pid, mapping)?.open, offset, semaphore: None, cost })
+}
+
+fn is_same_place(one: &Place, other: &Place) -> bool {
+    let key = |place: &Place| match place {
+        Place::User { offset, cost, .. } => Some((*offset, *cost == Cost::Trampoline)),
+        Place::Kernel { .. } => None,
+    };
+    key(one).is_some() && key(one) == key(other)
 }
 
 fn median(mut values: Vec<u64>) -> Option<u64> {

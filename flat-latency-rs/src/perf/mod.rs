@@ -1,40 +1,44 @@
-//! The perf engine: uprobes sampled into rings. It takes sites, and gives events in time order.
+//! The perf engine: probes and tracepoints sampled into rings. It takes a plan, and gives events in
+//! time order.
 
 mod attach;
+pub(crate) mod counters;
+mod definitions;
 mod floor;
 pub(crate) mod layout;
+mod pins;
 pub(crate) mod record;
 mod rings;
-pub(crate) mod tracefs;
+mod sieve;
+mod stream;
 
-pub(crate) use floor::Price;
+pub(crate) use definitions::GROUP_PREFIX;
+pub(crate) use floor::{Price, Trial};
+pub(crate) use pins::UNANCHORED;
 
 use crate::advice;
-use crate::binaries::descriptor_path;
-use crate::decode::Cost;
 use crate::error::{Error, Result};
-use crate::event::{Event, EventKind, Task};
-use crate::plan::{Plan, Site};
+use crate::event::{Event, Task};
+use crate::kernel::Tracefs;
+use crate::plan::Plan;
 use crate::procfs;
+use crate::resolve::some_of;
+use crate::sys::perf::Sideband;
 use crate::sys::{self, ring::page_size};
 use crate::target::Scope;
-use attach::Attachment;
+use attach::{Attachment, Order};
+use definitions::{Definitions, UPROBES};
 use floor::Calibration;
-use layout::{Layout, SITE_FIELD};
 use nix::errno::Errno;
-use record::Record;
 use rings::Rings;
+use sieve::{Rules, Sieve};
 use std::os::fd::{AsFd, BorrowedFd};
-use tracefs::{TraceEvent, Tracefs};
+use stream::Streams;
 
 /// About 130 ms of the fastest stream of hits that one CPU can make.
 const RING_BYTES: usize = 4 << 20;
 /// With many CPUs, the rings shrink to share this much.
 const ALL_RINGS_BYTES: usize = 64 << 20;
-
-pub(crate) const UNANCHORED: &str = "on this kernel, a child that starts threads or processes of its \
-    own can lose its probes when one of them exits, and calls then go uncounted. Use Linux 6.12 or \
-    later, or name the child with -p";
 
 fn smallest_ring() -> usize {
     page_size().max(64 << 10)
@@ -48,17 +52,16 @@ fn ring_bytes(wanted: Option<usize>, cpus: usize) -> usize {
 
 /// Fails unless this user may define kernel probes.
 pub(crate) fn check_access() -> Result<()> {
-    Tracefs::open().map(drop)
+    Definitions::open(&Tracefs::open()?, UPROBES).map(drop)
 }
 
-/// Does on this program's own code all that a run does, and returns what a call costs with probes
-/// of these kinds.
-pub(crate) fn rehearse(costs: Vec<[Cost; 2]>) -> Result<Vec<Price>> {
-    let calibration = Calibration::of_costs(costs)?;
-    let defined = Defined::new(&calibration.sites)?;
+/// Does on this program's own code all that a run does, and returns what each kind of call costs.
+pub(crate) fn rehearse(trials: Vec<Trial>) -> Result<Vec<Price>> {
+    let calibration = Calibration::new(trials)?;
+    let streams = Streams::new(&Plan::default(), &calibration.sites)?;
     let cpus: Vec<_> = procfs::online_cpus()?.into_iter().map(Some).collect();
     drop(Rings::open(sys::thread_id(), &cpus, ring_bytes(None, cpus.len()), 0)?);
-    calibration.measure(&defined)
+    calibration.measure(&streams)
 }
 
 fn open_error(action: &str, cause: Errno) -> Error {
@@ -71,126 +74,67 @@ fn open_error(action: &str, cause: Errno) -> Error {
     Error::Refused { action: action.into(), cause: cause.into(), advice }
 }
 
-/// A plan's sites, defined in tracefs.
-struct Defined {
-    layout: Layout,
-    /// One for ordinary sites, and one more if there are return trampolines.
-    events: Vec<TraceEvent>,
-    site_count: usize,
-    _tracefs: Tracefs,
-}
-
-impl Defined {
-    fn new(sites: &[Site]) -> Result<Self> {
-        let mut tracefs = Tracefs::open()?;
-        let layout = Layout::new(sites.iter().map(|site| &site.actions[..]));
-        let mut events = Vec::new();
-        for (event, at_return) in [("hits", false), ("returns", true)] {
-            let mut chosen = sites
-                .iter()
-                .enumerate()
-                .filter(|(_, site)| (site.cost == Cost::Trampoline) == at_return)
-                .peekable();
-            if chosen.peek().is_none() {
-                continue;
-            }
-            for (index, site) in chosen {
-                let semaphore =
-                    site.semaphore.map(|offset| format!("({offset:#x})")).unwrap_or_default();
-                let place = format!(
-                    "{}:{:#x}{semaphore} {}",
-                    descriptor_path(&site.file.file),
-                    site.offset,
-                    layout.definition(index)
-                );
-                let action = || {
-                    format!("define a probe at offset {:#x} of {}", site.offset, site.file.name())
-                };
-                tracefs
-                    .add_site(event, at_return, &place)
-                    .map_err(|cause| Error::Io { action: action(), cause })?;
-            }
-            events.push(tracefs.describe(event, SITE_FIELD)?);
-        }
-        Ok(Self { layout, events, site_count: sites.len(), _tracefs: tracefs })
-    }
-
-    /// The trace event that wrote this raw data, which starts with its id.
-    #[inline]
-    fn event_of(&self, raw: &[u8]) -> Option<&TraceEvent> {
-        let id = u64::from(u16::from_ne_bytes(*raw.first_chunk()?));
-        self.events.iter().find(|event| event.id == id)
-    }
-
-    fn site_of(&self, raw: &[u8]) -> Option<usize> {
-        self.layout.decode(raw, self.event_of(raw)?.arguments_at, 0, drop)
-    }
-}
-
-/// The last sample that a ring gave.
-#[derive(Clone, Copy, Default)]
-struct Previous {
-    tid: u32,
-    trace_event: u64,
-    perf_event: u64,
+/// How to attach a plan.
+#[derive(Clone, Copy)]
+pub(crate) struct Setup {
+    pub buffer_size: Option<usize>,
+    /// The thread that will drain the rings. It is never watched.
+    pub reader: u32,
+    /// Whether to measure what each row's probes cost.
+    pub calibrates: bool,
 }
 
 /// Fields drop in order: the events must close before their definitions can go.
 pub(crate) struct PerfEngine {
     attachment: Attachment,
     rings: Rings,
-    defined: Defined,
-    previous: Vec<Previous>,
-    /// When every event was live. Earlier hits may lack their partners.
-    start: u64,
-    follows: sys::perf::Inherit,
+    streams: Streams,
+    sieve: Sieve,
     pub prices: Vec<Price>,
-    /// See [`UNANCHORED`].
-    pub may_have_lost_probes: bool,
-    was_blind: bool,
-    discarded: u64,
-    reported_lost: u64,
+    /// Of kernel functions that a glob matched and the kernel refused.
+    pub warning: Option<String>,
 }
 
 impl PerfEngine {
-    /// `reader` is the thread that will drain the rings. It is never watched.
-    pub fn attach(
-        plan: &Plan,
-        scope: &Scope,
-        buffer_size: Option<usize>,
-        reader: u32,
-    ) -> Result<Self> {
-        let calibration = Calibration::plan(plan)?;
-        let defined = Defined::new(&[&plan.sites[..], &calibration.sites].concat())?;
-        let cpus: Vec<_> = procfs::online_cpus()?.into_iter().map(Some).collect();
-        let rings = Rings::open(
-            reader,
-            &cpus,
-            ring_bytes(buffer_size, cpus.len()),
-            defined.layout.largest_record(),
-        )?;
-        let attachment = Attachment::open(scope, &defined.events, &rings, reader)?;
-        if attachment.tasks.is_empty() {
-            return Err(crate::target::exited_early());
-        }
+    pub fn attach(plan: &Plan, scope: &Scope, setup: Setup) -> Result<Self> {
+        let calibration =
+            Calibration::new(if setup.calibrates { Trial::of_rows(plan) } else { Vec::new() })?;
+        let streams = Streams::new(plan, &calibration.sites)?;
+        let (is_live, warning) = without_refused(plan, &streams)?;
+        let cpus: Vec<_> = scope.cpus()?.into_iter().map(Some).collect();
+        let counters = plan.counters();
+        let group = counters.len() + streams.all.len();
+        let largest =
+            streams.all.iter().map(|stream| stream.largest_record(group)).max().unwrap_or(0);
+        let rings =
+            Rings::open(setup.reader, &cpus, ring_bytes(setup.buffer_size, cpus.len()), largest)?;
+        let sideband = Sideband {
+            lifecycle: true,
+            mappings: plan.stack_bytes > 0,
+            switches: plan.follows_switches,
+        };
+        let order =
+            Order { scope, streams: &streams.all, counters: &counters, sideband, rings: &rings };
+        let mut attachment = Attachment::open(order, setup.reader)?;
         // With the target's events open, closing the calibration's is not the slow, last close.
-        let prices = calibration.measure(&defined)?;
+        let prices = calibration.measure(&streams)?;
         if !scope.is_before_exec() {
             attachment.enable()?;
         }
-        let previous = vec![Previous::default(); cpus.len()];
+        let rules = Rules {
+            streams: std::mem::take(&mut attachment.streams),
+            follows: scope.follows(),
+            is_live,
+            counters: counters.len(),
+            start: sys::now(),
+        };
         Ok(Self {
             attachment,
             rings,
-            defined,
-            previous,
-            start: sys::now(),
-            follows: scope.inherit(),
+            streams,
+            sieve: Sieve::new(rules, cpus.len()),
             prices,
-            may_have_lost_probes: false,
-            was_blind: false,
-            discarded: 0,
-            reported_lost: 0,
+            warning,
         })
     }
 
@@ -199,92 +143,106 @@ impl PerfEngine {
         &self.attachment.tasks
     }
 
+    /// For each row, whether it is probed.
+    pub fn live_rows(&self) -> &[bool] {
+        &self.sieve.rules.is_live
+    }
+
     /// These become readable when a ring is worth draining.
     pub fn wakers(&self) -> impl Iterator<Item = BorrowedFd<'_>> {
-        self.rings.rings.iter().map(|ring| ring.owner.as_fd())
+        let pins = self.attachment.pins.iter().flat_map(|pins| &pins.rings.rings);
+        self.rings.rings.iter().chain(pins).map(|ring| ring.owner.as_fd())
+    }
+
+    /// When every event was live.
+    pub fn start(&self) -> u64 {
+        self.sieve.rules.start
+    }
+
+    /// See [`UNANCHORED`].
+    pub fn may_have_lost_probes(&self) -> bool {
+        self.attachment.pins.as_ref().is_some_and(|pins| pins.was_late)
     }
 
     /// Ignores hits before `time`, because another engine has reported them.
     pub fn start_at(&mut self, time: u64) {
-        self.start = time;
+        self.sieve.rules.start = time;
     }
 
     /// Gives `sink` every event up to `until`, which is a time already past.
     pub fn drain(&mut self, until: u64, mut sink: impl FnMut(&Event)) {
-        self.rings.drain(until, |entry| {
-            let (time, previous) = (entry.time, &mut self.previous[entry.ring]);
-            if entry.is_blind != std::mem::replace(&mut self.was_blind, entry.is_blind)
-                && entry.is_blind
-            {
-                sink(&Event { time, task: Task::default(), kind: EventKind::Gap });
-            }
-            match entry.record {
-                Record::Sample { task, event: perf_event, raw } => {
-                    let Some(event) = self.defined.event_of(raw) else { return };
-                    // Two events on one thread write the same hit twice, one after the other.
-                    if (previous.tid, previous.trace_event) == (task.tid, event.id)
-                        && previous.perf_event != perf_event
-                    {
-                        return;
-                    }
-                    *previous = Previous { tid: task.tid, trace_event: event.id, perf_event };
-                    if time < self.start {
-                        return;
-                    }
-                    let deliver = |hit| sink(&Event { time, task, kind: EventKind::Hit(hit) });
-                    if entry.is_blind
-                        || self
-                            .defined
-                            .layout
-                            .decode(raw, event.arguments_at, entry.cpu, deliver)
-                            .is_none()
-                    {
-                        self.discarded += 1;
-                    }
-                }
-                Record::Lifecycle(task, kind) => {
-                    // Another task may take this id, with other events.
-                    for previous in
-                        self.previous.iter_mut().filter(|previous| previous.tid == task.tid)
-                    {
-                        *previous = Previous::default();
-                    }
-                    let is_followed = match (kind, self.follows) {
-                        (EventKind::Started { .. }, sys::perf::Inherit::Nothing) => false,
-                        (EventKind::Started { parent }, sys::perf::Inherit::Threads) => {
-                            parent.pid == task.pid
-                        }
-                        _ => true,
-                    };
-                    if let EventKind::Started { parent } = kind
-                        && !self.attachment.is_anchored
-                        && !self.may_have_lost_probes
-                    {
-                        self.may_have_lost_probes =
-                            self.attachment.tasks.iter().all(|known| known.pid != parent.pid);
-                    }
-                    if is_followed {
-                        sink(&Event { time, task, kind });
-                    }
-                }
-                Record::Lost(count) => self.reported_lost += count,
-                Record::Other => {}
-            }
-        });
+        self.attachment.pins.iter_mut().for_each(pins::Pins::poll);
+        self.rings.drain(until, |entry| self.sieve.accept(&entry, &self.streams.all, &mut sink));
     }
 
-    /// Hits that found a ring full or were dropped around such a time, since it attached.
-    pub fn lost(&self) -> u64 {
+    /// What has gone unseen since it attached.
+    pub fn losses(&self) -> Losses {
+        let Sieve { discarded, reported_lost, foreign_syscalls, .. } = self.sieve;
         // A ring reports a loss only when it next has room, which may be never.
-        let counted =
-            || self.attachment.events.iter().filter_map(|event| event.lost()).sum::<u64>();
-        self.discarded
-            + if self.discarded > 0 {
-                counted().max(self.reported_lost)
-            } else {
-                self.reported_lost
-            }
+        let counted = if discarded > 0 {
+            self.attachment.events.iter().filter_map(|event| event.lost()).sum()
+        } else {
+            0
+        };
+        Losses {
+            to_rings: discarded + reported_lost.max(counted),
+            to_kprobes: self.streams.missed(),
+            foreign_syscalls,
+        }
     }
+
+    /// Whether something else has taken the hardware from a group of counters, which stops it all.
+    pub fn has_lost_counters(&self) -> bool {
+        self.attachment.leaders.iter().any(|leader| leader.counted().is_none())
+    }
+}
+
+#[derive(Clone, Copy, Default)]
+pub(crate) struct Losses {
+    /// Hits that found a ring full, or were dropped around such a time.
+    pub to_rings: u64,
+    pub to_kprobes: u64,
+    pub foreign_syscalls: u64,
+}
+
+impl Losses {
+    pub fn combine(self, other: Self, how: fn(u64, u64) -> u64) -> Self {
+        Self {
+            to_rings: how(self.to_rings, other.to_rings),
+            to_kprobes: how(self.to_kprobes, other.to_kprobes),
+            foreign_syscalls: how(self.foreign_syscalls, other.foreign_syscalls),
+        }
+    }
+}
+
+/// Which rows are left, and a note on the others. A row that was named must be there.
+fn without_refused(plan: &Plan, streams: &Streams) -> Result<(Vec<bool>, Option<String>)> {
+    let mut is_live = vec![true; plan.rows.len()];
+    let mut skipped = Vec::new();
+    let why = |cause: &std::io::Error| {
+        format!("the kernel forbids probes there, as in its own tracing and entry code ({cause})")
+    };
+    for (index, cause) in &streams.refused {
+        let Some(row) = plan.rows.get(*index) else { continue };
+        if std::mem::replace(&mut is_live[*index], false) {
+            skipped.push(&row.name);
+        }
+        let is_last = || {
+            plan.rows
+                .iter()
+                .zip(&is_live)
+                .all(|(other, is_live)| !is_live || other.purpose != row.purpose)
+        };
+        if !row.is_optional || is_last() {
+            return Err(Error::Unsupported(format!(
+                "{} cannot be probed: {}. Probe its caller",
+                row.name,
+                why(cause)
+            )));
+        }
+    }
+    let cause = streams.refused.first().filter(|_| !skipped.is_empty());
+    Ok((is_live, cause.map(|(_, cause)| format!("skipped {}: {}", some_of(&skipped), why(cause)))))
 }
 
 #[cfg(test)]

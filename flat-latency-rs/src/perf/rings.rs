@@ -12,7 +12,7 @@ use super::record::{self, HEADER_BYTES, Record};
 use crate::advice;
 use crate::error::{Context, Error, Result};
 use crate::sys;
-use crate::sys::perf::{Config, Inherit, PerfEvent, Source};
+use crate::sys::perf::{Config, PerfEvent, Source, Subject};
 use crate::sys::ring::Ring;
 use nix::errno::Errno;
 use std::cmp::Reverse;
@@ -67,11 +67,21 @@ impl Rings {
         size: usize,
         largest_record: usize,
     ) -> Result<Self> {
-        let source = Source::RingOwner { wake_bytes: (size / 8) as u32 };
+        Self::open_waking(owner, cpus, size, largest_record, size / 8)
+    }
+
+    /// A ring becomes readable each time that it gains more than `wake_bytes`.
+    pub fn open_waking(
+        owner: u32,
+        cpus: &[Option<u32>],
+        size: usize,
+        largest_record: usize,
+        wake_bytes: usize,
+    ) -> Result<Self> {
+        let source = Source::RingOwner { wake_bytes: wake_bytes as u32 };
         let safe_bytes = size.saturating_sub(largest_record) as u64;
         let open = |&cpu| {
-            let config = Config { source, inherit: Inherit::Nothing, enable_on_exec: false };
-            let owner = PerfEvent::open(config, owner, cpu)
+            let owner = PerfEvent::open(Config::plain(source), Subject::Thread(owner), cpu, None)
                 .map_err(|cause| super::open_error("open a perf event", cause))?;
             let ring = match Ring::map(&owner, size) {
                 Err(cause @ (Errno::EPERM | Errno::ENOMEM)) => {

@@ -101,7 +101,9 @@ impl<'a> Resolver<'a> {
     }
 
     fn add_sites(&mut self, row: usize, sites: &Sites) -> Result<()> {
-        for &(binary, marker, site) in &sites.0 {
+        let mut sites = sites.0.clone();
+        sites.sort_by_key(|(.., site)| site.role != Role::Entry);
+        for (binary, marker, site) in sites {
             let step = match site.role {
                 Role::Entry => Step::Begin,
                 Role::Return | Role::ReturnUnseen => Step::End,
@@ -113,7 +115,7 @@ impl<'a> Resolver<'a> {
             if self.is_usable((binary, marker)) {
                 let pairing =
                     if site.has_identity { values::call_identity() } else { Pairing::Nested };
-                self.add_marker((binary, marker), row, step, pairing)?;
+                self.add_marker((binary, marker), row, step, pairing, None)?;
             }
         }
         Ok(())

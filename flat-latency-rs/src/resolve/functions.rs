@@ -1,12 +1,13 @@
 //! `--uprobe`: rows made of a function's entry and exits.
 
-use super::makes_future;
+use super::arguments::Source;
+use super::builder::{MAX_ROWS, check_limit};
 use super::names::{Pattern, suggestions};
-use super::{MAX_ROWS, Resolver, check_limit, some_of, values};
+use super::{Resolver, also_matches, makes_future, some_of, values};
 use crate::decode::{Anatomy, Cost, Place};
 use crate::error::{Error, Result};
 use crate::name::{Language, Name};
-use crate::plan::{Action, Row, Step};
+use crate::plan::{Action, Purpose, Row, Step};
 use crate::report::Kind;
 use crate::spec::ReturnProbe;
 use crate::sys::features;
@@ -41,6 +42,12 @@ impl<'a> Resolver<'a> {
         }
         name_overloads_apart(&mut found);
         Ok(found)
+    }
+
+    /// The file and address of each function of this name.
+    pub(super) fn addresses_of(&self, name: &str, scope: &[usize]) -> Vec<(usize, u64)> {
+        let found = self.matching(&Pattern::new(name), scope).unwrap_or_default();
+        found.iter().map(|found| (found.file, found.function.address)).collect()
     }
 
     pub(super) fn add_functions(&mut self, typed: &str, scope: &[usize]) -> Result<()> {
@@ -122,14 +129,19 @@ impl<'a> Resolver<'a> {
         name: &str,
     ) -> Result<Result<(), String>> {
         let binary = self.files[file].binary;
-        let mut anatomy =
-            match Anatomy::of(self.files, file, address, clones, self.request.group_by.is_some()) {
-                Ok(anatomy) => anatomy,
-                Err(cause) => return Ok(Err(cause)),
-            };
+        let mut anatomy = match Anatomy::of(
+            self.files,
+            file,
+            address,
+            clones,
+            self.request.options.reads_arguments(),
+        ) {
+            Ok(anatomy) => anatomy,
+            Err(cause) => return Ok(Err(cause)),
+        };
         let in_go_file = binary.elf.section_range(".go.buildinfo").is_some();
         let is_go = in_go_file && self.is_go_code(file, address);
-        let use_trampoline = match self.request.return_probe {
+        let use_trampoline = match self.request.options.return_probe {
             ReturnProbe::Trampoline if is_go => {
                 return Ok(Err(
                     "the return trampoline kills Go programs: leave --return-probe out".into(),
@@ -151,35 +163,42 @@ impl<'a> Resolver<'a> {
         let row = self
             .builder
             .row(Row { blind_spot, ..Row::new(name.to_owned(), Kind::Uprobe, &binary.open) })?;
-        let group = self.request.group_by.and_then(|arg| {
-            let failed = |cause| self.builder.group_failure = Some(format!("--by: {name} {cause}"));
-            values::function_argument(arg, is_go).map_err(failed).ok()
-        });
-        let return_address = (!anatomy.shared_exits.is_empty()).then(values::return_address);
-        for (places, step, group, return_address) in [
-            (&[anatomy.entry][..], Step::Begin, group, return_address.clone()),
-            (&anatomy.exits, Step::End, None, None),
-            (&anatomy.shared_exits, Step::End, None, return_address),
-            (&anatomy.loops, Step::Loop, None, None),
-            (&anatomy.after_loops, Step::NoLoop, None, None),
-        ] {
-            for place in places {
+        if is_go && matches!(self.builder.purpose, Purpose::Within | Purpose::Outside) {
+            self.builder.warn(format!(
+                "the gate stays with the thread on which {name} began, and Go may move its goroutine or run others there"
+            ));
+        }
+        // An entry needs no exit, unless the function may jump back to it.
+        let is_point = self.builder.instant == Some(Step::Begin) && anatomy.loops.is_empty();
+        let return_address =
+            (!anatomy.shared_exits.is_empty() && !is_point).then(values::return_address);
+        let steps = [
+            (
+                &[anatomy.entry][..],
+                if is_point { Step::Point } else { Step::Begin },
+                return_address.clone(),
+            ),
+            (&anatomy.exits, Step::End, None),
+            (&anatomy.shared_exits, Step::End, return_address),
+            (&anatomy.loops, Step::Loop, None),
+            (&anatomy.after_loops, Step::NoLoop, None),
+        ];
+        for (places, step, return_address) in &steps[..if is_point { 1 } else { steps.len() }] {
+            for place in *places {
                 let pairing = if is_go {
                     values::goroutine_frame()
                 } else {
                     values::frame(place.cost == Cost::Trampoline)
                 };
-                let action = Action {
-                    row,
-                    step,
-                    pairing,
-                    group: group.clone(),
-                    return_address: return_address.clone(),
-                };
-                self.builder.action(
+                let read = |arg: &_| values::function_argument(arg, is_go, *step == Step::End);
+                let action =
+                    self.action(row, *step, pairing, &Source::of_user(name, &read, Vec::new()));
+                let action = Action { return_address: return_address.clone(), ..action };
+                self.builder.in_file(
                     self.files[place.file].binary,
                     place.address,
                     place.cost,
+                    None,
                     action,
                 )?;
             }
@@ -225,11 +244,9 @@ impl<'a> Resolver<'a> {
             found.into_iter().map(|found| found.name.path).filter(|name| !is_taken(name)).collect();
         others.dedup();
         if !others.is_empty() {
-            self.builder.warn(format!(
-                "`{typed}` was taken as --probe; with --uprobe it also matches {}",
-                some_of(&others)
-            ));
+            self.builder.warn(also_matches(typed, "--probe", "--uprobe", &others));
         }
+        self.note_kernel_namesakes(typed, "--probe");
     }
 
     fn no_function(&self, typed: &str, scope: &[usize]) -> Error {

@@ -1,11 +1,12 @@
-//! Marker sites, and the spans of `--sdt`.
+//! Marker sites, as single events and as the spans of `--sdt`.
 
+use super::arguments::Source;
 use super::names::suggestions;
 use super::{Resolver, some_of, values};
 use crate::binaries::Binary;
 use crate::decode::Cost;
 use crate::error::{Error, Result};
-use crate::plan::{Action, Pairing, Row, Step};
+use crate::plan::{Pairing, Row, Step};
 use crate::report::Kind;
 use crate::spec::{Arg, Span};
 use crate::sys::features;
@@ -28,15 +29,30 @@ impl<'a> Resolver<'a> {
         Ok(found)
     }
 
+    pub(super) fn add_marker_events(
+        &mut self,
+        provider: &str,
+        name: &str,
+        scope: &[usize],
+    ) -> Result<()> {
+        let all = self.markers(scope)?;
+        let mut found = named(&all, provider, name);
+        found.sort_by_key(|(_, marker)| label(marker));
+        for sites in found.chunk_by(|(_, one), (_, other)| label(one) == label(other)) {
+            let (binary, marker) = sites[0];
+            let row = self.builder.row(Row::new(
+                format!("sdt:{}", label(marker)),
+                Kind::Sdt,
+                &binary.open,
+            ))?;
+            self.add_span_sites(row, Step::Point, None, sites)?;
+        }
+        if found.is_empty() { Err(self.no_marker(provider, name, &all, scope)) } else { Ok(()) }
+    }
+
     pub(super) fn add_span(&mut self, span: &Span, scope: &[usize]) -> Result<()> {
         let all = self.markers(scope)?;
-        let named = |provider: &str, name: &str| -> Vec<Found> {
-            let fits = |marker: &Marker| {
-                matches(provider, &marker.provider)
-                    && (matches(name, &marker.name) || name.replace('-', "__") == marker.name)
-            };
-            all.iter().copied().filter(|(_, marker)| fits(marker)).collect()
-        };
+        let named = |provider: &str, name: &str| named(&all, provider, name);
         let begins = named(&span.provider, &span.begin);
         if begins.is_empty() {
             return Err(self.no_marker(&span.provider, &span.begin, &all, scope));
@@ -45,7 +61,7 @@ impl<'a> Resolver<'a> {
         for (provider, begin) in
             BTreeSet::from_iter(begins.iter().map(|(_, marker)| (&marker.provider, &marker.name)))
         {
-            let end = partner(span, begin);
+            let end = span.partner(begin);
             let ends = named(provider, &end);
             let Some((binary, first)) = ends.first() else { continue };
             let end = if ends.iter().all(|(_, marker)| marker.name == first.name) {
@@ -54,10 +70,10 @@ impl<'a> Resolver<'a> {
                 &end
             };
             let row = Row::new(format!("{provider}:{begin},{end}"), Kind::Sdt, &binary.open);
-            let row =
-                self.builder.row(Row { key: span.key.as_ref().map(Arg::to_string), ..row })?;
-            self.add_span_sites(row, Step::Begin, span, &named(provider, begin))?;
-            self.add_span_sites(row, Step::End, span, &ends)?;
+            let row = self.builder.row(Row { key: span.key_label(), ..row })?;
+            let [begin_key, end_key] = span.keys();
+            self.add_span_sites(row, Step::Begin, begin_key, &named(provider, begin))?;
+            self.add_span_sites(row, Step::End, end_key, &ends)?;
             is_paired = true;
         }
         if is_paired { Ok(()) } else { Err(self.no_marker(&span.provider, &span.end, &all, scope)) }
@@ -67,7 +83,7 @@ impl<'a> Resolver<'a> {
         &mut self,
         row: usize,
         step: Step,
-        span: &Span,
+        key: Option<&Arg>,
         sites: &[Found],
     ) -> Result<()> {
         let usable: Vec<_> = sites.iter().filter(|found| self.is_usable(**found)).collect();
@@ -81,16 +97,7 @@ impl<'a> Resolver<'a> {
             )));
         }
         for &(binary, marker) in usable {
-            let pairing = match &span.key {
-                None => Pairing::Thread,
-                Some(key) => Pairing::Key(
-                    values::marker_argument(key, binary, marker, site_of(binary, marker).0)
-                        .map_err(|cause| {
-                            Error::NotFound(format!("--key: {} {cause}", label(marker)))
-                        })?,
-                ),
-            };
-            self.add_marker((binary, marker), row, step, pairing)?;
+            self.add_marker((binary, marker), row, step, Pairing::Thread, key)?;
         }
         Ok(())
     }
@@ -108,28 +115,26 @@ impl<'a> Resolver<'a> {
         true
     }
 
+    /// `key`, if given, replaces `pairing`.
     pub(super) fn add_marker(
         &mut self,
         (binary, marker): Found,
         row: usize,
         step: Step,
         pairing: Pairing,
+        key: Option<&Arg>,
     ) -> Result<()> {
         let (address, cost) = site_of(binary, marker);
-        let group = self.request.group_by.filter(|_| step == Step::Begin).and_then(|arg| {
-            let failed = |cause| {
-                self.builder.group_failure = Some(format!("--by: {} {cause}", label(marker)))
-            };
-            values::marker_argument(arg, binary, marker, address).map_err(failed).ok()
+        let read = |arg: &_| values::marker_argument(arg, binary, marker, address);
+        let label = label(marker);
+        let source = Source::of_user(&label, &read, values::operands(marker));
+        let key = key.map(|key| {
+            source.value(key).map_err(|cause| Error::NotFound(format!("--key: {cause}")))
         });
+        let action =
+            self.action(row, step, key.transpose()?.map_or(pairing, Pairing::Key), &source);
         let semaphore = marker.semaphore.and_then(|address| binary.elf.file_offset(address));
-        let site = self.builder.action(
-            binary,
-            address,
-            cost,
-            Action { row, step, pairing, group, return_address: None },
-        )?;
-        site.semaphore = site.semaphore.or(semaphore);
+        self.builder.in_file(binary, address, cost, semaphore, action)?;
         if let Some(offset) =
             semaphore.filter(|_| marker.problems.contains(&Problem::SemaphoreOnRelroPage))
         {
@@ -159,13 +164,12 @@ impl<'a> Resolver<'a> {
     }
 }
 
-/// The end that goes with one beginning: in `*__start,*__done` the stars stand for the same text.
-fn partner(span: &Span, begin: &str) -> String {
-    let starred = span
-        .begin
-        .split_once('*')
-        .and_then(|(head, tail)| begin.strip_prefix(head)?.strip_suffix(tail));
-    starred.map_or_else(|| span.end.clone(), |text| span.end.replacen('*', text, 1))
+fn named<'a>(all: &[Found<'a>], provider: &str, name: &str) -> Vec<Found<'a>> {
+    let fits = |marker: &Marker| {
+        matches(provider, &marker.provider)
+            && (matches(name, &marker.name) || name.replace('-', "__") == marker.name)
+    };
+    all.iter().copied().filter(|(_, marker)| fits(marker)).collect()
 }
 
 fn label(marker: &Marker) -> String {

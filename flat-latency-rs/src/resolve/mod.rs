@@ -1,27 +1,31 @@
 //! From what was typed to the sites that measure it.
 
 mod annotated;
+mod arguments;
+mod builder;
+mod counters;
 mod functions;
+mod kprobes;
 mod markers;
 mod names;
+mod support;
+mod tracepoints;
 mod values;
 
 pub(crate) use names::Pattern;
+pub(crate) use support::interrupts;
 
-use crate::binaries::{Binaries, Binary, FileId};
-use crate::decode::{Code, Cost};
+use crate::binaries::{Binaries, Binary};
+use crate::decode::Code;
 use crate::error::{Error, Result};
-use crate::plan::{Action, Plan, Row, Site, Step};
-use crate::report::Kind;
-use crate::spec::{Arg, Probe, ReturnProbe, What};
+use crate::kernel::Kernel;
+use crate::plan::{Plan, Purpose, Step};
+use crate::spec::{Options, Point, Probe, Spot, View, What};
+use crate::sys::perf::Inherit;
+use builder::Builder;
 use flat::__private::Count;
 use sdt_reader::Architecture;
-use std::collections::HashMap;
 use std::rc::Rc;
-
-/// The kernel searches an event's sites for duplicates each time it gains one.
-const MAX_SITES: usize = 50_000;
-const MAX_ROWS: usize = 10_000;
 
 const NATIVE: Architecture =
     if cfg!(target_arch = "aarch64") { Architecture::Aarch64 } else { Architecture::X86_64 };
@@ -37,25 +41,69 @@ pub(crate) enum Recording {
 
 pub(crate) struct Request<'a> {
     pub recording: Recording,
-    pub probes: &'a [Probe],
-    pub group_by: Option<&'a Arg>,
-    pub return_probe: ReturnProbe,
+    pub options: &'a Options,
     /// Whether the sites are attached before the target starts.
     pub before_exec: bool,
+    /// `None` where events watch CPUs rather than threads.
+    pub inherit: Option<Inherit>,
+}
+
+#[derive(Clone, Copy)]
+enum Item<'a> {
+    Calls(&'a Probe),
+    Event(&'a Point),
+}
+
+impl<'a> Item<'a> {
+    /// The FILE of one that may be in a file.
+    fn file(self) -> Option<Option<&'a str>> {
+        match self {
+            Self::Calls(probe) | Self::Event(Point(Spot::Entry(probe) | Spot::Return(probe))) => {
+                let is_kernels =
+                    matches!(probe.what, What::Kernel(_) | What::Syscall(_) | What::Tracepoints(_));
+                (!is_kernels).then_some(probe.file.as_deref())
+            }
+            Self::Event(Point(Spot::Marker { file, .. })) => Some(file.as_deref()),
+            Self::Event(_) => None,
+        }
+    }
+}
+
+fn items(options: &Options) -> Vec<(Purpose, Item<'_>)> {
+    let gate = &options.gate;
+    let calls = [
+        (Purpose::Measured, &options.probes),
+        (Purpose::Within, &gate.within),
+        (Purpose::Outside, &gate.outside),
+    ];
+    let events =
+        [(Purpose::Measured, &options.events), (Purpose::On, &gate.on), (Purpose::Off, &gate.off)];
+    let calls = calls.into_iter().flat_map(|(purpose, probes)| {
+        probes.iter().map(move |probe| (purpose, Item::Calls(probe)))
+    });
+    let events = events.into_iter().flat_map(|(purpose, points)| {
+        points.iter().map(move |point| (purpose, Item::Event(point)))
+    });
+    calls.chain(events).collect()
+}
+
+/// Whether resolving this needs the target's files.
+pub(crate) fn needs_binaries(options: &Options) -> bool {
+    options.takes_every_annotated() || items(options).iter().any(|(_, item)| item.file().is_some())
 }
 
 pub(crate) fn resolve(request: &Request, binaries: &Binaries) -> Result<Plan> {
-    let everything = [Probe { file: None, what: What::Annotated("*".into()) }];
-    let probes = if request.probes.is_empty() { &everything } else { request.probes };
+    let everything = Probe { file: None, what: What::Annotated("*".into()) };
+    let mut items = items(request.options);
+    if request.options.takes_every_annotated() {
+        items.insert(0, (Purpose::Measured, Item::Calls(&everything)));
+    }
 
     // Tail calls may lead into any of these files.
     let mut files = binaries.loaded.clone();
     let mut scopes = Vec::new();
-    for probe in probes {
-        let chosen = binaries.select(probe.file.as_deref())?;
-        let is_native = |binary: &Rc<Binary>| {
-            binary.elf.architecture() == NATIVE && binary.elf.address_size() == 8
-        };
+    for (_, item) in &items {
+        let chosen = item.file().map(|file| binaries.select(file)).transpose()?.unwrap_or_default();
         if let Some(foreign) = chosen.first().filter(|_| !chosen.iter().any(is_native)) {
             let (path, arch) = (foreign.open.name(), std::env::consts::ARCH);
             return Err(Error::Unsupported(format!(
@@ -71,21 +119,26 @@ pub(crate) fn resolve(request: &Request, binaries: &Binaries) -> Result<Plan> {
     }
 
     let files: Vec<_> = files.iter().map(|binary| Code::new(binary)).collect();
-    let mut resolver = Resolver {
-        request,
-        files: &files,
-        loaded: binaries.loaded.len(),
-        builder: Builder::default(),
-    };
+    let mut resolver = Resolver::new(request, &files, binaries.loaded.len());
     resolver
         .builder
         .plan
         .warnings
         .extend(binaries.unreadable.iter().map(|(_, cause)| format!("left out: {cause}")));
-    for (probe, scope) in probes.iter().zip(&scopes) {
-        resolver.add(probe, scope)?;
+    for (&(purpose, item), scope) in items.iter().zip(&scopes) {
+        (resolver.builder.purpose, resolver.builder.instant) = (purpose, None);
+        match item {
+            Item::Calls(probe) => resolver.add_calls(probe, scope)?,
+            Item::Event(point) => resolver.add_event(point, scope)?,
+        }
     }
+    resolver.builder.instant = None;
+    resolver.add_support()?;
     resolver.finish()
+}
+
+fn is_native(binary: &Rc<Binary>) -> bool {
+    binary.elf.architecture() == NATIVE && binary.elf.address_size() == 8
 }
 
 struct Resolver<'a> {
@@ -93,12 +146,25 @@ struct Resolver<'a> {
     files: &'a [Code<'a>],
     /// How many of them, from the first, the target has loaded.
     loaded: usize,
+    kernel: Kernel,
     builder: Builder,
+    findings: arguments::Findings,
 }
 
-impl Resolver<'_> {
+impl<'a> Resolver<'a> {
+    fn new(request: &'a Request, files: &'a [Code<'a>], loaded: usize) -> Self {
+        Self {
+            request,
+            files,
+            loaded,
+            kernel: Kernel::default(),
+            builder: Builder::default(),
+            findings: Default::default(),
+        }
+    }
+
     /// `scope` holds indices into `files`.
-    fn add(&mut self, probe: &Probe, scope: &[usize]) -> Result<()> {
+    fn add_calls(&mut self, probe: &Probe, scope: &[usize]) -> Result<()> {
         let names_file = probe.file.is_some();
         let may_use_perf = !matches!(self.request.recording, Recording::Only);
         match &probe.what {
@@ -107,12 +173,7 @@ impl Resolver<'_> {
                 self.note_plain_namesakes(name, scope);
                 Ok(())
             }
-            What::Any(name) if may_use_perf => match self.add_functions(name, scope) {
-                Err(Error::NotFound(_)) if !names_file && self.await_annotated(name, scope)? => {
-                    Ok(())
-                }
-                outcome => outcome,
-            },
+            What::Any(name) if may_use_perf => self.add_unannotated(name, scope, names_file),
             What::Annotated(name) | What::Any(name)
                 if !names_file && self.await_annotated(name, scope)? =>
             {
@@ -126,127 +187,101 @@ impl Resolver<'_> {
             What::Span(span) => self.add_span(span, scope),
             What::Address(address) => self.add_address(*address, scope),
             What::Function(name) => self.add_functions(name, scope),
+            What::Kernel(name) => self.add_kernel_functions(probe.file.as_deref(), name),
+            What::Syscall(names) => self.add_syscalls(names),
+            What::Tracepoints(span) => self.add_tracepoint_span(span),
+        }
+    }
+
+    /// A bare name: a user function, or else a system call, or else a kernel function.
+    fn add_unannotated(&mut self, name: &str, scope: &[usize], names_file: bool) -> Result<()> {
+        let missing = match self.add_functions(name, scope) {
+            outcome if names_file => return outcome,
+            Err(Error::NotFound(missing)) => missing,
+            outcome => return outcome.map(|()| self.note_kernel_namesakes(name, "--uprobe")),
+        };
+        // Without the right to probe the kernel, the name may still be an annotated function's.
+        if self.kernel.tracefs().is_ok() && !tracepoints::syscalls_named(name).is_empty() {
+            self.note_kernel_namesakes(name, "--syscall");
+            self.add_syscalls(name)
+        } else if !self.kernel_functions(None, name).unwrap_or_default().is_empty() {
+            self.add_kernel_functions(None, name)
+        } else if self.await_annotated(name, scope)? {
+            Ok(())
+        } else if tracepoints::syscalls_named(name).is_empty() {
+            let others = match self.kernel.tracefs().is_ok_and(|tracefs| tracefs.has_kprobes()) {
+                true => "No system call or kernel function has that name either.",
+                false => "No system call has that name; for a kernel function, --kprobe says more.",
+            };
+            Err(Error::NotFound(format!("{missing} {others}")))
+        } else {
+            self.add_syscalls(name)
+        }
+    }
+
+    /// For a bare name that was taken as the option `taken`.
+    fn note_kernel_namesakes(&mut self, typed: &str, taken: &str) {
+        let syscalls =
+            Vec::from_iter(tracepoints::syscalls_named(typed).into_iter().map(|call| call.name));
+        // Reading the kernel's symbols takes longer than all the rest of attaching.
+        let may_be_kernels = !typed.contains("::") && taken != "--probe";
+        let functions = may_be_kernels
+            .then(|| self.kernel_functions(None, typed).ok())
+            .flatten()
+            .unwrap_or_default();
+        for (option, names) in
+            [("--syscall", syscalls), ("--kprobe", functions.into_keys().collect())]
+        {
+            if option != taken && !names.is_empty() {
+                self.builder.warn(also_matches(typed, taken, option, &names));
+            }
+        }
+    }
+
+    fn add_event(&mut self, Point(spot): &Point, scope: &[usize]) -> Result<()> {
+        match spot {
+            Spot::Marker { provider, name, .. } => self.add_marker_events(provider, name, scope),
+            Spot::Tracepoint(pattern) => self.add_tracepoint_events(pattern),
+            Spot::Counter(counter, name) => self.add_counter(*counter, name),
+            Spot::Entry(probe) | Spot::Return(probe) => {
+                self.builder.instant =
+                    Some(if matches!(spot, Spot::Entry(_)) { Step::Begin } else { Step::End });
+                self.add_calls(probe, scope)
+            }
         }
     }
 
     /// Where a search looked, for a message.
     fn describe(&self, scope: &[usize]) -> String {
         match scope {
+            [] if self.request.inherit.is_none() => "the target, which names no program".into(),
             [] => "the target, which is not an ELF program".into(),
             [only] => self.files[*only].binary.open.name(),
             [first, ..] => format!("{} or its libraries", self.files[*first].binary.open.name()),
         }
     }
 
-    fn finish(self) -> Result<Plan> {
-        let Builder { mut plan, group_failure, .. } = self.builder;
-        let has_groups =
-            plan.sites.iter().flat_map(|site| &site.actions).any(|action| action.group.is_some());
-        match group_failure {
-            Some(failure) if !has_groups => return Err(Error::NotFound(failure)),
-            Some(failure) => {
-                plan.warnings.push(format!("{failure}; such calls are in the group (none)"))
-            }
-            None => {}
-        }
-        if plan.rows.is_empty() && plan.recorded_patterns.is_empty() {
+    fn finish(mut self) -> Result<Plan> {
+        self.check_arguments()?;
+        let mut plan = self.builder.plan;
+        let is_measured = plan.rows.iter().any(|row| row.purpose == Purpose::Measured);
+        if !is_measured
+            && plan.recorded_patterns.is_empty()
+            && self.request.options.view != View::Locks
+        {
             return Err(Error::Unsupported(format!(
                 "nothing is left to time: {}",
                 some_of(&plan.warnings)
             )));
         }
-        for site in &mut plan.sites {
-            // A marker may end one span and begin the next; a function may be a lone `ret`.
-            site.actions.sort_by_key(|action| match (action.step, plan.rows[action.row].kind) {
-                (Step::End, Kind::Sdt) | (Step::NoLoop, _) => 0,
-                (Step::Begin, _) => 1,
-                _ => 2,
-            });
-        }
-        Ok(plan)
+        let rows = std::mem::take(&mut plan.rows);
+        plan.action_lists().for_each(|actions| Plan::order(&rows, actions));
+        Ok(Plan { rows, ..plan })
     }
 }
 
-/// Kind, name, pairing key and file.
-type RowId = (Kind, String, Option<String>, Option<FileId>);
-
-/// Collects a plan, so that no row and no site is in it twice.
-#[derive(Default)]
-struct Builder {
-    plan: Plan,
-    rows: HashMap<RowId, usize>,
-    sites: HashMap<(FileId, u64, bool), usize>,
-    /// Why some site cannot give the argument to group by.
-    group_failure: Option<String>,
-}
-
-impl Builder {
-    /// Functions of one name in two files are two rows; markers of one name are one.
-    fn row(&mut self, row: Row) -> Result<usize> {
-        let key = (
-            row.kind,
-            row.name.clone(),
-            row.key.clone(),
-            (row.kind == Kind::Uprobe).then_some(row.file.id),
-        );
-        let index = *self.rows.entry(key).or_insert(self.plan.rows.len());
-        match self.plan.rows.get_mut(index) {
-            Some(known) => known.blind_spot = known.blind_spot.take().or(row.blind_spot),
-            None => self.plan.rows.push(row),
-        }
-        check_limit(self.plan.rows.len(), MAX_ROWS, "functions").map(|()| index)
-    }
-
-    fn action(
-        &mut self,
-        binary: &Binary,
-        address: u64,
-        cost: Cost,
-        action: Action,
-    ) -> Result<&mut Site> {
-        let outside = || {
-            binary.error(sdt_reader::Error::Corrupt(format!(
-                "{address:#x} is not loaded from the file"
-            )))
-        };
-        let offset = binary.elf.file_offset(address).ok_or_else(outside)?;
-        let sites = &mut self.plan.sites;
-        let index = *self
-            .sites
-            .entry((binary.open.id, offset, cost == Cost::Trampoline))
-            .or_insert_with(|| {
-                sites.push(Site {
-                    file: binary.open.clone(),
-                    offset,
-                    semaphore: None,
-                    cost,
-                    actions: Vec::new(),
-                });
-                sites.len() - 1
-            });
-        check_limit(sites.len(), MAX_SITES, "places to probe")?;
-        let site = &mut sites[index];
-        if !site.actions.iter().any(|known| (known.row, known.step) == (action.row, action.step)) {
-            site.actions.push(action);
-        }
-        Ok(site)
-    }
-
-    fn warn(&mut self, warning: String) {
-        if !self.plan.warnings.contains(&warning) {
-            self.plan.warnings.push(warning);
-        }
-    }
-}
-
-fn check_limit(count: usize, limit: usize, what: &str) -> Result<()> {
-    if count <= limit {
-        return Ok(());
-    }
-    let limit = Count(limit as u64);
-    Err(Error::Limit(format!(
-        "this matches more than {limit} {what}, the limit of one run: narrow the glob, or name a FILE"
-    )))
+fn also_matches(typed: &str, taken: &str, option: &str, names: &[String]) -> String {
+    format!("`{typed}` was taken as {taken}; with {option} it also matches {}", some_of(names))
 }
 
 pub(crate) fn makes_future(function: &str) -> String {

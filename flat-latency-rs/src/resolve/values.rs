@@ -3,7 +3,7 @@
 use super::NATIVE;
 use crate::binaries::Binary;
 use crate::plan::{Fetch, Number, Pairing, Style, Value};
-use crate::spec::{Arg, Which};
+use crate::spec::{Arg, Cast, Which};
 use sdt_reader::{Architecture, Argument, Location, Marker, Register, ValueType};
 
 /// The registers of this machine, by the kernel's names.
@@ -12,6 +12,7 @@ struct Registers {
     arguments: &'static [&'static str],
     go_arguments: &'static [&'static str],
     goroutine: &'static str,
+    result: &'static str,
 }
 
 const REGISTERS: Registers = match NATIVE {
@@ -26,6 +27,7 @@ const REGISTERS: Registers = match NATIVE {
             arguments: GENERAL.split_at(8).0,
             go_arguments: GENERAL.split_at(16).0,
             goroutine: "x28",
+            result: "x0",
         }
     }
     _ => Registers {
@@ -36,6 +38,7 @@ const REGISTERS: Registers = match NATIVE {
         arguments: &["di", "si", "dx", "cx", "r8", "r9"],
         go_arguments: &["ax", "bx", "cx", "di", "si", "r8", "r9", "r10", "r11"],
         goroutine: "r14",
+        result: "ax",
     },
 };
 
@@ -69,21 +72,46 @@ pub(super) fn return_address() -> Fetch {
     }
 }
 
-/// A function's integer argument. Errors continue a sentence that starts with the function.
-pub(super) fn function_argument(arg: &Arg, is_go: bool) -> Result<Value, String> {
+/// A function's integer argument or result. Errors continue a sentence that starts with it.
+pub(super) fn function_argument(arg: &Arg, is_go: bool, at_return: bool) -> Result<Value, String> {
     let registers = if is_go { REGISTERS.go_arguments } else { REGISTERS.arguments };
     let register = |index: usize| registers.get(index).copied().map(Fetch::Register);
-    let number = |word| Number { word, index: None, shift: 0, size: 8, style: Style::Signed };
-    let missing =
-        || format!("has no {arg}: a plain function has arg0 to arg{}", registers.len() - 1);
-    let Which::Index(index) = arg.which else { return Err(missing()) };
-    let word = register(index).ok_or_else(missing)?;
-    Ok(match arg.as_text {
-        true => {
-            Value::Text { pointer: word, length: register(index + 1).filter(|_| is_go).map(number) }
-        }
+    let number = |word| Number::new(word, 8, Style::Signed);
+    let missing = || {
+        format!("has no {arg}: a plain function has arg0 to arg{}, and ret", registers.len() - 1)
+    };
+    // Go passes a string's length in the next register, and returns values where it takes them.
+    let (word, next) = match arg.which {
+        Which::Index(index) => (register(index).ok_or_else(missing)?, index + 1),
+        _ if at_return && arg.is_result() => (Fetch::Register(REGISTERS.result), 1),
+        _ => return Err(missing()),
+    };
+    Ok(match arg.is_text() {
+        true => Value::Text { pointer: word, length: register(next).filter(|_| is_go).map(number) },
         false => Value::Number(number(word)),
     })
+}
+
+/// A marker's operands, by name where they have one, with strings as strings.
+pub(super) fn operands(marker: &Marker) -> Vec<Arg> {
+    let operand = |(index, argument): (usize, &Argument)| {
+        let is_string = matches!(
+            argument.value_type,
+            Some(ValueType::Str | ValueType::Bytes | ValueType::CStr)
+        );
+        let which = match &argument.name {
+            _ if argument.value_type == Some(ValueType::Length) => return None,
+            Some(name) => Which::Name(name.clone()),
+            None if is_return(marker) => Arg::named("ret").which,
+            None => Which::Index(index),
+        };
+        Some(Arg { cast: is_string.then_some(Cast::Text), ..Arg::plain(which) })
+    };
+    marker.args.iter().enumerate().filter_map(operand).collect()
+}
+
+fn is_return(marker: &Marker) -> bool {
+    marker.site.as_ref().is_some_and(|site| site.role == sdt_reader::Role::Return)
 }
 
 /// A marker's operand, for a probe at `site`. Errors continue a sentence that starts with it.
@@ -95,6 +123,7 @@ pub(super) fn marker_argument(
 ) -> Result<Value, String> {
     let index = match &arg.which {
         Which::Index(index) => Some(*index).filter(|index| *index < marker.args.len()),
+        _ if arg.is_result() && is_return(marker) && !marker.args.is_empty() => Some(0),
         Which::Name(name) => {
             marker.args.iter().position(|argument| argument.name.as_ref() == Some(name))
         }
@@ -111,7 +140,7 @@ pub(super) fn marker_argument(
     let is_slice = matches!(value_type, Some(ValueType::Str | ValueType::Bytes));
     let is_string = is_slice || value_type == Some(ValueType::CStr);
     let number = operand(index)?;
-    if !(arg.as_text || is_string && matches!(arg.which, Which::Name(_))) {
+    if !(arg.is_text() || is_string && matches!(arg.which, Which::Name(_))) {
         return Ok(Value::Number(number));
     }
     if number.size != 8 || number.index.is_some() || matches!(number.word, Fetch::Constant(_)) {
@@ -156,7 +185,7 @@ fn number(argument: &Argument, binary: &Binary, site: u64) -> Option<Number> {
         _ if argument.is_signed => Style::Signed,
         _ => Style::Unsigned,
     };
-    let plain = |word| Number { word, index: None, shift: 0, size: argument.size, style };
+    let plain = |word| Number::new(word, argument.size, style);
     match argument.location.as_ref()? {
         Location::Constant(value) => Some(plain(Fetch::Constant(*value as u64))),
         Location::Register(name) => Some(Number { shift: name.shift, ..plain(register(name)?) }),

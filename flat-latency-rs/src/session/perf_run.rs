@@ -1,85 +1,137 @@
-//! The perf engine's share of a session: its events paired, priced and turned into report rows.
+//! The perf engine's share of a session: its events paired, gated, priced and handed to a view.
 
-use super::Latency;
+use super::Ending;
+use super::period::warn_of_survivors;
 use super::reader::Waker;
-use crate::analysis::{Calls, GroupTally, MAX_GROUPS, MAX_OPEN_CALLS, RowRules, RowTally};
+use super::start::Parts;
+use crate::analysis::{Analysis, Calls, Gated, MAX_OPEN_CALLS, RowRules};
 use crate::error::Result;
-use crate::event::{Event, EventKind};
-use crate::perf::{PerfEngine, Price, UNANCHORED};
-use crate::plan::Plan;
-use crate::report::{Engine, Figures, Group, ProbeReport, Report, Running, share_of_time};
+use crate::event::{Event, EventKind, Moment};
+use crate::perf::{Losses, PerfEngine, Price, Setup, UNANCHORED};
+use crate::plan::{Place, Plan, Purpose, Row, Tap};
+use crate::report::{Coverage, Kind, share_of_time};
 use crate::resolve::some_of;
+use crate::spec::{Options, View};
+use crate::stacks::Stacks;
 use crate::target::Scope;
 use crate::{procfs, sys};
-use flat::__private::{Count, Nanos, Tally};
+use flat::__private::{Count, Nanos};
 
 /// A report warns when probing costs more than this.
 const HIGH_OVERHEAD_PERCENT: f64 = 5.0;
 /// The time over which the overhead is judged against its limit.
 const OVERHEAD_WINDOW: u64 = 200_000_000;
 
-pub(super) struct PerfRun {
+/// What a view's analysis is made from.
+pub(super) struct Start<'a> {
+    pub plan: &'a Plan,
+    pub rules: &'a [RowRules],
+    /// With the code that the target has now, if the plan takes stacks.
+    pub stacks: Stacks,
+    /// When every probe was live.
+    pub time: u64,
+}
+
+pub(super) struct PerfRun<A: Analysis> {
     /// `None` once every probe has been detached.
     engine: Option<PerfEngine>,
-    plan: Plan,
+    pub plan: Plan,
+    pub prices: Vec<Price>,
+    pub calls: Calls<Gated<A>>,
+    pub start: u64,
+    /// For each row, whether the kernel accepted it.
+    is_live: Vec<bool>,
     scope: Scope,
-    options: Latency,
+    options: Options,
     waker: Waker,
-    prices: Vec<Price>,
-    calls: Calls,
     /// The threads that have hit a probe, up to one for each CPU.
     busy_threads: Vec<u32>,
     cpus: usize,
+    hits: Vec<u64>,
     /// When the overhead was last judged, and each row's hits then.
     window: (u64, Vec<u64>),
     /// Each row's hits at the last report.
     reported_hits: Vec<u64>,
-    lost_by_earlier_engines: u64,
-    reported_lost: u64,
+    lost_by_earlier_engines: Losses,
+    reported_losses: Losses,
 }
 
-impl PerfRun {
-    pub fn attach(plan: Plan, scope: Scope, options: &Latency, waker: Waker) -> Result<Self> {
-        let engine = attach_engine(&plan, &scope, options, &waker)?;
-        let rules = plan.rows.iter().map(|row| RowRules {
-            is_future: row.is_future,
-            sees_every_return: row.blind_spot.is_none(),
-        });
-        let mut calls = Calls::new(rules.collect(), options.by.clone());
+impl<A: Analysis> PerfRun<A> {
+    pub fn attach(parts: Parts, analysis: impl FnOnce(Start) -> A) -> Result<Self> {
+        let Parts { mut plan, scope, options, waker, .. } = parts;
+        let is_running =
+            plan.stack_bytes > 0 && scope.follows().is_some() && !scope.is_before_exec();
+        let has_kernel_stacks =
+            plan.taps.iter().flat_map(Tap::all_actions).any(|action| action.callers.kernel);
+        let mut stacks = Stacks::prepared(
+            &if is_running { scope.processes() } else { Vec::new() },
+            has_kernel_stacks,
+        );
+        let mut engine = attach_engine(&plan, scope, options, &waker)?;
+        plan.warnings.extend(engine.warning.take());
+        let (rules, start) = (RowRules::of(&plan.rows), engine.start());
+        engine.tasks().iter().filter(|_| is_running).for_each(|task| stacks.load(task.pid));
+        let analysis = analysis(Start { plan: &plan, rules: &rules, stacks, time: start });
+        let mut calls = Calls::new(rules.clone(), Gated::new(&options.gate, &rules, analysis));
         for &task in engine.tasks() {
             let name = procfs::stat(task.tid).map(|stat| stat.name).unwrap_or_default();
-            calls.accept(&Event { time: 0, task, kind: EventKind::Named(name.as_bytes()) });
+            calls.accept(&Event {
+                at: Moment { task, ..Moment::default() },
+                kind: EventKind::Named(name.as_bytes()),
+            });
         }
         let no_hits = vec![0; plan.rows.len()];
         Ok(Self {
             prices: engine.prices.clone(),
-            cpus: engine.wakers().count(),
+            is_live: engine.live_rows().to_vec(),
+            cpus: scope.cpus()?.len(),
             engine: Some(engine),
             plan,
-            scope,
+            start,
+            scope: scope.clone(),
             options: options.clone(),
             waker,
             calls,
             busy_threads: Vec::new(),
-            window: (sys::now(), no_hits.clone()),
-            reported_hits: no_hits,
-            lost_by_earlier_engines: 0,
-            reported_lost: 0,
+            window: (start, no_hits.clone()),
+            reported_hits: no_hits.clone(),
+            hits: no_hits,
+            lost_by_earlier_engines: Losses::default(),
+            reported_losses: Losses::default(),
         })
     }
 
+    pub fn analysis(&mut self) -> &mut A {
+        &mut self.calls.analysis.inner
+    }
+
+    /// The rows that were asked for and are probed, each with its index.
+    pub fn measured(&self) -> impl Iterator<Item = (usize, &Row)> {
+        self.plan
+            .rows
+            .iter()
+            .enumerate()
+            .filter(|(index, row)| row.purpose == Purpose::Measured && self.is_live[*index])
+    }
+
     pub fn summary(&self) -> String {
-        let names: Vec<_> = self.plan.rows.iter().map(|row| &row.name).collect();
-        let reason = self.plan.rows.iter().find_map(|row| row.engine_reason.as_ref());
+        // The name that `*` gives a number is no system call that anyone knows.
+        let rows = self
+            .measured()
+            .map(|(_, row)| row)
+            .filter(|row| !(row.is_optional && row.name.starts_with("syscall_")));
+        let names = Vec::from_iter(rows.map(|row| match row.kind {
+            Kind::Syscall | Kind::Kprobe if row.instant.is_none() => {
+                format!("{}:{}", row.kind, row.name)
+            }
+            _ => row.name.clone(),
+        }));
+        let reason = self.measured().find_map(|(_, row)| row.engine_reason.as_ref());
         format!(
             "{} (perf engine{})",
             some_of(&names),
             reason.map(|reason| format!(", because {reason}")).unwrap_or_default()
         )
-    }
-
-    pub fn processes(&self) -> impl Iterator<Item = u32> {
-        self.calls.processes()
     }
 
     pub fn poll(&mut self) {
@@ -96,25 +148,25 @@ impl PerfRun {
         let Some(engine) = &mut self.engine else { return };
         let mut latest = 0;
         engine.drain(until, |event| {
-            let tid = event.task.tid;
-            if self.busy_threads.len() < self.cpus
-                && matches!(event.kind, EventKind::Hit(_))
-                && std::mem::replace(&mut latest, tid) != tid
-                && !self.busy_threads.contains(&tid)
-            {
-                self.busy_threads.push(tid);
+            if let EventKind::Hit(hit) = &event.kind {
+                let tid = event.at.task.tid;
+                self.hits[hit.row] += 1;
+                if self.busy_threads.len() < self.cpus
+                    && std::mem::replace(&mut latest, tid) != tid
+                    && !self.busy_threads.contains(&tid)
+                {
+                    self.busy_threads.push(tid);
+                }
             }
             self.calls.accept(event);
         });
     }
 
     /// What each row has cost the target since it had `earlier` hits, which this brings up to date.
-    fn costs(rows: &[RowTally], prices: &[Price], earlier: &mut [u64]) -> Vec<u64> {
-        let rows = rows.iter().zip(prices).zip(earlier);
-        rows.map(|((row, price), earlier)| {
-            (row.hits - std::mem::replace(earlier, row.hits)) * price.hit
-        })
-        .collect()
+    fn costs(hits: &[u64], prices: &[Price], earlier: &mut [u64]) -> Vec<u64> {
+        let rows = hits.iter().zip(prices).zip(earlier);
+        rows.map(|((hits, price), earlier)| (hits - std::mem::replace(earlier, *hits)) * price.hit)
+            .collect()
     }
 
     fn percent(&self, cost: u64, duration: u64) -> f64 {
@@ -123,41 +175,50 @@ impl PerfRun {
 
     fn keep_overhead_below(&mut self, limit: f64, now: u64) {
         let duration = now - std::mem::replace(&mut self.window.0, now);
-        let costs = Self::costs(&self.calls.ledger.rows, &self.prices, &mut self.window.1);
+        let costs = Self::costs(&self.hits, &self.prices, &mut self.window.1);
+        // The others would be wrong without the rows that serve them, so those go only with all.
+        let is_measured = |row: &usize| self.plan.rows[*row].purpose == Purpose::Measured;
         let mut rows: Vec<_> = (0..costs.len()).collect();
-        rows.sort_by_key(|row| costs[*row]);
-        let total = costs.iter().sum();
+        rows.sort_by_key(|row| (is_measured(row), costs[*row]));
         let mut kept_cost = 0;
         let kept = rows.iter().take_while(|row| {
             kept_cost += costs[**row];
             self.percent(kept_cost, duration) <= limit
         });
-        let hottest = rows.split_off(kept.count());
+        let mut hottest = rows.split_off(kept.count());
         if hottest.is_empty() {
             return;
         }
-        let names =
-            some_of(&Vec::from_iter(hottest.iter().rev().map(|row| &self.plan.rows[*row].name)));
-        let percent = self.percent(total, duration);
+        let names = match rows.iter().any(is_measured)
+            || hottest.iter().all(is_measured) && rows.is_empty()
+        {
+            true => {
+                some_of(&Vec::from_iter(hottest.iter().rev().map(|row| &self.plan.rows[*row].name)))
+            }
+            false => {
+                hottest.append(&mut rows);
+                "every probe".into()
+            }
+        };
+        let percent = self.percent(costs.iter().sum(), duration);
         self.plan.warnings.push(format!(
             "detached {names} when probing cost {percent:.0}%, above --max-overhead {limit}: later calls are not counted"
         ));
-        self.detach(&hottest);
+        self.detach(&hottest, !rows.is_empty());
     }
 
     /// Sites cannot leave a trace event, so a new engine takes over with the rest. The two overlap,
     /// and the rows that stay miss nothing.
-    fn detach(&mut self, rows: &[usize]) {
-        for site in &mut self.plan.sites {
-            site.actions.retain(|action| !rows.contains(&action.row));
-        }
-        self.plan.sites.retain(|site| !site.actions.is_empty());
+    fn detach(&mut self, rows: &[usize], keeps_others: bool) {
+        self.plan.detach(rows);
         let scope = match self.scope {
-            Scope::Threads(_) => self.scope.clone(),
-            _ => Scope::of_survivors(self.calls.processes(), self.scope.has_descendants()),
+            Scope::Held { .. } | Scope::Processes { .. } => {
+                Scope::of_survivors(self.calls.processes(), self.scope.has_descendants())
+            }
+            _ => self.scope.clone(),
         };
         let mut successor = None;
-        if !self.plan.sites.is_empty() {
+        if keeps_others && self.plan.needs_perf() {
             match attach_engine(&self.plan, &scope, &self.options, &self.waker) {
                 Ok(engine) => successor = Some(engine),
                 Err(error) => {
@@ -169,115 +230,112 @@ impl PerfRun {
         self.drain(handover);
         self.calls.close(handover, |row| successor.is_none() || rows.contains(&row));
         successor.iter_mut().for_each(|engine| engine.start_at(handover + 1));
-        self.lost_by_earlier_engines +=
-            std::mem::replace(&mut self.engine, successor).map_or(0, |engine| engine.lost());
-        self.window.1 = self.calls.ledger.rows.iter().map(|row| row.hits).collect();
+        self.lost_by_earlier_engines = self.losses();
+        (self.calls.forgotten, self.engine) = (0, successor);
+        self.window.1.clone_from(&self.hits);
     }
 
-    pub fn report(&mut self, now: u64, is_final: bool, report: &mut Report) {
+    fn losses(&self) -> Losses {
+        let forgotten = Losses { to_rings: self.calls.forgotten, ..Losses::default() };
+        let all = self.engine.iter().map(PerfEngine::losses).chain([forgotten]);
+        all.fold(self.lost_by_earlier_engines, |sum, losses| {
+            sum.combine(losses, u64::saturating_add)
+        })
+    }
+
+    /// Brings the analysis up to `now`, and says what its figures lack and what they cost.
+    pub fn cover(&mut self, now: u64, ending: Ending, coverage: &mut Coverage) {
         self.drain(now);
-        if is_final {
+        if ending != Ending::Interval {
             self.calls.close(now, |_| true);
         }
-        report.warnings.extend_from_slice(&self.plan.warnings);
-        let running = self.calls.running(now);
-        for (index, (count, oldest)) in running.into_iter().enumerate() {
-            let mut probe = self.row_report(index, report);
-            probe.figures.running =
-                (count > 0).then_some(Running { running: count, oldest_running_ns: oldest });
-            report.probes.push(probe);
+        coverage.warnings.extend_from_slice(&self.plan.warnings);
+        for site in &self.plan.sites {
+            if let Place::User { file, .. } = &site.place {
+                coverage.add_file(file);
+            }
         }
-        report
-            .warnings
-            .extend(self.blind_spots(&report.probes[report.probes.len() - self.plan.rows.len()..]));
-        self.plan.sites.iter().for_each(|site| report.add_file(&site.file));
-        self.plan.rows.iter().for_each(|row| report.add_file(&row.file));
-        self.report_shortfalls(report);
-        self.report_overhead(report);
-        self.calls.ledger.clear();
-        self.busy_threads.clear();
+        self.plan.rows.iter().flat_map(|row| &row.file).for_each(|file| coverage.add_file(file));
+        self.report_losses(coverage);
+        self.report_overhead(coverage);
+        let gate = &self.calls.analysis;
+        if ending != Ending::Interval && gate.openings == 0 && !gate.starts_open() {
+            coverage.warnings.push("the gate never opened. A call that was under way before the run began does not open it".into());
+        }
+        if self.scope.follows().is_some() {
+            warn_of_survivors(coverage, ending, self.calls.processes());
+        }
     }
 
-    fn row_report(&self, index: usize, report: &mut Report) -> ProbeReport {
-        let (row, tallies) = (&self.plan.rows[index], &self.calls.ledger.rows[index]);
-        let mut all = Tally::default();
-        tallies.groups.iter().for_each(|group| all.merge(&group.tally));
-        let mut probe = ProbeReport::new(
-            &row.name,
-            row.kind,
-            Engine::Perf,
-            self.prices[index].floor,
-            Figures::of(&all, row.is_future),
-        );
-        probe.file = Some(row.file.name());
-        probe.paired_by.clone_from(&row.key);
-        probe.engine_reason.clone_from(&row.engine_reason);
-        if self.options.by.is_some() {
-            let group = |GroupTally { key, name, tally }: &GroupTally| Group {
-                key: key.clone(),
-                name: name.clone(),
-                figures: Figures::of(tally, row.is_future),
-            };
-            probe.groups =
-                tallies.groups.iter().filter(|group| !group.tally.is_empty()).map(group).collect();
-            probe.groups.sort_by_key(|group| std::cmp::Reverse(group.figures.times.total_ns));
-        }
-        if tallies.has_overflowed() {
-            let limit = Count(MAX_GROUPS as u64);
-            report.warnings.push(format!("{} has too many keys (the limit is {limit}): the later ones are in the group (other)", row.name));
-        }
-        probe
-    }
-
-    /// `probes` are this engine's rows.
-    fn blind_spots(&self, probes: &[ProbeReport]) -> Option<String> {
-        let rows =
-            self.plan.rows.iter().zip(probes).filter(|(_, probe)| probe.figures.unfinished > 0);
-        let affected =
-            Vec::from_iter(rows.filter_map(|(row, _)| Some((&row.name, row.blind_spot.as_ref()?))));
-        let ((name, cause), others) = affected.split_first()?;
-        let others = Vec::from_iter(others.iter().map(|(name, _)| name));
-        let likewise = if others.is_empty() {
-            String::new()
+    fn report_losses(&mut self, coverage: &mut Coverage) {
+        let all = self.losses();
+        let new =
+            all.combine(std::mem::replace(&mut self.reported_losses, all), u64::saturating_sub);
+        coverage.lost_events += new.to_rings + new.to_kprobes + new.foreign_syscalls;
+        let mut warn =
+            |applies: bool, warning: String| coverage.warnings.extend(applies.then_some(warning));
+        let gates = if self.options.gate.is_always_open() {
+            ""
         } else {
-            format!("; so can {}", some_of(&others))
+            ". Each loss also puts every gate back in its first state"
         };
-        Some(format!(
-            "{name} can end unseen, because {cause}{likewise}. Such calls count as unfinished. Where nothing unwinds, --return-probe trampoline sees every return"
-        ))
+        let effect = match self.options.view {
+            View::Stat => "They are in no count",
+            _ => {
+                "Their calls, and those under way then, are in no figure, which favours short calls"
+            }
+        };
+        warn(
+            new.to_rings > 0,
+            format!(
+                "{} events were lost to a full ring. {effect}: raise --buffer-size, or probe less{gates}",
+                Count(new.to_rings)
+            ),
+        );
+        warn(
+            new.to_kprobes > 0,
+            format!(
+                "the kernel missed {} hits of its probed functions, of any task: too many calls were inside one at once, or one probe interrupted another. Such calls are unfinished or uncounted: probe fewer functions",
+                Count(new.to_kprobes)
+            ),
+        );
+        warn(
+            new.foreign_syscalls > 0,
+            format!(
+                "{} system calls of 32-bit programs are left out, since those number them otherwise",
+                Count(new.foreign_syscalls)
+            ),
+        );
+        warn(self.engine.as_ref().is_some_and(PerfEngine::may_have_lost_probes), UNANCHORED.into());
+        warn(
+            self.engine.as_ref().is_some_and(PerfEngine::has_lost_counters),
+            "something else took the CPU's counters, which stopped every event: these counts are too low".into(),
+        );
+        warn(
+            std::mem::take(&mut self.calls.has_shed),
+            format!(
+                "more than {} calls were open at once: the oldest were given up as unfinished",
+                Count(MAX_OPEN_CALLS as u64)
+            ),
+        );
     }
 
-    fn report_shortfalls(&mut self, report: &mut Report) {
-        let lost = self.lost_by_earlier_engines
-            + self.calls.forgotten
-            + self.engine.as_ref().map_or(0, PerfEngine::lost);
-        let lost = lost.saturating_sub(std::mem::replace(&mut self.reported_lost, lost));
-        report.lost_events += lost;
-        if lost > 0 {
-            report.warnings.push(format!(
-                "{} events were lost to a full ring. Their calls, and those under way then, are in no figure, which favours short calls: raise --buffer-size, or probe less",
-                Count(lost)
-            ));
-        }
-        if self.engine.as_ref().is_some_and(|engine| engine.may_have_lost_probes) {
-            report.warnings.push(UNANCHORED.into());
-        }
-        if std::mem::take(&mut self.calls.has_shed) {
-            let limit = Count(MAX_OPEN_CALLS as u64);
-            report.warnings.push(format!(
-                "more than {limit} calls were open at once: the oldest were given up as unfinished"
-            ));
-        }
-    }
-
-    fn report_overhead(&mut self, report: &mut Report) {
-        let cost = Self::costs(&self.calls.ledger.rows, &self.prices, &mut self.reported_hits)
-            .iter()
-            .sum();
-        let percent = report.add_overhead(cost, self.busy_threads.len());
+    fn report_overhead(&mut self, coverage: &mut Coverage) {
+        let cost = Self::costs(&self.hits, &self.prices, &mut self.reported_hits).iter().sum();
+        let percent = coverage.add_overhead(cost, std::mem::take(&mut self.busy_threads).len());
         if percent > HIGH_OVERHEAD_PERCENT {
-            report.warnings.push(format!(
-                "kernel probes took about {percent:.0}% of the target's time ({}). Probe less, set --max-overhead, or use #[flat::probe], which costs a hundredth in process",
+            let could_record = self.options.view == View::Latency
+                && self
+                    .measured()
+                    .any(|(_, row)| row.file.is_some() && row.engine_reason.is_none());
+            let cure = match could_record {
+                true => {
+                    "Probe less, set --max-overhead, or use #[flat::probe], which costs a fiftieth in process"
+                }
+                false => "Probe less, or set --max-overhead",
+            };
+            coverage.warnings.push(format!(
+                "kernel probes took about {percent:.0}% of the target's time ({}). {cure}",
                 Nanos(cost)
             ));
         }
@@ -287,10 +345,14 @@ impl PerfRun {
 fn attach_engine(
     plan: &Plan,
     scope: &Scope,
-    options: &Latency,
+    options: &Options,
     waker: &Waker,
 ) -> Result<PerfEngine> {
-    let engine = PerfEngine::attach(plan, scope, options.buffer_size, waker.tid)?;
+    let engine = PerfEngine::attach(
+        plan,
+        scope,
+        Setup { buffer_size: options.buffer_size, reader: waker.tid, calibrates: true },
+    )?;
     engine.wakers().try_for_each(|ring| waker.watch(ring))?;
     Ok(engine)
 }

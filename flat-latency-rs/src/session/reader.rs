@@ -1,6 +1,6 @@
 //! The thread that keeps the engines drained, however slow the caller or its output may be.
 
-use super::engines::{Engines, LONGEST_SLEEP};
+use super::{Ending, Run};
 use crate::error::{Context, Error, Result};
 use crate::sys;
 use nix::sys::epoll::{Epoll, EpollCreateFlags, EpollEvent, EpollFlags};
@@ -8,6 +8,9 @@ use nix::sys::eventfd::{EfdFlags, EventFd};
 use std::os::fd::BorrowedFd;
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError, mpsc};
 use std::thread::JoinHandle;
+use std::time::Duration;
+
+pub(super) const LONGEST_SLEEP: Duration = Duration::from_millis(100);
 
 /// What an engine needs in order to be read by this thread.
 #[derive(Clone)]
@@ -25,20 +28,20 @@ impl Waker {
     }
 }
 
-enum State {
+enum State<R> {
     Starting,
-    Running(Box<Engines>),
+    Running(Box<dyn Run<R>>),
     Stopped,
 }
 
-pub(super) struct Reader {
-    state: Arc<Mutex<State>>,
+pub(super) struct Reader<R: 'static> {
+    state: Arc<Mutex<State<R>>>,
     waker: Waker,
     bell: EventFd,
     thread: Option<JoinHandle<()>>,
 }
 
-impl Reader {
+impl<R> Reader<R> {
     pub fn start() -> Result<Self> {
         let state = Arc::new(Mutex::new(State::Starting));
         let epoll = Arc::new(
@@ -57,7 +60,7 @@ impl Reader {
             loop {
                 let sleep = match &mut *lock(&state) {
                     State::Starting => LONGEST_SLEEP,
-                    State::Running(engines) => engines.poll(),
+                    State::Running(run) => run.poll(),
                     State::Stopped => return,
                 };
                 let _ = epoll.wait(&mut [EpollEvent::empty(); 16], sleep.as_millis() as u16);
@@ -75,24 +78,24 @@ impl Reader {
         self.waker.clone()
     }
 
-    pub fn begin(&self, engines: Engines) {
-        self.set(State::Running(Box::new(engines)));
+    pub fn begin(&self, run: Box<dyn Run<R>>) {
+        self.set(State::Running(run));
     }
 
-    pub fn with_engines<T>(&self, action: impl FnOnce(&mut Engines) -> T) -> Result<T> {
+    pub fn report(&self, ending: Ending) -> Result<R> {
         match self.state.lock().as_deref_mut() {
-            Ok(State::Running(engines)) => Ok(action(engines)),
+            Ok(State::Running(run)) => Ok(run.report(ending)),
             _ => Err(stopped()),
         }
     }
 
-    fn set(&self, state: State) {
+    fn set(&self, state: State<R>) {
         *lock(&self.state) = state;
         let _ = self.bell.write(1);
     }
 }
 
-impl Drop for Reader {
+impl<R> Drop for Reader<R> {
     fn drop(&mut self) {
         self.set(State::Stopped);
         if let Some(thread) = self.thread.take() {
@@ -101,7 +104,7 @@ impl Drop for Reader {
     }
 }
 
-fn lock(state: &Mutex<State>) -> MutexGuard<'_, State> {
+fn lock<T>(state: &Mutex<T>) -> MutexGuard<'_, T> {
     state.lock().unwrap_or_else(PoisonError::into_inner)
 }
 

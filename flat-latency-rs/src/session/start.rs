@@ -1,67 +1,102 @@
 //! Resolving the probes and attaching the engines, to a command or to what is running.
 
-use super::engines::Engines;
-use super::perf_run::PerfRun;
-use super::reader::Reader;
-use super::{Latency, Session};
+use super::reader::{Reader, Waker};
+use super::{Run, Session};
 use crate::binaries::{Binaries, Binary, OpenFile};
 use crate::error::{Error, Result};
 use crate::in_process::Recorder;
+use crate::kernel::cgroup::Cgroup;
 use crate::perf;
 use crate::plan::Plan;
 use crate::procfs::{self, Mapping};
 use crate::report::Engine;
-use crate::resolve::{Recording, Request, resolve};
-use crate::spec::By;
-use crate::sys::{self, launch};
+use crate::resolve::{Recording, Request, needs_binaries, resolve};
+use crate::spec::{Options, View};
+use crate::sys::launch;
 use crate::target::{Scope, Target, Watch, Who, exited_early};
 use std::process::{Child, Command};
 use std::sync::Arc;
 
-pub(super) fn start(options: &Latency, target: Target) -> Result<Session> {
+/// What a view attaches from.
+pub(super) struct Parts<'a> {
+    pub plan: Plan,
+    pub recorder: Option<Recorder>,
+    pub scope: &'a Scope,
+    pub options: &'a Options,
+    pub waker: Waker,
+}
+
+pub(super) type Build<R> = fn(Parts) -> Result<Box<dyn Run<R>>>;
+
+pub(super) fn start<R>(options: &Options, build: Build<R>, target: Target) -> Result<Session<R>> {
+    options.check()?;
     procfs::check_namespace()?;
     // Started first, so that it inherits no event when the target is this process.
-    let starter = Starter { options, reader: Reader::start()? };
+    let starter = Starter { options, build, reader: Reader::start()? };
     match target.who {
         Who::Command(command) => starter.command(*command, target.descendants),
+        Who::Processes(pids) if pids.is_empty() => Err(Error::NotFound("the target has no process".into())),
         Who::Processes(pids) => starter.running(&Scope::of_processes(&pids, target.descendants)?),
         Who::Threads(tids) => starter.running(&Scope::of_threads(&tids)?),
+        _ if !target.descendants => Err(Error::Usage("--no-inherit applies to -p and to a command: a cgroup or a CPU has no descendants to leave out".into())),
+        Who::Cgroup(name) => starter.running(&Scope::Cgroup(Arc::new(Cgroup::find(&name)?))),
+        Who::Cpus(cpus) => starter.running(&Scope::of_cpus(cpus)?),
     }
 }
 
-struct Starter<'a> {
-    options: &'a Latency,
-    reader: Reader,
+struct Starter<'a, R: 'static> {
+    options: &'a Options,
+    build: Build<R>,
+    reader: Reader<R>,
 }
 
-impl Starter<'_> {
-    fn running(self, scope: &Scope) -> Result<Session> {
-        let roots = scope.roots();
-        if roots.is_empty() {
-            return Err(Error::NotFound("the target has no process".into()));
-        }
+impl<R> Starter<'_, R> {
+    fn running(self, scope: &Scope) -> Result<Session<R>> {
         let watch = Watch::new(scope)?;
-        let engines = Binaries::of_processes(&roots, &scope.processes()).and_then(|binaries| {
-            let (plan, recorder) =
-                self.plan(&binaries, Some(scope), |plan| Recorder::attach(plan, scope))?;
-            self.attach(plan, recorder, scope)
+        let binaries = match scope {
+            Scope::Cpus(_) => Ok(Binaries::none()),
+            _ if !needs_binaries(self.options) => Ok(Binaries::none()),
+            _ => Binaries::of_processes(&scope.roots(), &scope.processes()),
+        };
+        let run = binaries.and_then(|binaries| {
+            let planner = Planner { options: self.options, binaries: &binaries, scope };
+            let (plan, recorder) = planner.plan(|plan| Recorder::attach(plan, scope))?;
+            (self.build)(Parts {
+                plan,
+                recorder,
+                scope,
+                options: self.options,
+                waker: self.reader.waker(),
+            })
         });
         if watch.is_incomplete() {
             return Err(exited_early());
         }
-        Ok(self.begin(engines?, watch, None))
+        Ok(self.begin(run?, watch, None))
     }
 
-    fn command(self, mut command: Command, descendants: bool) -> Result<Session> {
-        let binaries = Binaries::of_command(&command)?;
-        let (plan, recorder) = self
-            .plan(&binaries, None, |plan| Recorder::for_command(plan, &mut command, descendants))?;
+    fn command(self, mut command: Command, descendants: bool) -> Result<Session<R>> {
+        let (options, build, waker) = (self.options, self.build, self.reader.waker());
+        let binaries = if needs_binaries(options) {
+            Binaries::of_command(&command)?
+        } else {
+            Binaries::none()
+        };
+        let planner =
+            Planner { options, binaries: &binaries, scope: &Scope::Held { pid: 0, descendants } };
+        let (plan, recorder) =
+            planner.plan(|plan| Recorder::for_command(plan, &mut command, descendants))?;
         let mut late = plan.late_semaphores.clone();
         late.retain(|(file, _)| binaries.loaded.iter().any(|binary| binary.open.id == file.id));
         drop(binaries);
 
-        let prepare = |scope| Ok((Watch::new(&scope)?, self.attach(plan, recorder, &scope)?));
-        let (child, (watch, engines)) = if late.is_empty() {
+        let prepare = |scope| {
+            Ok((
+                Watch::new(&scope)?,
+                build(Parts { plan, recorder, scope: &scope, options, waker })?,
+            ))
+        };
+        let (child, (watch, run)) = if late.is_empty() {
             launch::spawn_held(command, |pid| prepare(Scope::Held { pid, descendants }))?
         } else {
             let is_loaded = |pid| has_one_writable_copy(pid, &late);
@@ -69,40 +104,49 @@ impl Starter<'_> {
                 prepare(Scope::of_survivors([pid], descendants))
             })?
         };
-        Ok(self.begin(engines, watch, Some(child)))
+        Ok(self.begin(run, watch, Some(child)))
     }
 
+    fn begin(self, run: Box<dyn Run<R>>, watch: Watch, child: Option<Child>) -> Session<R> {
+        let summary = run.summary();
+        self.reader.begin(run);
+        Session { reader: self.reader, watch, child, summary }
+    }
+}
+
+/// Shares the probes out among the engines.
+struct Planner<'a> {
+    options: &'a Options,
+    binaries: &'a Binaries,
+    scope: &'a Scope,
+}
+
+impl Planner<'_> {
     /// Resolves the probes and starts the recorder. If that fails, and the engine is open to
     /// choice, it resolves them again for the perf engine.
     fn plan(
         &self,
-        binaries: &Binaries,
-        running: Option<&Scope>,
         record: impl FnOnce(&Plan) -> Result<Recorder>,
     ) -> Result<(Plan, Option<Recorder>)> {
-        let Latency { probes, engine, by, return_probe, .. } = self.options;
-        let group_by = if let Some(By::Arg(argument)) = by { Some(argument) } else { None };
-        let plan = |recording| {
-            resolve(
-                &Request {
-                    recording,
-                    probes,
-                    group_by,
-                    return_probe: *return_probe,
-                    before_exec: running.is_none(),
-                },
-                binaries,
-            )
-        };
-
-        let obstacle = match (by, running) {
-            (Some(by), _) => Some(format!("the in-process engine cannot group --by {by}")),
-            (_, Some(Scope::Threads(_))) => {
-                Some("the in-process engine cannot pick threads (-t)".into())
+        let plan = self.preferred()?;
+        if plan.recorded_patterns.is_empty() {
+            return Ok((plan, None));
+        }
+        match record(&plan) {
+            Ok(recorder) => Ok((plan, Some(recorder))),
+            Err(error) if self.options.engine.is_some() || perf::check_access().is_err() => {
+                Err(error)
             }
-            _ => None,
-        };
-        let mut first = plan(match (engine, obstacle.clone()) {
+            Err(error) => {
+                Ok((self.resolve(Recording::Never(Some(error.to_string()))).or(Err(error))?, None))
+            }
+        }
+    }
+
+    fn preferred(&self) -> Result<Plan> {
+        let obstacle = self.obstacle();
+        let plan = self.resolve(match (self.options.engine, obstacle.clone()) {
+            _ if self.options.view != View::Latency => Recording::Never(None),
             (Some(Engine::Perf), _) => Recording::Never(None),
             (Some(_), Some(obstacle)) => {
                 return Err(Error::Usage(format!("{obstacle}: leave --engine out")));
@@ -112,56 +156,31 @@ impl Starter<'_> {
             (None, obstacle) => Recording::Never(obstacle),
         })?;
         // Someone without root may still have the functions that can be recorded.
-        if let Some(reason) = first.rows.first().and_then(|row| row.engine_reason.clone())
-            && first.rows.iter().all(|row| row.engine_reason.is_some())
-            && let Err(refusal) = perf::check_access()
-        {
-            let needed = || {
-                Error::Unsupported(format!(
-                    "this takes the perf engine, because {reason}; but it {refusal}"
-                ))
-            };
-            first = obstacle
-                .map_or_else(|| plan(Recording::Only).map_err(|_| needed()), |_| Err(needed()))?;
-        }
-        if first.recorded_patterns.is_empty() {
-            return Ok((first, None));
-        }
-        match record(&first) {
-            Ok(recorder) => Ok((first, Some(recorder))),
-            Err(error) if engine.is_some() || perf::check_access().is_err() => Err(error),
-            Err(error) => {
-                Ok((plan(Recording::Never(Some(error.to_string()))).or(Err(error))?, None))
-            }
-        }
+        let reasons: Option<Vec<_>> =
+            plan.rows.iter().map(|row| row.engine_reason.as_ref()).collect();
+        let Some((reason, Err(refusal))) =
+            reasons.and_then(|reasons| Some((reasons.first().copied()?, perf::check_access())))
+        else {
+            return Ok(plan);
+        };
+        let needed = Error::Unsupported(format!(
+            "this takes the perf engine, because {reason}; but it {refusal}"
+        ));
+        if obstacle.is_some() { Err(needed) } else { self.resolve(Recording::Only).or(Err(needed)) }
     }
 
-    fn attach(
-        &self,
-        mut plan: Plan,
-        mut recorder: Option<Recorder>,
-        scope: &Scope,
-    ) -> Result<Engines> {
-        let warnings = std::mem::take(&mut plan.warnings);
-        let has_sites = !plan.rows.is_empty();
-        let perf = has_sites
-            .then(|| PerfRun::attach(plan, scope.clone(), self.options, self.reader.waker()))
-            .transpose()?;
-        // Last, since the target's first call waits for the reader to answer.
-        recorder.iter_mut().for_each(|recorder| recorder.switch_on(scope));
-        Ok(Engines {
-            recorder,
-            perf,
-            by: self.options.by.as_ref().map(By::to_string),
-            warnings,
-            since: sys::now(),
-        })
+    /// Why nothing can be recorded in process.
+    fn obstacle(&self) -> Option<String> {
+        let task = self.options.beyond_recording().or_else(|| match self.scope {
+            Scope::Threads(_) => Some("pick threads (-t)".into()),
+            scope => scope.wide_subject().map(|_| "follow a cgroup or CPUs".into()),
+        });
+        task.map(|task| format!("the in-process engine cannot {task}"))
     }
 
-    fn begin(self, engines: Engines, watch: Watch, child: Option<Child>) -> Session {
-        let summary = engines.summary();
-        self.reader.begin(engines);
-        Session { reader: self.reader, watch, child, summary }
+    fn resolve(&self, recording: Recording) -> Result<Plan> {
+        let (before_exec, inherit) = (self.scope.is_before_exec(), self.scope.follows());
+        resolve(&Request { recording, options: self.options, before_exec, inherit }, self.binaries)
     }
 }
 

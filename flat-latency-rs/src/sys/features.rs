@@ -3,7 +3,7 @@
 //! The system calls tried here are meant for the kernel's own trampolines, and may kill whoever
 //! else makes them. So each is made in a child.
 
-use super::perf::{Config, Inherit, PerfEvent, Source};
+use super::perf::{Config, Inherit, PerfEvent, Source, Subject};
 use nix::errno::Errno;
 use nix::sys::signal::Signal;
 use nix::sys::wait::{WaitStatus, waitpid};
@@ -46,7 +46,10 @@ pub(crate) fn trampoline_passes_seccomp() -> bool {
 pub(crate) fn can_anchor_events() -> bool {
     let anchor =
         Config { source: Source::Anchor, inherit: Inherit::Everything, enable_on_exec: false };
-    !matches!(PerfEvent::open(anchor, super::thread_id(), None), Err(Errno::EINVAL))
+    !matches!(
+        PerfEvent::open(anchor, Subject::Thread(super::thread_id()), None, None),
+        Err(Errno::EINVAL)
+    )
 }
 
 fn error_of(number: libc::c_long) -> i32 {

@@ -9,6 +9,7 @@ pub(crate) mod ring;
 pub(crate) mod stubs;
 
 use nix::errno::Errno;
+use nix::sys::resource::{Resource, getrlimit, setrlimit};
 use nix::time::{ClockId, clock_gettime};
 use std::os::fd::{AsRawFd, FromRawFd, OwnedFd, RawFd};
 use std::ptr::null;
@@ -56,6 +57,12 @@ pub(crate) fn counter_frequency() -> u64 {
     // SAFETY: Linux lets user space read this register.
     unsafe { core::arch::asm!("mrs {}, cntfrq_el0", out(reg) hertz, options(nomem, nostack)) };
     hertz
+}
+
+/// Raises the soft limit to the hard one.
+pub(crate) fn allow_most_descriptors() -> nix::Result<()> {
+    let (_, hard) = getrlimit(Resource::RLIMIT_NOFILE)?;
+    setrlimit(Resource::RLIMIT_NOFILE, hard, hard)
 }
 
 pub(crate) fn thread_id() -> u32 {

@@ -1,29 +1,17 @@
 //! Draws a latency report: a table, then a histogram for each of the busiest probes.
 
-use super::{Safe, WIDTH, counted, paragraph};
+use super::table::Table;
+use super::{counted, explain, opening, paragraph, warnings};
 use flat::__private::{Bucket, Chart, Count, Nanos, Scale};
-use flat_latency::report::{Figures, Group, Kind, ProbeReport, Report, Times};
+use flat_latency::report::{Figures, Kind, ProbeReport, Report};
 use std::fmt::Write;
 
 const MAX_HISTOGRAMS: usize = 10;
-const MAX_GROUPS: usize = 20;
 /// Up to this many probes without a call keep their line of the table.
 const MAX_IDLE_LINES: usize = 5;
-const TIME_COLUMNS: [&str; 6] = ["p50", "p90", "p99", "p99.9", "max", "total"];
-const TIME_WIDTH: usize = 8;
 
 pub fn draw(report: &Report, scale: Scale) -> String {
-    let mut out = String::new();
-    let overhead = match report.overhead_percent {
-        ..0.1 => "under 0.1%".into(),
-        percent => format!("about {percent:.1}%"),
-    };
-    let (duration, lost) = (Nanos(report.duration_ns), counted(report.lost_events, "event"));
-    let _ = writeln!(
-        out,
-        "Measured for {duration}; {lost} lost; probing cost the target {overhead}.\n"
-    );
-
+    let mut out = opening(&report.coverage);
     let mut probes: Vec<_> = report.probes.iter().collect();
     probes.sort_by_key(|probe| {
         (is_idle(&probe.figures), std::cmp::Reverse(probe.figures.times.total_ns))
@@ -48,10 +36,7 @@ pub fn draw(report: &Report, scale: Scale) -> String {
             "\nHistograms are drawn for the {MAX_HISTOGRAMS} greatest totals; --json has them all."
         );
     }
-    for (index, warning) in report.warnings.iter().enumerate() {
-        out.push_str(if index == 0 { "\n" } else { "" });
-        paragraph(&mut out, "warning: ", warning);
-    }
+    warnings(&mut out, &report.coverage.warnings);
     out
 }
 
@@ -68,114 +53,20 @@ fn title(report: &Report, probe: &ProbeReport) -> String {
         _ if namesakes().any(|other| other.kind != probe.kind) => {
             format!("{} ({})", probe.name, probe.kind)
         }
-        _ if probe.kind == Kind::Sdt => {
+        _ if matches!(probe.kind, Kind::Sdt | Kind::Tracepoint) => {
             format!("{} by {}", probe.name, probe.paired_by.as_deref().unwrap_or("thread"))
         }
         _ => format!("{file}:{}", probe.name),
     }
 }
 
-struct Table<'a> {
-    out: &'a mut String,
-    name_width: usize,
-    count_width: usize,
-}
-
-impl Table<'_> {
-    /// A name that is too long gets a line of its own, so that no name is ever cut.
-    fn line(&mut self, name: &str, count: &str, times: &[String]) {
-        let Self { name_width, count_width, .. } = *self;
-        let mut name = Safe(name).to_string();
-        if name.chars().count() + count.len() >= name_width + count_width {
-            let _ = writeln!(self.out, "{}", std::mem::take(&mut name));
-        }
-        let _ = write!(
-            self.out,
-            "{name}{count:>width$}",
-            width = name_width + count_width - name.chars().count()
-        );
-        self.out.extend(times.iter().map(|time| format!("{time:>TIME_WIDTH$}")));
-        self.out.push('\n');
-    }
-
-    fn times(&mut self, name: &str, count: u64, times: Option<&Times>) {
-        let columns = match times.filter(|times| times.count > 0) {
-            Some(times) => [
-                times.p50_ns,
-                times.p90_ns,
-                times.p99_ns,
-                times.p999_ns,
-                times.max_ns,
-                times.total_ns,
-            ]
-            .map(compact),
-            None => TIME_COLUMNS.map(|_| "-".into()),
-        };
-        self.line(name, &Count(count).to_string(), &columns);
-    }
-
-    fn figures(&mut self, indent: &str, name: &str, figures: &Figures) {
-        self.times(&format!("{indent}{name}"), figures.times.count, Some(&figures.times));
-        if figures.unwound > 0 {
-            self.times(
-                &format!("{indent}  + unwound"),
-                figures.unwound,
-                figures.unwound_times.as_ref(),
-            );
-        }
-        let running =
-            figures.running.map_or((0, 0), |running| (running.running, running.oldest_running_ns));
-        for (state, (count, age)) in [
-            ("unfinished", (figures.unfinished, figures.oldest_unfinished_ns)),
-            ("running", running),
-        ] {
-            if count > 0 {
-                self.line(
-                    &format!("{indent}  + {state}"),
-                    &Count(count).to_string(),
-                    &[format!("  the oldest for {}", Nanos(age))],
-                );
-            }
-        }
-    }
-}
-
-fn compact(nanos: u64) -> String {
-    Nanos(nanos).to_string().replace(' ', "")
-}
-
-fn group_label(group: &Group) -> String {
-    let key = if group.key.is_empty() { "\"\"" } else { &group.key };
-    group.name.as_ref().map_or_else(|| key.to_owned(), |name| format!("{key} {name}"))
-}
-
-fn table(out: &mut String, report: &Report, probes: &[&ProbeReport]) {
-    let counts = probes.iter().map(|probe| {
-        probe.figures.times.count.max(probe.figures.unwound).max(probe.figures.unfinished)
-    });
-    let count_width = Count(counts.max().unwrap_or(0)).to_string().len().max("count".len()) + 1;
-    let mut table = Table {
-        out,
-        name_width: WIDTH - count_width - TIME_COLUMNS.len() * TIME_WIDTH,
-        count_width,
-    };
+pub fn table(out: &mut String, report: &Report, probes: &[&ProbeReport]) {
     let heading = report.by.as_ref().map_or("probe".into(), |by| format!("probe, by {by}"));
-    table.line(&heading, "count", &TIME_COLUMNS.map(String::from));
+    let mut table = Table::new(out, &heading, probes.iter().map(|probe| &probe.figures));
     for probe in probes {
         let mark = if probe.near_floor { " ~" } else { "" };
         table.figures("", &(title(report, probe) + mark), &probe.figures);
-        probe
-            .groups
-            .iter()
-            .take(MAX_GROUPS)
-            .for_each(|group| table.figures("  ", &group_label(group), &group.figures));
-        if let Some(more @ 1..) = probe.groups.len().checked_sub(MAX_GROUPS) {
-            let _ = writeln!(
-                table.out,
-                "  and {}, which --json lists",
-                counted(more as u64, "more group")
-            );
-        }
+        table.groups(&probe.groups);
     }
     if probes.iter().any(|probe| probe.near_floor) {
         out.push_str(
@@ -233,4 +124,5 @@ fn detail(out: &mut String, report: &Report, probe: &ProbeReport, scale: Scale) 
         .map(|&[low, high, count]| Bucket { low, high, count })
         .collect();
     let _ = write!(out, "{}", Chart { buckets: &buckets, scale });
+    probe.explain.iter().for_each(|explanation| explain::draw(out, explanation));
 }

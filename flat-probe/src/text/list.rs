@@ -1,7 +1,7 @@
 //! Draws a listing.
 
 use super::{Safe, counted, paragraph};
-use flat_latency::list::{Argument, File, Listing, Marker};
+use flat_latency::list::{Argument, File, Kernel, Listing, Marker};
 use std::fmt::Write;
 
 /// Longer names push their own line out, and no other.
@@ -15,7 +15,7 @@ pub struct Style {
 }
 
 pub fn draw(listing: &Listing, style: Style) -> String {
-    let mut out = String::new();
+    let mut out = listing.kernel.as_ref().map(draw_kernel).unwrap_or_default();
     let is_empty =
         |file: &File| file.markers.is_empty() && file.functions.as_ref().is_none_or(Vec::is_empty);
     for file in listing
@@ -35,6 +35,36 @@ pub fn draw(listing: &Listing, style: Style) -> String {
             counted(listing.files.len() as u64, "mapped file")
         );
     }
+    out
+}
+
+/// One line for each, as it is named in a probe, so that it can be searched.
+fn draw_kernel(kernel: &Kernel) -> String {
+    let functions = match &kernel.functions {
+        Some(functions) => counted(functions.len() as u64, "function"),
+        None if kernel.has_kprobes => "--functions adds its functions".into(),
+        None => "no kprobes, so no functions".into(),
+    };
+    let (syscalls, tracepoints) = (
+        counted(kernel.syscalls.len() as u64, "system call"),
+        counted(kernel.tracepoints.len() as u64, "tracepoint"),
+    );
+    let mut out = format!("kernel: {syscalls}, {tracepoints}; {functions}\n");
+    out.extend(kernel.syscalls.iter().map(|name| format!("  syscall     {name}\n")));
+    for tracepoint in &kernel.tracepoints {
+        let fields = Vec::from_iter(
+            tracepoint.fields.iter().map(|field| format!("{}: {}", field.name, field.type_name)),
+        );
+        let _ = writeln!(
+            out,
+            "  tracepoint  {}  ({})",
+            Safe(&tracepoint.name),
+            Safe(&fields.join(", "))
+        );
+    }
+    out.extend(
+        kernel.functions.iter().flatten().map(|name| format!("  kprobe      {}\n", Safe(name))),
+    );
     out
 }
 

@@ -1,10 +1,16 @@
 //! Results as text for a terminal of 80 columns.
 
 pub mod doctor;
+mod explain;
 pub mod latency;
 pub mod list;
+pub mod locks;
+pub mod stat;
+mod table;
+pub mod trace;
 
-use flat::__private::Count;
+use flat::__private::{Count, Nanos};
+use flat_latency::report::Coverage;
 use std::fmt::{self, Write};
 
 const WIDTH: usize = 80;
@@ -55,7 +61,31 @@ fn paragraph(out: &mut String, prefix: &str, text: &str) {
     out.push('\n');
 }
 
+/// A report's first line, and an empty one.
+fn opening(coverage: &Coverage) -> String {
+    let overhead = match coverage.overhead_percent {
+        ..0.1 => "under 0.1%".into(),
+        percent => format!("about {percent:.1}%"),
+    };
+    let (duration, lost) = (Nanos(coverage.duration_ns), counted(coverage.lost_events, "event"));
+    format!("Measured for {duration}; {lost} lost; probing cost the target {overhead}.\n\n")
+}
+
+fn warnings(out: &mut String, warnings: &[String]) {
+    out.push_str(if warnings.is_empty() { "" } else { "\n" });
+    warnings.iter().for_each(|warning| paragraph(out, "warning: ", warning));
+}
+
+/// A mean of counts: `0.02`, `1.5`, `1,200`.
+fn fraction(value: f64) -> String {
+    match value {
+        100.0.. => Count(value.round() as u64).to_string(),
+        _ if value > 0.0 && value < 0.005 => "<0.01".into(),
+        _ => format!("{value:.2}").trim_end_matches('0').trim_end_matches('.').into(),
+    }
+}
+
 /// `1 call`, `2,000 calls`.
-fn counted(count: u64, noun: &str) -> String {
+pub fn counted(count: u64, noun: &str) -> String {
     format!("{} {noun}{}", Count(count), if count == 1 { "" } else { "s" })
 }

@@ -6,12 +6,17 @@
 mod support;
 
 mod command_line;
+mod explain;
 mod faults;
 mod futures;
+mod gates;
 mod in_process;
+mod kprobes;
 mod library;
 mod linking;
 mod listing;
+mod locks;
+mod machine;
 mod markers;
 mod names;
 mod peers;
@@ -20,3 +25,5 @@ mod real_programs;
 mod returns;
 mod scale;
 mod scope;
+mod syscalls;
+mod trace;

@@ -4,42 +4,123 @@ use crate::listing::{POSTGRES, PYTHON};
 use crate::support::*;
 use nix::sys::signal::Signal;
 
+const QUERY: &str = "postgresql:query__start,query__done";
+
+/// A server on a private socket.
+struct Postgres {
+    server: Process,
+    scratch: Scratch,
+}
+
+impl Postgres {
+    fn start() -> Self {
+        let scratch = Scratch::new();
+        let (data, socket) = (scratch.path("data"), scratch.path(""));
+        // It takes a guest a minute to make a database.
+        let archive = scratch.keep("postgres.tar", "data.tar", |archive| {
+            succeed(
+                &[
+                    &AS_NOBODY[..],
+                    &[
+                        &Self::tool("initdb"),
+                        "--no-sync",
+                        "--no-locale",
+                        "-A",
+                        "trust",
+                        "-U",
+                        "tester",
+                        &data,
+                    ],
+                ]
+                .concat(),
+            );
+            succeed(&["tar", "-C", &socket, "--remove-files", "-cf", archive, "data"]);
+        });
+        succeed(&["tar", "-C", &socket, "-xf", &archive]);
+        let server = [
+            POSTGRES,
+            "-D",
+            &data,
+            "-k",
+            &socket,
+            "-c",
+            "listen_addresses=",
+            "-c",
+            "log_min_messages=panic",
+            "-c",
+            "autovacuum=off",
+        ];
+        let server =
+            Process(command(&[&AS_NOBODY[..], &server].concat()).current_dir("/").spawn().unwrap());
+        let postgres = Self { server, scratch };
+        eventually("postgres is up", || postgres.client("psql", &["-Xc", "select"], run).code == 0);
+        postgres
+    }
+
+    fn tool(name: &str) -> String {
+        POSTGRES.replace("bin/postgres", &format!("bin/{name}"))
+    }
+
+    fn client<T>(&self, name: &str, options: &[&str], run: fn(&[&str]) -> T) -> T {
+        run(&[
+            &[&*Self::tool(name), "-h", &self.scratch.path(""), "-U", "tester"],
+            options,
+            &["postgres"],
+        ]
+        .concat())
+    }
+
+    fn stop(&mut self) {
+        self.server.signal(Signal::SIGINT);
+        assert_eq!(self.server.wait(), 0);
+    }
+}
+
+#[test]
+fn postgres_shows_its_slow_queries_with_their_text() {
+    needs!("root", POSTGRES);
+    let mut postgres = Postgres::start();
+    let script = postgres.scratch.path("script.sql");
+    std::fs::write(&script, "select 1;\nselect pg_sleep(1.5);\n").unwrap();
+    let slow_texts = |mode: &str, probe: [&str; 4], argument: &str| {
+        let options = [FLAT_PROBE, "trace", "--slower-than", "1.4s", "-p", &postgres.server.pid()];
+        let tool = Tool::start(&[&options[..], &probe].concat());
+        postgres.client(
+            "pgbench",
+            &["-n", "-M", mode, "-c", "2", "-t", "1", "-f", &script],
+            succeed,
+        );
+        Vec::from_iter(
+            tool.lines()
+                .0
+                .iter()
+                .map(|line| line["args"][argument].as_str().unwrap_or_default().to_owned()),
+        )
+    };
+    let simple = ["--sdt", QUERY, "--show", "arg0:str"];
+    assert_eq!(slow_texts("simple", simple, "arg0"), ["select pg_sleep(1.5);"; 2]);
+    assert_eq!(slow_texts("prepared", simple, "arg0"), [""; 0]);
+    let prepared = ["--uprobe", "PortalRun", "--show", "arg0+56:str"];
+    assert_eq!(slow_texts("prepared", prepared, "arg0+56"), ["select pg_sleep(1.5);"; 2]);
+    postgres.stop();
+}
+
 #[test]
 fn postgres_counts_every_query_of_old_and_new_connections() {
     needs!("root", POSTGRES);
-    let scratch = Scratch::new();
-    let (data, socket) = (scratch.path("data"), scratch.path(""));
-    let tool = |name: &str| POSTGRES.replace("bin/postgres", &format!("bin/{name}"));
-    succeed(
-        &[&AS_NOBODY[..], &[&tool("initdb"), "--no-sync", "-A", "trust", "-U", "tester", &data]]
-            .concat(),
-    );
-    let server = [
-        POSTGRES,
-        "-D",
-        &data,
-        "-k",
-        &socket,
-        "-c",
-        "listen_addresses=",
-        "-c",
-        "log_min_messages=panic",
-    ];
-    let mut server =
-        Process(command(&[&AS_NOBODY[..], &server].concat()).current_dir("/").spawn().unwrap());
-    let psql = [&*tool("psql"), "-XAtq", "-h", &socket, "-U", "tester", "postgres"];
-    eventually("postgres is up", || run(&[&psql[..], &["-c", "select"]].concat()).code == 0);
-    let connect = || Running::start(&[&psql[..], &["-c", "\\echo ready", "-f", "-"]].concat());
+    let mut postgres = Postgres::start();
+    let connect =
+        || postgres.client("psql", &["-XAtq", "-c", "\\echo ready", "-f", "-"], Running::start);
 
     let mut early = connect();
     let flat = Tool::start(&[
         FLAT_PROBE,
         "--sdt",
-        "postgresql:query__start,query__done",
+        QUERY,
         "--by",
         "arg0:str",
         "-p",
-        &server.pid(),
+        &postgres.server.pid(),
     ]);
     (0..30).for_each(|_| assert_eq!(early.ask("select 1;"), "1\n"));
     for _ in 0..3 {
@@ -48,12 +129,11 @@ fn postgres_counts_every_query_of_old_and_new_connections() {
         late.finish();
     }
     early.finish();
-    server.signal(Signal::SIGINT);
-    assert_eq!(server.wait(), 0);
+    postgres.stop();
 
-    let (report, span) = (flat.report(), "postgresql:query__start,query__done");
+    let report = flat.report();
     assert_eq!(
-        (report.fates(span), report.groups(span)),
+        (report.fates(QUERY), report.groups(QUERY)),
         ([51, 0, 0], vec![("select 1;", 30), ("select 2;", 21)])
     );
 }

@@ -42,7 +42,7 @@ fn a_command_is_followed_through_wrappers_and_execs() {
     let probe = format!("{}:work", subject());
     for engine in ENGINES {
         let (report, _) = measure(&["--probe", &probe, "--engine", engine], &["sh", "-c", &script]);
-        assert_eq!(report.fates("work"), [1211, 0, 0], "{engine}");
+        assert_whole_or_warned(&report, 1211);
     }
 }
 
@@ -141,6 +141,7 @@ fn threads_made_while_attaching_count_once() {
 #[test]
 fn siblings_keep_their_probes_when_others_exit() {
     needs!("root");
+    // They pause before their calls, so even an old kernel's probes are back in time.
     assert_eq!(
         measure(&["--uprobe", "work"], &[&subject(), "siblings 100"]).0.fates("work"),
         [400, 0, 0]
@@ -212,4 +213,12 @@ fn intervals_add_up_and_a_hung_call_shows_its_age() {
         );
         assert!(sum("hang", "oldest_unfinished_ns") >= 40_000_000);
     }
+}
+
+/// Linux 6.1 may drop the probes of a grandchild for a moment, and the report must then say so.
+#[track_caller]
+fn assert_whole_or_warned(report: &Report, calls: u64) {
+    let is_excused = report.warnings().contains("can lose its user probes")
+        && succeed(&[FLAT_PROBE, "doctor"]).contains("limited child-processes");
+    assert!(report.fates("work") == [calls, 0, 0] || is_excused, "{report:?}");
 }

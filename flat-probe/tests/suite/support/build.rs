@@ -53,12 +53,17 @@ impl Scratch {
     /// Compiles a C or C++ file of `tests/sources`, or at an absolute path, with `-O2` and `flags`.
     pub fn compile(&self, file: &str, output: &str, flags: &[&str]) -> String {
         let compiler = if file.ends_with(".cpp") { "g++" } else { "gcc" };
-        let inputs =
-            (std::fs::read(source(file)).unwrap(), flags.join(" ").replace(&self.path(""), ""));
-        let hash = BuildHasherDefault::<DefaultHasher>::default().hash_one(inputs);
-        self.keep(&format!("{hash:x}"), output, |output| {
-            succeed(&[&[compiler, "-O2", &source(file), "-o", output], flags].concat());
-        })
+        let compile = |output: &str| {
+            drop(succeed(&[&[compiler, "-O2", &source(file), "-o", output], flags].concat()))
+        };
+        // The result may hold such a path, which is another in each run.
+        if flags.iter().any(|flag| flag.contains(&self.path(""))) {
+            compile(&self.path(output));
+            return self.path(output);
+        }
+        let hash = BuildHasherDefault::<DefaultHasher>::default()
+            .hash_one((std::fs::read(source(file)).unwrap(), flags));
+        self.keep(&format!("{hash:x}"), output, compile)
     }
 
     /// Has `make` write the file `output`, and keeps a copy as `key` for the guests.

@@ -1,6 +1,6 @@
 //! Targets and tools as child processes. Each is killed when its handle is dropped.
 
-use super::{FLAT_PROBE, Report, Scratch, command};
+use super::{FLAT_PROBE, Lines, Report, Scratch, command};
 use nix::sys::signal::{Signal, kill};
 use nix::unistd::Pid;
 use std::io::{BufRead, BufReader, Read, Write};
@@ -62,6 +62,14 @@ pub fn measure(options: &[&str], target: &[&str]) -> (Report, Finished) {
     let (report, finished) = try_measure(options, target);
     assert_eq!((finished.code, report.lost()), (0, 0), "{finished:#?}");
     (report, finished)
+}
+
+/// Traces a command, which must succeed.
+#[track_caller]
+pub fn trace(options: &[&str], target: &[&str]) -> Lines {
+    let finished = flat_probe(&[&["trace", "--json"], options, &["--"], target].concat());
+    assert!(finished.code == 0 && finished.stderr.contains("; 0 events lost"), "{finished:#?}");
+    Lines::parse(&finished.stdout)
 }
 
 /// Also checks that the command prints and returns what it does without probes.
@@ -160,7 +168,7 @@ impl Running {
 
     #[track_caller]
     pub fn attach(&self, options: &[&str]) -> Tool {
-        Tool::start(&[&[FLAT_PROBE, "-p", &self.pid()], options].concat())
+        Tool::start(&[&[FLAT_PROBE], options, &["-p", &self.pid()]].concat())
     }
 
     /// Ends its input, and returns the rest of its output. It must succeed.
@@ -213,6 +221,14 @@ impl Tool {
         let report = self.next();
         assert_eq!(self.process.wait(), 0);
         report.unwrap()
+    }
+
+    /// Ends a trace.
+    pub fn lines(mut self) -> Lines {
+        self.process.signal(Signal::SIGINT);
+        let lines = Lines(std::iter::from_fn(|| self.next()).map(|line| line.0).collect());
+        assert_eq!(self.process.wait(), 0);
+        lines
     }
 
     #[track_caller]

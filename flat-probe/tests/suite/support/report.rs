@@ -1,4 +1,4 @@
-//! A latency report, read from its JSON as a script would.
+//! Results, read from their JSON as a script would.
 
 use serde_json::Value;
 
@@ -12,7 +12,7 @@ impl Report {
     }
 
     fn probes(&self) -> &[Value] {
-        self.0["probes"].as_array().unwrap()
+        self.list("probes")
     }
 
     /// The one probe whose name is `tail`, or ends in `::` and `tail`.
@@ -51,6 +51,25 @@ impl Report {
         counts(self.probe(tail)["groups"].as_array().unwrap(), "key")
     }
 
+    /// An event's count while the gate was open, and its total.
+    #[track_caller]
+    pub fn counted(&self, name: &str) -> [u64; 2] {
+        ["count", "total"]
+            .map(|field| self.event(name)[field].as_u64().unwrap_or_else(|| panic!("{self:?}")))
+    }
+
+    #[track_caller]
+    pub fn event(&self, name: &str) -> &Value {
+        self.list("events")
+            .iter()
+            .find(|event| event["name"] == name)
+            .unwrap_or_else(|| panic!("no {name} in {self:?}"))
+    }
+
+    pub fn list(&self, field: &str) -> &[Value] {
+        self.0[field].as_array().unwrap()
+    }
+
     pub fn lost(&self) -> u64 {
         self.0["lost_events"].as_u64().unwrap()
     }
@@ -71,4 +90,23 @@ fn counts<'a>(entries: &'a [Value], label: &str) -> Vec<(&'a str, u64)> {
     );
     counts.sort_unstable();
     counts
+}
+
+/// The lines of a trace.
+#[derive(Debug)]
+pub struct Lines(pub Vec<Value>);
+
+impl Lines {
+    pub fn parse(text: &str) -> Self {
+        Self(text.lines().map(|line| Report::parse(line).0).collect())
+    }
+
+    /// Each name without its path, after a dot for each level.
+    pub fn tree(&self) -> Vec<String> {
+        let drawn = |line: &Value| {
+            ".".repeat(line["depth"].as_u64().unwrap() as usize)
+                + line["name"].as_str().unwrap().rsplit("::").next().unwrap()
+        };
+        self.0.iter().map(drawn).collect()
+    }
 }

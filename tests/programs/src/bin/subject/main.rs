@@ -3,6 +3,7 @@
 //! It prints `ready` at the start and one line after each command, with what its own clock saw.
 
 mod hostile;
+mod kernel;
 mod processes;
 mod shapes;
 
@@ -128,6 +129,14 @@ impl Subject {
             ("sandbox-for-exec", _) => hostile::sandbox(hostile::STARTING_A_PROGRAM),
             ("signals", &[count]) => return hostile::signals(count),
             ("destructors", &[threads]) => hostile::destructors(threads),
+            ("requests", &[count]) => kernel::requests(count),
+            ("sleepers", &[threads]) => kernel::sleepers(threads),
+            ("cpu", &[index]) => kernel::move_to_cpu(index),
+            ("pages", _) => return kernel::pages(),
+            ("mappers", &[threads]) => kernel::mappers(threads),
+            ("phases", &[rounds]) => kernel::phases(rounds),
+            ("plunges", &[rounds]) => kernel::plunges(rounds),
+            ("oddities", _) => kernel::oddities(),
             ("panics", _) => shapes::panics(),
             ("names", _) => shapes::names(),
             ("arguments", _) => shapes::arguments(),

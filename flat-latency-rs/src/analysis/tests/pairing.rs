@@ -1,35 +1,12 @@
 use super::*;
-use crate::event::{CallId, Event, EventKind, Hit, Reading, Task};
-use crate::plan::{Step, Step::*, Style};
-use crate::spec::By;
 use flat::__private::{Polls, Tally};
 use proptest::prelude::*;
 
-const PLAIN: RowRules = RowRules { is_future: false, sees_every_return: true };
-
-fn frame(position: u64) -> CallId {
-    CallId::Frame { stack: 0, position }
-}
-
-fn hit(step: Step, call: CallId) -> Hit<'static> {
-    Hit { row: 0, step, call, cpu: 0, argument: None, return_address: None }
-}
-
-/// Threads 1 to 9 are process 1; threads from 10 on are processes of their own.
-fn at(time: u64, tid: u32, kind: EventKind<'static>) -> Event<'static> {
-    Event { time, task: Task { pid: if tid < 10 { 1 } else { tid }, tid }, kind }
-}
-
-fn step(time: u64, tid: u32, step: Step, call: CallId) -> Event<'static> {
-    at(time, tid, EventKind::Hit(hit(step, call)))
-}
-
 /// The tally of a run that ends at time 200.
 fn run(rules: RowRules, events: &[Event]) -> Tally {
-    let mut calls = Calls::new(vec![rules], None);
-    events.iter().for_each(|event| calls.accept(event));
-    calls.close(200, |_| true);
-    calls.ledger.tally(0, 0).clone()
+    let mut calls = timing(&[rules], None);
+    feed(&mut calls, events);
+    calls.analysis.ledger.rows[0].merged()
 }
 
 fn lengths(tally: &Tally) -> Vec<u64> {
@@ -100,6 +77,61 @@ fn no_pair_spans_a_gap_or_an_exec() {
 }
 
 #[test]
+fn a_system_call_goes_on_through_exec_under_the_processs_id() {
+    let events = [
+        at(0, 1, EventKind::Named(b"old")),
+        step(1, 2, Begin, CallId::Thread),
+        at(2, 1, EventKind::Exited),
+        at(3, 1, EventKind::Executed(b"new")),
+        step(5, 1, End, CallId::Thread),
+    ];
+    assert_eq!(lengths(&run(RowRules { is_in_kernel: true, ..PLAIN }, &events)), [4]);
+}
+
+#[test]
+fn an_interrupt_has_spans_of_its_own() {
+    let in_irq = |time, what| {
+        at(time, 1, EventKind::Hit(Hit { context: Context::Irq, ..hit(what, CallId::Thread) }))
+    };
+    let events = [
+        step(0, 1, Begin, CallId::Thread),
+        in_irq(2, Begin),
+        in_irq(3, End),
+        step(9, 1, End, CallId::Thread),
+    ];
+    assert_eq!(lengths(&run(PLAIN, &events)), [1, 9]);
+}
+
+#[test]
+fn a_machine_key_crosses_processes_and_outlives_its_own() {
+    let key = CallId::MachineKey(7);
+    let events = [step(0, 10, Begin, key), at(1, 10, EventKind::Exited), step(6, 11, End, key)];
+    assert_eq!(lengths(&run(PLAIN, &events)), [6]);
+}
+
+#[test]
+fn a_landing_unwinds_the_frames_below_it_on_its_own_stack() {
+    let jump = |time, what, position| {
+        let argument = Some(Reading::Number(0xb0f, Style::Address));
+        at(time, 1, EventKind::Hit(Hit { argument, ..hit(what, frame(position)) }))
+    };
+    let top = 1 << 30;
+    for landing in [step(9, 1, Catch, frame(top - 100)), jump(9, LongJump, top - 900)] {
+        let events = [
+            step(0, 1, Begin, frame(top)),
+            jump(1, SetJump, top - 100),
+            step(2, 1, Begin, frame(top - 100)),
+            step(3, 1, Begin, frame(top - 200)),
+            step(4, 1, Begin, frame(8)),
+            step(5, 2, Begin, frame(top - 300)),
+            landing,
+        ];
+        let tally = run(PLAIN, &events);
+        assert_eq!((tally.unwound, tally.unwound_times.total(), tally.unfinished), (2, 7 + 6, 3));
+    }
+}
+
+#[test]
 fn futures_keep_their_own_polls() {
     let (first, second) = (frame(8), frame(16));
     let script = [
@@ -121,16 +153,16 @@ fn futures_keep_their_own_polls() {
 
 #[test]
 fn open_calls_and_groups_are_bounded_and_accounted_for() {
-    let mut calls = Calls::new(vec![PLAIN], Some(By::Arg("arg0".parse().unwrap())));
+    let mut calls = timing(&[PLAIN], Some(By::Arg("arg0".parse().unwrap())));
     let begun = 2 * MAX_OPEN_CALLS as u64;
     for key in 0..begun {
         let argument = Some(Reading::Number(key, Style::Unsigned));
         calls.accept(&at(key, 1, EventKind::Hit(Hit { argument, ..hit(Begin, CallId::Key(key)) })));
     }
-    let (row, (open, _)) = (&calls.ledger.rows[0], calls.running(begun)[0]);
-    assert!(calls.has_shed && row.has_overflowed() && open <= MAX_OPEN_CALLS as u64);
-    assert_eq!(row.groups.iter().filter(|group| !group.key.starts_with('(')).count(), MAX_GROUPS);
-    assert_eq!(open + row.groups.iter().map(|group| group.tally.unfinished).sum::<u64>(), begun);
+    let (row, open) = (&calls.analysis.ledger.rows[0], calls.running().count() as u64);
+    assert!(calls.has_shed && row.has_overflowed && open <= MAX_OPEN_CALLS as u64);
+    assert_eq!(row.all.iter().filter(|group| !group.key.starts_with('(')).count(), MAX_GROUPS);
+    assert_eq!(open + row.merged().unfinished, begun);
 }
 
 proptest! {

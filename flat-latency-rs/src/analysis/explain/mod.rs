@@ -1,0 +1,286 @@
+//! `--explain`: what each call's time went to.
+//!
+//! Whatever happens to a thread is added to every call that is running on it. A future is running
+//! only during its polls.
+
+mod summary;
+
+use super::{Analysis, Comm, Ending, Fate, Scene};
+use crate::event::{Context, Event, EventKind, Hit, Moment};
+use crate::plan::{Cause, Purpose, Row};
+use crate::stacks::Stacks;
+use crate::waits::Wait;
+use rustc_hash::FxHashMap;
+use std::sync::Arc;
+use summary::Summary;
+
+/// The most things that one call, or one band of calls, names. The shortest then gives way.
+const MAX_ITEMS: usize = 64;
+
+/// Something inside a call.
+#[derive(Clone, Debug, PartialEq)]
+enum Item {
+    Syscall(usize),
+    Lock(Arc<str>),
+    Preemptor(Comm),
+    /// Woken, and waiting for a CPU.
+    RunQueue,
+    MinorFault,
+    MajorFault,
+}
+
+#[derive(Clone, Copy, Debug, Default)]
+struct Amount {
+    count: f64,
+    nanos: f64,
+}
+
+/// Sums over one call or several. They are fractional where part of a bucket is taken.
+#[derive(Clone, Debug, Default)]
+struct Breakdown {
+    calls: f64,
+    length: f64,
+    preempted: f64,
+    blocked: f64,
+    suspended: f64,
+    items: Vec<(Item, Amount)>,
+}
+
+impl Breakdown {
+    fn add(&mut self, item: &Item, amount: Amount) {
+        if let Some((_, known)) = self.items.iter_mut().find(|(known, _)| known == item) {
+            (known.count, known.nanos) = (known.count + amount.count, known.nanos + amount.nanos);
+            return;
+        }
+        self.items.push((item.clone(), amount));
+        if self.items.len() > MAX_ITEMS {
+            let timed = self.items.iter().enumerate().filter(|(_, (_, amount))| amount.nanos > 0.0);
+            timed
+                .min_by(|one, other| one.1.1.nanos.total_cmp(&other.1.1.nanos))
+                .map(|(index, _)| index)
+                .map(|index| self.items.swap_remove(index));
+        }
+    }
+
+    fn merge(&mut self, other: &Self, share: f64) {
+        self.calls += other.calls * share;
+        self.length += other.length * share;
+        self.preempted += other.preempted * share;
+        self.blocked += other.blocked * share;
+        self.suspended += other.suspended * share;
+        for (item, amount) in &other.items {
+            self.add(item, Amount { count: amount.count * share, nanos: amount.nanos * share });
+        }
+    }
+}
+
+/// A call that is running on a thread.
+struct Running {
+    id: u64,
+    since: u64,
+    breakdown: Breakdown,
+}
+
+/// A thread that has left its CPU.
+#[derive(Clone, Copy)]
+struct Absence {
+    since: u64,
+    is_preempted: bool,
+    woken: Option<u64>,
+}
+
+#[derive(Default)]
+struct Thread {
+    running: Vec<Running>,
+    /// The task that last took its CPU.
+    successor: Comm,
+    absence: Option<Absence>,
+    kernel_tid: Option<u64>,
+}
+
+impl Thread {
+    /// Ends its absence, which may be cut short by the end of the run.
+    fn arrive(&mut self, time: u64) {
+        let Some(Absence { since, is_preempted, woken }) = self.absence.take() else { return };
+        let runnable = if is_preempted { since } else { woken.unwrap_or(time) };
+        let (blocked, preempted) =
+            (runnable.saturating_sub(since) as f64, time.saturating_sub(runnable) as f64);
+        let item = if is_preempted { Item::Preemptor(self.successor) } else { Item::RunQueue };
+        for Running { breakdown, .. } in &mut self.running {
+            breakdown.blocked += blocked;
+            breakdown.preempted += preempted;
+            if preempted > 0.0 {
+                breakdown.add(&item, Amount { count: 1.0, nanos: preempted });
+            }
+        }
+    }
+
+    /// Adds to the calls that were already running at `start`.
+    fn add(&mut self, item: &Item, start: u64, nanos: u64) {
+        for running in self.running.iter_mut().filter(|running| running.since <= start) {
+            running.breakdown.add(item, Amount { count: 1.0, nanos: nanos as f64 });
+        }
+    }
+}
+
+pub(crate) struct Explained(Box<Part>);
+
+enum Part {
+    Measured { id: u64, began: Moment, thread: Option<u32>, earlier_polls: Breakdown },
+    Inside { item: Item, tid: u32 },
+}
+
+pub(crate) struct Explainer {
+    rows: Vec<Row>,
+    summaries: Vec<Summary>,
+    stacks: Stacks,
+    /// Only those that have run a measured call.
+    threads: FxHashMap<u32, Thread>,
+    /// A wake-up names its thread by the id outside every namespace.
+    by_kernel_tid: FxHashMap<u64, u32>,
+    origin: u64,
+    next_id: u64,
+}
+
+impl Explainer {
+    /// `origin` is the time that is 0 in a report.
+    pub fn new(rows: &[Row], stacks: Stacks, origin: u64) -> Self {
+        let summaries = rows.iter().map(|_| Summary::default()).collect();
+        Self {
+            rows: rows.to_vec(),
+            summaries,
+            stacks,
+            threads: FxHashMap::default(),
+            by_kernel_tid: FxHashMap::default(),
+            origin,
+            next_id: 0,
+        }
+    }
+
+    /// Explains a row's calls so far, and starts a new interval for it.
+    pub fn take(&mut self, row: usize, is_throttled: bool) -> Option<crate::explain::Explanation> {
+        std::mem::take(&mut self.summaries[row]).explain(&self.rows, self.origin, is_throttled)
+    }
+
+    fn enter(&mut self, id: u64, at: Moment) -> Option<u32> {
+        let running = Running { id, since: at.time, breakdown: Breakdown::default() };
+        self.threads.entry(at.task.tid).or_default().running.push(running);
+        Some(at.task.tid)
+    }
+
+    fn leave(&mut self, id: u64, tid: Option<u32>) -> Option<Breakdown> {
+        let running = &mut self.threads.get_mut(&tid?)?.running;
+        Some(running.remove(running.iter().rposition(|running| running.id == id)?).breakdown)
+    }
+}
+
+impl Analysis for Explainer {
+    type Call = Explained;
+
+    fn begin(&mut self, scene: &Scene, hit: &Hit) -> Option<Explained> {
+        let (at, tid) = (scene.at, scene.at.task.tid);
+        let part = match self.rows[hit.row].purpose {
+            Purpose::Measured if hit.call.is_keyed() => return None,
+            Purpose::Measured => {
+                self.next_id += 1;
+                Part::Measured {
+                    id: self.next_id,
+                    began: at,
+                    thread: self.enter(self.next_id, at),
+                    earlier_polls: Breakdown::default(),
+                }
+            }
+            _ if hit.context != Context::Task || self.threads.get(&tid)?.running.is_empty() => {
+                return None;
+            }
+            Purpose::Cause(Cause::Syscall) => Part::Inside { item: Item::Syscall(hit.row), tid },
+            Purpose::Cause(cause) => {
+                let wait = Wait::of(cause, at.task, hit, &mut self.stacks, 1)?;
+                let space = if cause == Cause::KernelLock { "kernel " } else { "" };
+                let name = match wait.symbol(&mut self.stacks) {
+                    Some(symbol) => format!("{space}{} {symbol}", wait.type_name),
+                    None => format!("{space}{} in {}", wait.type_name, wait.callers[0]),
+                };
+                Part::Inside { item: Item::Lock(name.into()), tid }
+            }
+            _ => return None,
+        };
+        Some(Explained(Box::new(part)))
+    }
+
+    fn poll(&mut self, call: &mut Explained, at: Moment, is_resumed: bool) {
+        if let Part::Measured { id, thread, earlier_polls, .. } = &mut *call.0 {
+            self.leave(*id, thread.take()).iter().for_each(|poll| earlier_polls.merge(poll, 1.0));
+            *thread = is_resumed.then(|| self.enter(*id, at)).flatten();
+        }
+    }
+
+    fn end(&mut self, call: Explained, ending: &Ending) {
+        match *call.0 {
+            Part::Inside { item, tid } => self
+                .threads
+                .get_mut(&tid)
+                .into_iter()
+                .for_each(|thread| thread.add(&item, ending.start, ending.length)),
+            Part::Measured { id, began, thread, earlier_polls: mut breakdown } => {
+                self.leave(id, thread).iter().for_each(|last| breakdown.merge(last, 1.0));
+                if ending.fate == Fate::Completed && ending.hit.is_none_or(|hit| hit.is_wanted) {
+                    (breakdown.calls, breakdown.length) = (1.0, ending.length as f64);
+                    if self.rows[ending.row].is_future {
+                        breakdown.suspended =
+                            ending.length.saturating_sub(ending.polls.busy) as f64;
+                    }
+                    self.summaries[ending.row].add(began, breakdown);
+                }
+            }
+        }
+    }
+
+    fn point(&mut self, scene: &Scene, hit: &Hit) {
+        let (Purpose::Cause(cause), Moment { time, task, .. }) =
+            (self.rows[hit.row].purpose, scene.at)
+        else {
+            return;
+        };
+        let tid = if cause == Cause::Wakeup {
+            hit.number("pid").and_then(|woken| self.by_kernel_tid.get(&woken))
+        } else {
+            Some(&task.tid)
+        };
+        let Some(thread) = tid.and_then(|tid| self.threads.get_mut(tid)) else { return };
+        match cause {
+            Cause::MinorFault => thread.add(&Item::MinorFault, time, 0),
+            Cause::MajorFault => thread.add(&Item::MajorFault, time, 0),
+            Cause::Wakeup => {
+                thread.absence.iter_mut().for_each(|absence| _ = absence.woken.get_or_insert(time))
+            }
+            _ => {
+                let is_idle = hit.number("next_pid") == Some(0);
+                thread.successor =
+                    Comm::new(hit.text("next_comm").filter(|_| !is_idle).unwrap_or(b"idle"));
+                thread.kernel_tid = hit.number("prev_pid");
+                self.by_kernel_tid
+                    .extend(thread.kernel_tid.map(|kernel_tid| (kernel_tid, task.tid)));
+            }
+        }
+    }
+
+    fn observe(&mut self, scene: &Scene, event: &Event) {
+        self.stacks.observe(event);
+        let Moment { time, task, .. } = scene.at;
+        match (event.kind, self.threads.get_mut(&task.tid)) {
+            (EventKind::SwitchedOut { is_preempted }, Some(thread)) => {
+                thread.absence = Some(Absence { since: time, is_preempted, woken: None })
+            }
+            (EventKind::SwitchedIn, Some(thread)) => thread.arrive(time),
+            (EventKind::Exited, Some(thread)) => {
+                thread.kernel_tid.map(|kernel_tid| self.by_kernel_tid.remove(&kernel_tid));
+                self.threads.remove(&task.tid);
+            }
+            (EventKind::Gap, _) => {
+                self.threads.values_mut().for_each(|thread| thread.absence = None)
+            }
+            _ => {}
+        }
+    }
+}

@@ -1,0 +1,186 @@
+//! Sets a row's typical calls beside its slowest, and says what the difference is.
+//!
+//! Which calls are the slowest 1% is known only at the end, so breakdowns are summed by the
+//! histogram's buckets, and a band takes its share of the buckets at its edges.
+
+use super::{Breakdown, Item};
+use crate::event::Moment;
+use crate::explain::{Explanation, Part, Reason, SlowCall, Split};
+use crate::plan::Row;
+use flat::__private::{Nanos, bucket_index};
+use std::collections::BTreeMap;
+
+const SLOWEST_CALLS: usize = 5;
+/// A cause is named if it accounts for this much of the time that it could explain.
+const MOST: f64 = 0.5;
+/// The least that a page fault costs.
+const FAULT_NANOS: f64 = 250.0;
+
+#[derive(Default)]
+pub(super) struct Summary {
+    buckets: BTreeMap<usize, Breakdown>,
+    slowest: Vec<(Moment, Breakdown)>,
+}
+
+impl Summary {
+    pub fn add(&mut self, began: Moment, call: Breakdown) {
+        self.buckets.entry(bucket_index(call.length as u64)).or_default().merge(&call, 1.0);
+        let place = self.slowest.partition_point(|(_, known)| known.length >= call.length);
+        if place < SLOWEST_CALLS {
+            self.slowest.insert(place, (began, call));
+            self.slowest.truncate(SLOWEST_CALLS);
+        }
+    }
+
+    /// The calls between two ranks, counted from the fastest.
+    fn band(&self, from: f64, to: f64) -> Breakdown {
+        let (mut band, mut below) = (Breakdown::default(), 0.0_f64);
+        for bucket in self.buckets.values() {
+            let taken = to.min(below + bucket.calls) - from.max(below);
+            if taken > 0.0 {
+                band.merge(bucket, taken / bucket.calls);
+            }
+            below += bucket.calls;
+        }
+        band
+    }
+
+    pub fn explain(&self, rows: &[Row], origin: u64, is_throttled: bool) -> Option<Explanation> {
+        let calls = Some(self.buckets.values().map(|bucket| bucket.calls).sum::<f64>())
+            .filter(|calls| *calls > 0.0)?;
+        let band = |from: f64, to: f64| split(&self.band(from, to), rows);
+        let quarter = (calls / 4.0).floor();
+        let (typical, slow) =
+            (band(quarter, calls - quarter), band(calls - (calls / 100.0).ceil(), calls));
+        let slow_call = |(began, call): &(Moment, Breakdown)| {
+            let split = split(call, rows);
+            let (reason, cause, _) = diagnose(&split, &typical, is_throttled);
+            SlowCall {
+                at_ns: began.time.saturating_sub(origin),
+                pid: began.task.pid,
+                tid: began.task.shown_tid(),
+                reason,
+                cause,
+                split,
+            }
+        };
+        let (reason, cause, share) = diagnose(&slow, &typical, is_throttled);
+        let excess = slow.mean_ns.saturating_sub(typical.mean_ns);
+        let verdict = match excess {
+            0 => format!(
+                "No call is slower than the typical ones, which spend {share:.0}% of their time {cause}."
+            ),
+            _ => format!(
+                "The slowest 1% take {} where typical calls take {}, and spend {share:.0}% of the difference {cause}.",
+                Nanos(slow.mean_ns),
+                Nanos(typical.mean_ns)
+            ),
+        };
+        Some(Explanation {
+            verdict,
+            reason,
+            all: band(0.0, calls),
+            slowest: self.slowest.iter().map(slow_call).collect(),
+            typical,
+            slow,
+        })
+    }
+}
+
+/// The means of one call.
+fn split(sums: &Breakdown, rows: &[Row]) -> Split {
+    let mean = |sum: f64| (sum / sums.calls).round() as u64;
+    let rate = |count: f64| (count / sums.calls * 1000.0).round() / 1000.0;
+    let mut split = Split {
+        calls: sums.calls.round() as u64,
+        mean_ns: mean(sums.length),
+        running_ns: mean((sums.length - sums.preempted - sums.blocked - sums.suspended).max(0.0)),
+        preempted_ns: mean(sums.preempted),
+        blocked_ns: mean(sums.blocked),
+        suspended_ns: mean(sums.suspended),
+        ..Split::default()
+    };
+    for (item, amount) in &sums.items {
+        let (list, name) = match item {
+            Item::Syscall(row) => (&mut split.syscalls, rows[*row].name.clone()),
+            Item::Lock(name) => (&mut split.locks, name.to_string()),
+            Item::Preemptor(name) => {
+                (&mut split.preempted_by, name.text().unwrap_or_else(|| "(unknown)".into()))
+            }
+            Item::RunQueue => (&mut split.preempted_by, Part::RUN_QUEUE.into()),
+            Item::MinorFault | Item::MajorFault => {
+                *if *item == Item::MinorFault {
+                    &mut split.minor_faults
+                } else {
+                    &mut split.major_faults
+                } = rate(amount.count);
+                continue;
+            }
+        };
+        list.push(Part { name, count: rate(amount.count), mean_ns: mean(amount.nanos) });
+    }
+    for list in [&mut split.syscalls, &mut split.locks, &mut split.preempted_by] {
+        list.sort_by_key(|part| std::cmp::Reverse(part.mean_ns));
+    }
+    split
+}
+
+/// What `slow` spends most of its extra time on, in words, and what percentage that is.
+fn diagnose(slow: &Split, typical: &Split, is_throttled: bool) -> (Reason, String, f64) {
+    let nothing = Split::default();
+    let typical = if slow.mean_ns > typical.mean_ns { typical } else { &nothing };
+    let states = |split: &Split| {
+        [split.running_ns, split.preempted_ns, split.blocked_ns, split.suspended_ns]
+    };
+    let reasons = [Reason::Running, Reason::Preempted, Reason::Blocked, Reason::Suspended];
+    let excesses = states(slow)
+        .into_iter()
+        .zip(states(typical))
+        .map(|(slow, typical)| slow.saturating_sub(typical));
+    let (excess, reason) =
+        excesses.zip(reasons).max_by_key(|(excess, _)| *excess).unwrap_or((0, Reason::Running));
+    let culprit = |parts: fn(&Split) -> &[Part]| {
+        let usual = |name: &str| {
+            parts(typical).iter().find(|part| part.name == name).map_or(0, |part| part.mean_ns)
+        };
+        let growths = parts(slow)
+            .iter()
+            .map(|part| (part.mean_ns.saturating_sub(usual(&part.name)), part.name.as_str()));
+        growths
+            .max()
+            .filter(|(growth, _)| *growth as f64 >= MOST * excess as f64)
+            .map(|(_, name)| name)
+    };
+    let (lock, syscall) = (culprit(|split| &split.locks), culprit(|split| &split.syscalls));
+    let faults = slow.minor_faults - typical.minor_faults;
+    let cause = match (reason, lock, syscall) {
+        (Reason::Suspended, ..) => {
+            "suspended: the future waits to be woken, or for its turn to be polled".into()
+        }
+        (Reason::Preempted, ..) => match culprit(|split| &split.preempted_by) {
+            _ if is_throttled => {
+                "kept off the CPU, in a cgroup that its CPU limit throttles".into()
+            }
+            Some(Part::RUN_QUEUE) => "waiting for a CPU after being woken".into(),
+            Some(task) => format!("preempted by {task}"),
+            None => "preempted by several tasks".into(),
+        },
+        (Reason::Blocked, Some(lock), _) => format!("blocked on the {lock}"),
+        (Reason::Blocked, _, Some(call)) if call.ends_with("nanosleep") => {
+            format!("blocked, asleep in {call}")
+        }
+        (Reason::Blocked, _, Some(call)) => format!("blocked in the system call {call}"),
+        (Reason::Blocked, ..) if slow.major_faults > typical.major_faults => {
+            "blocked, reading pages from disk".into()
+        }
+        (Reason::Blocked, ..) => "blocked, with no one cause".into(),
+        (_, Some(lock), _) => format!("running, spinning on the {lock}"),
+        (_, _, Some(call)) => format!("running in the system call {call}"),
+        _ if faults * FAULT_NANOS >= MOST * MOST * excess as f64 && faults >= 1.0 => {
+            format!("running, with {faults:.0} more page faults")
+        }
+        _ => "running: computing, or stalled by the hardware".into(),
+    };
+    let whole = slow.mean_ns.saturating_sub(typical.mean_ns).max(1);
+    (reason, cause, (100.0 * excess as f64 / whole as f64).min(100.0))
+}

@@ -1,0 +1,183 @@
+//! The `locks` view: waits, by lock and by caller.
+//!
+//! A user lock is its address in a process. A kernel lock is its type and its caller, since the
+//! kernel has one for each page table and each inode, unless it is a static one with a name.
+
+use super::ledger::{Groups, count};
+use super::{Analysis, Comm, Ending, Fate, Grouping, RowRules, Scene};
+use crate::event::{Event, Hit};
+use crate::locks::{Caller, Lock, LockKind, Waiting};
+use crate::plan::Purpose;
+use crate::report::Figures;
+use crate::stacks::Stacks;
+use crate::waits::Wait;
+use flat::__private::Tally;
+use std::collections::HashMap;
+use std::sync::Arc;
+
+/// Past this many, a new lock shares a line with the others of its caller.
+pub(crate) const MAX_LOCKS: usize = 4096;
+/// Past this many, or twice as many locks, the rest share a line.
+const MAX_CALLERS: usize = 4 * MAX_LOCKS;
+const OTHERS: &str = "(other)";
+
+#[derive(Clone, PartialEq, Eq, Hash)]
+struct Key {
+    pid: u32,
+    kind: LockKind,
+    type_name: &'static str,
+    waiting: Option<Waiting>,
+    identity: Identity,
+}
+
+#[derive(Clone, PartialEq, Eq, Hash)]
+enum Identity {
+    Address(u64),
+    Caller(Arc<str>),
+}
+
+struct Record {
+    symbol: Option<String>,
+    process: Comm,
+    /// The first that was seen.
+    address: u64,
+    has_other_addresses: bool,
+    groups: Groups<Tally>,
+    callers: HashMap<Vec<Arc<str>>, Tally>,
+}
+
+pub(crate) struct Call {
+    wait: Wait,
+    symbol: Option<String>,
+    scene: Scene,
+}
+
+pub(crate) struct Waits {
+    pub has_merged: bool,
+    stacks: Stacks,
+    purposes: Vec<Purpose>,
+    depth: usize,
+    grouping: Grouping,
+    locks: HashMap<Key, Record>,
+    callers: usize,
+}
+
+impl Waits {
+    pub fn new(rules: &[RowRules], stacks: Stacks, depth: usize, grouping: Grouping) -> Self {
+        let purposes = rules.iter().map(|rules| rules.purpose).collect();
+        Self {
+            has_merged: false,
+            stacks,
+            purposes,
+            depth,
+            grouping,
+            locks: HashMap::new(),
+            callers: 0,
+        }
+    }
+
+    /// Every lock so far, the greatest total first. It starts a new interval.
+    pub fn take(&mut self) -> Vec<Lock> {
+        let weight = |figures: &Figures| {
+            std::cmp::Reverse(figures.times.total_ns + figures.oldest_unfinished_ns)
+        };
+        let is_grouped = self.grouping.by.is_some();
+        let lock = |(key, record): (Key, Record)| {
+            let caller = |(stack, tally): (Vec<Arc<str>>, Tally)| Caller {
+                stack: stack.iter().map(|name| name.to_string()).collect(),
+                figures: Figures::of(&tally, false),
+            };
+            let mut callers = Vec::from_iter(record.callers.into_iter().map(caller));
+            callers.sort_by_key(|caller| weight(&caller.figures));
+            let caller = callers
+                .first()
+                .and_then(|caller| caller.stack.first())
+                .cloned()
+                .unwrap_or_default();
+            Lock {
+                kind: key.kind,
+                is_static: record.symbol.is_some(),
+                name: record.symbol.unwrap_or_else(|| caller.clone()),
+                address: record.address,
+                has_other_addresses: record.has_other_addresses,
+                pid: key.pid,
+                process: record.process.text(),
+                type_name: key.type_name.into(),
+                waiting: key.waiting,
+                caller,
+                figures: Figures::of(&record.groups.merged(), false),
+                callers,
+                groups: if is_grouped { record.groups.report(false) } else { Vec::new() },
+            }
+        };
+        let mut locks = Vec::from_iter(self.locks.drain().map(lock));
+        locks.sort_by_key(|lock| weight(&lock.figures));
+        (self.grouping, self.callers) = (Grouping::new(self.grouping.by.take()), 0);
+        locks
+    }
+
+    fn record(&mut self, Call { wait, symbol, scene }: &Call, ending: &Ending) {
+        let has_timed_out = ending.hit.and_then(|hit| hit.number("ret"))
+            == Some(-i64::from(libc::ETIMEDOUT) as u64);
+        let by_caller = Identity::Caller(Arc::clone(&wait.callers[0]));
+        let mut key = Key {
+            pid: wait.pid,
+            kind: wait.kind,
+            type_name: wait.type_name,
+            waiting: wait.waiting.or(has_timed_out.then_some(Waiting::TimedOut)),
+            identity: Identity::Address(wait.address),
+        };
+        // Each thread that is joined or parks has an address of its own, and a condition has two.
+        if symbol.is_none() && (wait.kind == LockKind::Kernel || wait.waiting.is_some()) {
+            key.identity = by_caller.clone();
+        }
+        if self.locks.len() >= MAX_LOCKS && !self.locks.contains_key(&key) {
+            (key.identity, self.has_merged) = (by_caller, true);
+        }
+        if self.locks.len() >= 2 * MAX_LOCKS && !self.locks.contains_key(&key) {
+            (key.pid, key.identity) = (0, Identity::Caller(OTHERS.into()));
+        }
+        let symbol = symbol.clone().filter(|_| matches!(key.identity, Identity::Address(_)));
+        let record = self.locks.entry(key).or_insert_with(|| Record {
+            symbol,
+            process: scene.names.process,
+            address: wait.address,
+            has_other_addresses: false,
+            groups: Groups::default(),
+            callers: HashMap::new(),
+        });
+        record.has_other_addresses |= record.address != wait.address;
+        let group = self.grouping.index(&mut record.groups, Some(scene), None);
+        count(&mut record.groups.all[group].figures, ending);
+        let is_new = !record.callers.contains_key(&wait.callers);
+        self.callers += usize::from(is_new);
+        let callers = if is_new && self.callers > MAX_CALLERS {
+            vec![OTHERS.into()]
+        } else {
+            wait.callers.clone()
+        };
+        count(record.callers.entry(callers).or_default(), ending);
+    }
+}
+
+impl Analysis for Waits {
+    type Call = Box<Call>;
+
+    fn begin(&mut self, scene: &Scene, hit: &Hit) -> Option<Self::Call> {
+        let (Purpose::Cause(cause), true) = (self.purposes[hit.row], scene.is_open) else {
+            return None;
+        };
+        let wait = Wait::of(cause, scene.at.task, hit, &mut self.stacks, self.depth)?;
+        Some(Box::new(Call { symbol: wait.symbol(&mut self.stacks), wait, scene: *scene }))
+    }
+
+    fn end(&mut self, call: Self::Call, ending: &Ending) {
+        if ending.fate != Fate::Forgotten {
+            self.record(&call, ending);
+        }
+    }
+
+    fn observe(&mut self, _: &Scene, event: &Event) {
+        self.stacks.observe(event);
+    }
+}

@@ -1,0 +1,128 @@
+//! The processes and threads that are known, with their names and open calls.
+
+use crate::event::{CallId, Context, Hit};
+use flat::__private::Polls;
+use rustc_hash::FxHashMap;
+
+/// The kernel's 15-byte name of a task.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash, PartialOrd, Ord)]
+pub(crate) struct Comm([u8; 16]);
+
+impl Comm {
+    pub fn new(name: &[u8]) -> Self {
+        let mut comm = Self::default();
+        comm.0.iter_mut().zip(name).for_each(|(to, from)| *to = *from);
+        comm
+    }
+
+    pub fn text(&self) -> Option<String> {
+        let name = self.0.split(|byte| *byte == 0).next().filter(|name| !name.is_empty())?;
+        Some(String::from_utf8_lossy(name).into_owned())
+    }
+}
+
+#[derive(Clone, Copy, Default)]
+pub(crate) struct Names {
+    pub process: Comm,
+    pub thread: Comm,
+}
+
+pub(super) struct Open<T> {
+    pub row: usize,
+    pub id: CallId,
+    pub context: Context,
+    /// The thread on which it began.
+    pub tid: u32,
+    pub start: u64,
+    pub return_address: Option<u64>,
+    /// The next beginning with this id is the function's own jump to its entry.
+    pub may_loop: bool,
+    pub polled_since: Option<u64>,
+    pub polls: Polls,
+    pub data: Option<T>,
+}
+
+impl<T> Open<T> {
+    pub fn end_poll(&mut self, time: u64) {
+        if let Some(since) = self.polled_since.take() {
+            self.polls.add(time.saturating_sub(since));
+        }
+    }
+
+    fn is_for(&self, hit: &Hit) -> bool {
+        (self.row, self.id, self.context) == (hit.row, hit.call, hit.context)
+    }
+}
+
+pub(super) struct Thread<T> {
+    pub name: Comm,
+    /// The calls that are paired by thread, innermost last.
+    pub open: Vec<Open<T>>,
+    /// The latest buffers that `setjmp` has filled, each with its frame.
+    pub jumps: Vec<(u64, u64)>,
+}
+
+impl<T> Default for Thread<T> {
+    fn default() -> Self {
+        Self { name: Comm::default(), open: Vec::new(), jumps: Vec::new() }
+    }
+}
+
+pub(super) struct Process<T> {
+    pub name: Comm,
+    pub threads: FxHashMap<u32, Thread<T>>,
+    /// The calls that are paired by a key or a frame, which may end on any thread.
+    pub open: FxHashMap<(usize, CallId), Open<T>>,
+}
+
+impl<T> Default for Process<T> {
+    fn default() -> Self {
+        Self { name: Comm::default(), threads: FxHashMap::default(), open: FxHashMap::default() }
+    }
+}
+
+fn is_by_thread(id: CallId) -> bool {
+    matches!(id, CallId::Thread | CallId::Nested | CallId::ThreadKey(_))
+}
+
+impl<T> Process<T> {
+    pub fn open_calls(&self) -> impl Iterator<Item = &Open<T>> {
+        self.open.values().chain(self.threads.values().flat_map(|thread| &thread.open))
+    }
+
+    #[inline]
+    pub fn find(&mut self, tid: u32, hit: &Hit) -> Option<&mut Open<T>> {
+        match is_by_thread(hit.call) {
+            true => self.threads.get_mut(&tid)?.open.iter_mut().rfind(|open| open.is_for(hit)),
+            false => self.open.get_mut(&(hit.row, hit.call)),
+        }
+    }
+
+    #[inline]
+    pub fn take(&mut self, tid: u32, hit: &Hit) -> Option<Open<T>> {
+        if !is_by_thread(hit.call) {
+            return self.open.remove(&(hit.row, hit.call));
+        }
+        let open = &mut self.threads.get_mut(&tid)?.open;
+        Some(open.remove(open.iter().rposition(|open| open.is_for(hit))?))
+    }
+
+    #[inline]
+    pub fn put(&mut self, open: Open<T>) {
+        match is_by_thread(open.id) {
+            true => self.threads.entry(open.tid).or_default().open.push(open),
+            false => drop(self.open.insert((open.row, open.id), open)),
+        }
+    }
+
+    /// Takes the chosen calls out, the latest first.
+    pub fn extract(&mut self, is_chosen: impl Fn(&Open<T>) -> bool) -> Vec<Open<T>> {
+        let mut chosen =
+            Vec::from_iter(self.open.extract_if(|_, open| is_chosen(open)).map(|(_, open)| open));
+        for thread in self.threads.values_mut() {
+            chosen.extend(thread.open.extract_if(.., |open| is_chosen(open)));
+        }
+        chosen.sort_by_key(|open| std::cmp::Reverse(open.start));
+        chosen
+    }
+}

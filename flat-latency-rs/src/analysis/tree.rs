@@ -1,0 +1,348 @@
+//! The `trace` view: calls nested in each other, thread by thread.
+//!
+//! A call's line needs its duration, so a tree is held until its last call has ended. A future is
+//! on its thread's stack only during its polls. A tree that grows old or large is given out in
+//! parts, in which its open calls are marked as running.
+
+use super::{Analysis, Ending, Fate, Ledger, Scene};
+use crate::event::{Context, Event, Hit, Moment};
+use crate::plan::{Purpose, Row};
+use crate::report::{Kind, Polls, Value};
+use crate::stacks::{SavedStack, Stacks};
+use crate::trace::{Entry, State};
+use rustc_hash::FxHashMap;
+use std::sync::Arc;
+
+/// A tree is given out in parts when it has this many entries, or has waited for this long.
+const PART_ENTRIES: usize = 10_000;
+const PART_AGE: u64 = 1_000_000_000;
+/// The most entries that wait for their trees, and the most that wait for the caller.
+pub(crate) const MAX_ENTRIES: usize = 250_000;
+
+struct Node {
+    /// These grow with time, so a tree's nodes are sorted by them.
+    id: u64,
+    parent: Option<u64>,
+    entry: Entry,
+    is_open: bool,
+    /// The arguments at its end have filtered it out.
+    is_rejected: bool,
+}
+
+struct Tree {
+    nodes: Vec<Node>,
+    open: usize,
+    start: u64,
+    /// When a part was last given out, or else its start.
+    waiting_since: u64,
+    /// Whether it has run for long enough to be kept.
+    is_slow: bool,
+    stack: Option<SavedStack>,
+}
+
+impl Tree {
+    fn node(&mut self, id: u64) -> Option<&mut Node> {
+        let index = self.nodes.binary_search_by_key(&id, |node| node.id).ok()?;
+        self.nodes.get_mut(index)
+    }
+
+    /// Each node's index, after its parent's and before its later siblings'.
+    fn in_order(&self) -> Vec<usize> {
+        let mut children = vec![Vec::new(); self.nodes.len() + 1];
+        for (index, node) in
+            self.nodes.iter().enumerate().rev().filter(|(_, node)| !node.is_rejected)
+        {
+            let parent = node
+                .parent
+                .and_then(|id| self.nodes.binary_search_by_key(&id, |node| node.id).ok());
+            children[parent.unwrap_or(self.nodes.len())].push(index);
+        }
+        let (mut order, mut pending) = (Vec::new(), children.pop().unwrap_or_default());
+        while let Some(index) = pending.pop() {
+            order.push(index);
+            pending.append(&mut children[index]);
+        }
+        order
+    }
+}
+
+/// A call on a thread's stack.
+#[derive(Clone, Copy, PartialEq)]
+struct Frame {
+    id: u64,
+    /// `None` if a filter hides it, with all that is inside it.
+    tree: Option<u64>,
+    depth: u32,
+}
+
+pub(crate) struct Call {
+    frame: Frame,
+    group: usize,
+    /// The thread whose stack it is on.
+    thread: Option<u32>,
+}
+
+struct Label {
+    name: Arc<str>,
+    kind: Kind,
+    is_future: bool,
+    is_measured: bool,
+}
+
+pub(crate) struct Trees {
+    pub ledger: Ledger,
+    /// What the caller has not yet taken.
+    pub ready: Vec<Entry>,
+    /// Entries that found no room.
+    pub dropped: u64,
+    labels: Vec<Label>,
+    slower_than: Option<u64>,
+    /// With how many callers to show.
+    stacks: Option<(Stacks, usize)>,
+    /// The time that is 0 in an entry.
+    origin: u64,
+    threads: FxHashMap<u32, Vec<Frame>>,
+    /// By their roots' ids.
+    trees: FxHashMap<u64, Tree>,
+    held: usize,
+    next_id: u64,
+}
+
+impl Trees {
+    pub fn new(
+        rows: &[Row],
+        ledger: Ledger,
+        slower_than: Option<u64>,
+        stacks: Option<(Stacks, usize)>,
+        origin: u64,
+    ) -> Self {
+        let label = |row: &Row| Label {
+            name: row.name.as_str().into(),
+            kind: row.kind,
+            is_future: row.is_future,
+            is_measured: row.purpose == Purpose::Measured,
+        };
+        Self {
+            ledger,
+            ready: Vec::new(),
+            dropped: 0,
+            labels: rows.iter().map(label).collect(),
+            slower_than,
+            stacks,
+            origin,
+            threads: FxHashMap::default(),
+            trees: FxHashMap::default(),
+            held: 0,
+            next_id: 0,
+        }
+    }
+
+    /// Gives out what has waited for long in trees that are still open.
+    pub fn release_old(&mut self, now: u64) {
+        let threshold = self.slower_than.unwrap_or(0);
+        let is_due = |tree: &Tree| {
+            now.saturating_sub(tree.waiting_since) >= PART_AGE
+                && now.saturating_sub(tree.start) >= threshold
+        };
+        let mut due = Vec::from_iter(
+            self.trees
+                .iter()
+                .filter(|(_, tree)| is_due(tree) && tree.nodes.len() > tree.open)
+                .map(|(id, _)| *id),
+        );
+        due.sort_unstable();
+        due.into_iter().for_each(|id| self.release(id, now));
+    }
+
+    fn add(&mut self, scene: &Scene, hit: &Hit, is_call: bool) -> Option<(Frame, usize)> {
+        let Moment { time, task, cpu } = scene.at;
+        if !scene.is_open || !self.labels[hit.row].is_measured {
+            return None;
+        }
+        let parent = self
+            .threads
+            .get(&task.tid)
+            .and_then(|stack| stack.last())
+            .filter(|_| !hit.call.is_keyed())
+            .copied();
+        self.next_id += 1;
+        let id = self.next_id;
+        let mut frame = Frame {
+            id,
+            tree: parent.map_or(Some(id), |parent| parent.tree),
+            depth: parent.map_or(0, |parent| parent.depth + 1),
+        };
+        // A single event is never slow, so it is kept only inside a call.
+        let is_shown = hit.is_wanted && (is_call || parent.is_some() || self.slower_than.is_none());
+        let has_room = self.held < MAX_ENTRIES;
+        self.dropped += u64::from(is_shown && frame.tree.is_some() && !has_room);
+        frame.tree = frame.tree.filter(|_| is_shown && has_room);
+        let Some(tree) = frame.tree else { return Some((frame, 0)) };
+
+        let group = self.ledger.group(scene, hit);
+        let Label { name, kind, is_future, .. } = &self.labels[hit.row];
+        let entry = Entry {
+            name: Arc::clone(name),
+            kind: *kind,
+            pid: task.pid,
+            tid: task.shown_tid(),
+            thread: scene.names.thread.text(),
+            cpu,
+            at_ns: time.saturating_sub(self.origin),
+            duration_ns: None,
+            depth: frame.depth,
+            args: arguments(hit).collect(),
+            state: if is_call { State::Running } else { State::Instant },
+            interrupt: match hit.context {
+                Context::Task => None,
+                Context::Softirq => Some("softirq"),
+                Context::Irq => Some("irq"),
+                Context::Nmi => Some("nmi"),
+            },
+            is_async: *is_future || hit.call.is_keyed(),
+            polls: None,
+            group: self.group_key(hit.row, group),
+            stack: Vec::new(),
+        };
+        let stack = || self.stacks.as_ref().map(|_| SavedStack::of(task.pid, hit.stack));
+        let tree = self.trees.entry(tree).or_insert_with(|| Tree {
+            nodes: Vec::new(),
+            open: 0,
+            start: time,
+            waiting_since: time,
+            is_slow: false,
+            stack: stack(),
+        });
+        tree.nodes.push(Node {
+            id,
+            parent: parent.map(|parent| parent.id),
+            entry,
+            is_open: is_call,
+            is_rejected: false,
+        });
+        tree.open += usize::from(is_call);
+        self.held += 1;
+        Some((frame, group))
+    }
+
+    fn group_key(&self, row: usize, group: usize) -> Option<String> {
+        self.ledger.grouping.by.as_ref().map(|_| self.ledger.rows[row].all[group].key.clone())
+    }
+
+    /// Returns whether calls that began inside it are still on the stack.
+    fn leave(&mut self, call: &mut Call) -> bool {
+        let Some(tid) = call.thread.take() else { return false };
+        let Some(stack) = self.threads.get_mut(&tid) else { return false };
+        let overlaps = stack.last() != Some(&call.frame);
+        stack.iter().rposition(|frame| *frame == call.frame).map(|index| stack.remove(index));
+        if stack.is_empty() {
+            self.threads.remove(&tid);
+        }
+        overlaps
+    }
+
+    fn enter(&mut self, call: &mut Call, tid: u32) {
+        self.threads.entry(tid).or_default().push(call.frame);
+        call.thread = Some(tid);
+    }
+
+    fn release_if_due(&mut self, id: u64, now: u64) {
+        let Some(tree) = self.trees.get(&id) else { return };
+        let is_large = tree.nodes.len() >= PART_ENTRIES + tree.open
+            && now.saturating_sub(tree.start) >= self.slower_than.unwrap_or(0);
+        if tree.open == 0 || is_large {
+            self.release(id, now);
+        }
+    }
+
+    fn release(&mut self, id: u64, now: u64) {
+        let Some(mut tree) = self.trees.remove(&id) else { return };
+        self.held -= tree.nodes.len() - tree.open;
+        if tree.open > 0 || tree.is_slow || self.slower_than.is_none() {
+            if let Some(((stacks, depth), saved)) = self.stacks.as_mut().zip(tree.stack.take()) {
+                tree.nodes[0].entry.stack = stacks.callers(&saved, *depth);
+            }
+            let order = tree.in_order();
+            if self.ready.len() < MAX_ENTRIES {
+                self.ready.extend(order.into_iter().map(|index| tree.nodes[index].entry.clone()));
+            } else {
+                self.dropped +=
+                    order.into_iter().filter(|index| !tree.nodes[*index].is_open).count() as u64;
+            }
+        }
+        if tree.open > 0 {
+            tree.nodes.retain(|node| node.is_open);
+            self.trees.insert(id, Tree { waiting_since: now, is_slow: true, ..tree });
+        }
+    }
+}
+
+fn arguments(hit: &Hit) -> impl Iterator<Item = (String, Value)> {
+    hit.shown.iter().map(|(name, reading)| (name.to_string(), Value::of(*reading)))
+}
+
+impl Analysis for Trees {
+    type Call = Call;
+
+    fn begin(&mut self, scene: &Scene, hit: &Hit) -> Option<Call> {
+        let (frame, group) = self.add(scene, hit, true)?;
+        let mut call = Call { frame, group, thread: None };
+        if !hit.call.is_keyed() {
+            self.enter(&mut call, scene.at.task.tid);
+        }
+        Some(call)
+    }
+
+    fn poll(&mut self, call: &mut Call, at: Moment, is_resumed: bool) {
+        self.leave(call);
+        if is_resumed {
+            self.enter(call, at.task.tid);
+        }
+    }
+
+    fn end(&mut self, mut call: Call, ending: &Ending) {
+        let overlaps = self.leave(&mut call);
+        let Some(id) = call.frame.tree else { return };
+        let group = self.ledger.record(call.group, ending);
+        let key = group.and_then(|group| self.group_key(ending.row, group));
+        let Some(tree) = self.trees.get_mut(&id) else { return };
+        let is_timed = !matches!(ending.fate, Fate::Replaced | Fate::Forgotten);
+        tree.open -= 1;
+        tree.is_slow |= is_timed
+            && group.is_some()
+            && self.slower_than.is_some_and(|threshold| ending.length >= threshold);
+        if let Some(Node { entry, is_open, is_rejected, .. }) = tree.node(call.frame.id) {
+            (*is_open, *is_rejected) = (false, group.is_none());
+            (entry.duration_ns, entry.group) = (is_timed.then_some(ending.length), key);
+            entry.state = match ending.fate {
+                Fate::Completed => State::Completed,
+                Fate::Unwound | Fate::Replaced => State::Unwound,
+                Fate::Unfinished => State::Unfinished,
+                Fate::Forgotten => State::Lost,
+            };
+            entry.is_async |= overlaps && ending.fate == Fate::Completed;
+            entry.polls = self.labels[ending.row].is_future.then(|| Polls::of(ending.polls));
+            for (name, value) in ending.hit.into_iter().flat_map(arguments) {
+                // The two ends of a span may both have an `arg0`.
+                match entry.args.iter().find(|(known, _)| *known == name) {
+                    None => entry.args.push((name, value)),
+                    Some((_, known)) if *known != value => {
+                        entry.args.push((format!("end.{name}"), value))
+                    }
+                    Some(_) => {}
+                }
+            }
+        }
+        self.release_if_due(id, ending.time);
+    }
+
+    fn point(&mut self, scene: &Scene, hit: &Hit) {
+        if let Some((Frame { tree: Some(tree), .. }, _)) = self.add(scene, hit, false) {
+            self.release_if_due(tree, scene.at.time);
+        }
+    }
+
+    fn observe(&mut self, _: &Scene, event: &Event) {
+        self.stacks.iter_mut().for_each(|(stacks, _)| stacks.observe(event));
+    }
+}

@@ -1,0 +1,172 @@
+//! From the records of the rings to events: without duplicates, strangers or this program's own.
+
+use super::record::{self, Record, Sample};
+use super::rings::Entry;
+use super::stream::Stream;
+use crate::event::{Context, Event, EventKind, Moment, Task};
+use crate::sys::perf::Inherit;
+use rustc_hash::FxHashMap;
+
+/// The last sample that a ring gave.
+#[derive(Clone, Copy, Default)]
+struct Previous {
+    tid: u32,
+    stream: usize,
+    perf_event: u64,
+}
+
+pub(super) struct Rules {
+    /// Which stream each event's id stands for.
+    pub streams: FxHashMap<u64, usize>,
+    /// `None` where events watch CPUs rather than threads.
+    pub follows: Option<Inherit>,
+    /// For each row, whether its hits are passed on.
+    pub is_live: Vec<bool>,
+    pub counters: usize,
+    /// When every event was live. Earlier hits may lack their partners.
+    pub start: u64,
+}
+
+pub(super) struct Sieve {
+    pub rules: Rules,
+    own_pid: Option<u32>,
+    previous: Vec<Previous>,
+    was_blind: bool,
+    /// The counters as last read, by CPU and, where events watch threads, by thread.
+    readings: FxHashMap<(u32, u32), Vec<u64>>,
+    advances: Vec<u64>,
+    pub discarded: u64,
+    pub reported_lost: u64,
+    /// The system calls of 32-bit programs.
+    pub foreign_syscalls: u64,
+}
+
+impl Sieve {
+    pub fn new(rules: Rules, rings: usize) -> Self {
+        Self {
+            own_pid: rules.follows.is_none().then(std::process::id),
+            rules,
+            previous: vec![Previous::default(); rings],
+            was_blind: false,
+            readings: FxHashMap::default(),
+            advances: Vec::new(),
+            discarded: 0,
+            reported_lost: 0,
+            foreign_syscalls: 0,
+        }
+    }
+
+    #[inline]
+    pub fn accept(&mut self, entry: &Entry, streams: &[Stream], sink: &mut impl FnMut(&Event)) {
+        let at = |task| Moment { time: entry.time, task, cpu: entry.cpu };
+        if !std::mem::replace(&mut self.was_blind, entry.is_blind) && entry.is_blind {
+            sink(&Event { at: at(Task::default()), kind: EventKind::Gap });
+        }
+        match entry.record {
+            Record::Sample { task, event: perf_event, body } => {
+                let Some(&stream) = self.rules.streams.get(&perf_event) else { return };
+                // Two events on one thread write the same hit twice, one after the other.
+                let previous = &mut self.previous[entry.ring];
+                if (previous.tid, previous.stream) == (task.tid, stream)
+                    && previous.perf_event != perf_event
+                    && previous.perf_event != 0
+                {
+                    return;
+                }
+                *previous = Previous { tid: task.tid, stream, perf_event };
+                if self.sample(at(task), entry.is_blind, &streams[stream], body, sink).is_none() {
+                    self.discarded += 1;
+                }
+            }
+            Record::Lifecycle(task, kind) => {
+                if let EventKind::Started { .. } | EventKind::Exited | EventKind::Executed(_) = kind
+                {
+                    self.forget(task, kind == EventKind::Exited);
+                }
+                let is_followed = match (kind, self.rules.follows) {
+                    (EventKind::Started { .. }, Some(Inherit::Nothing)) => false,
+                    (EventKind::Started { parent }, Some(Inherit::Threads)) => {
+                        parent.pid == task.pid
+                    }
+                    _ => is_numbered(task) && Some(task.pid) != self.own_pid,
+                };
+                if is_followed {
+                    sink(&Event { at: at(task), kind });
+                }
+            }
+            Record::Mapped(task, body) => {
+                record::mapping(body).iter().for_each(|mapping| {
+                    sink(&Event { at: at(task), kind: EventKind::Mapped(mapping) })
+                });
+            }
+            Record::Lost(count) => self.reported_lost += count,
+            Record::Other => {}
+        }
+    }
+
+    /// `None` if the sample had to be dropped.
+    #[inline]
+    fn sample(
+        &mut self,
+        mut at: Moment,
+        is_blind: bool,
+        stream: &Stream,
+        body: &[u8],
+        sink: &mut impl FnMut(&Event),
+    ) -> Option<()> {
+        let sample = Sample::parse(body, &stream.shape)?;
+        if !is_numbered(at.task) {
+            at.task = Task::unnumbered(stream.kernel_tid(&sample).unwrap_or(0), at.cpu);
+        }
+        // An interrupt that happens to stop this program is not its doing.
+        let is_own = Some(at.task.pid) == self.own_pid;
+        if stream.shape.counters {
+            self.advance(at, sample.counters);
+            if !is_own && at.time >= self.rules.start {
+                sink(&Event { at, kind: EventKind::Counted(&self.advances) });
+            }
+        }
+        if at.time < self.rules.start || is_own && stream.context(&sample) == Context::Task {
+            return Some(());
+        }
+        if stream.is_foreign_syscall(&sample) {
+            self.foreign_syscalls += 1;
+            return Some(());
+        }
+        if is_blind {
+            return None;
+        }
+        stream.decode(&sample, |hit| {
+            if self.rules.is_live.get(hit.row) == Some(&true) {
+                sink(&Event { at, kind: EventKind::Hit(hit) })
+            }
+        })
+    }
+
+    fn advance(&mut self, at: Moment, values: &[[u8; 8]]) {
+        let thread = if self.rules.follows.is_some() { at.task.tid } else { 0 };
+        let last =
+            self.readings.entry((at.cpu, thread)).or_insert_with(|| vec![0; self.rules.counters]);
+        self.advances.clear();
+        self.advances.extend(last.iter_mut().zip(values).map(|(last, value)| {
+            let value = u64::from_ne_bytes(*value);
+            value.saturating_sub(std::mem::replace(last, value))
+        }));
+    }
+
+    /// Another task may take this id, with other events.
+    fn forget(&mut self, task: Task, has_exited: bool) {
+        self.previous
+            .iter_mut()
+            .filter(|previous| previous.tid == task.tid)
+            .for_each(|previous| *previous = Previous::default());
+        if has_exited && self.rules.counters > 0 && task.tid != 0 {
+            self.readings.retain(|(_, tid), _| *tid != task.tid);
+        }
+    }
+}
+
+/// The id is 0 for idle tasks and outside our PID namespace, and -1 at the very end of an exit.
+fn is_numbered(task: Task) -> bool {
+    task.tid as i32 > 0
+}

@@ -1,0 +1,76 @@
+//! Counters as events.
+//!
+//! A counter is only read, unless a gate or `--by` must split it. Then each step of a discrete one
+//! is a sample, which stays right when a thread changes CPU. The others are read at every sample,
+//! and a thread is sampled whenever it leaves a CPU.
+
+use super::Resolver;
+use super::arguments::Source;
+use super::builder::add_once;
+use crate::error::{Error, Result};
+use crate::kernel::Counter;
+use crate::perf::counters::{why_unavailable, why_unreadable};
+use crate::plan::{Counting, Pairing, Purpose, Row, Step, TapSource};
+use crate::report::Kind;
+use crate::spec::View;
+use crate::sys::perf::Inherit;
+
+impl Resolver<'_> {
+    pub(super) fn add_counter(&mut self, counter: Counter, name: &str) -> Result<()> {
+        let options = self.request.options;
+        let is_counted = options.view == View::Stat && self.builder.purpose == Purpose::Measured;
+        if !is_counted && !counter.is_discrete() {
+            return Err(Error::Usage(format!(
+                "{name} has no single events: only `stat -e` can count it"
+            )));
+        }
+        let rows_before = self.builder.plan.rows.len();
+        let row = self.builder.row(Row::of_kernel(name.into(), Kind::Counter))?;
+        let is_split = options.by.is_some() || !options.gate.is_always_open();
+        let counting = match is_counted.then(|| why_unavailable(counter)).flatten() {
+            _ if row < rows_before => return Ok(()),
+            Some(reason) => Counting::Unavailable(reason),
+            None if is_counted && !is_split => Counting::Total,
+            None if counter.is_discrete() => return self.sample_counter(counter, row, name),
+            None => Counting::AtSamples,
+        };
+        self.builder.plan.counted.push((row, counter, counting));
+        Ok(())
+    }
+
+    pub(super) fn sample_counter(
+        &mut self,
+        counter: Counter,
+        row: usize,
+        name: &str,
+    ) -> Result<()> {
+        let source = Source::of_kernel(name, &|_| Err("has no arguments".into()), Vec::new());
+        let action = self.action(row, Step::Point, Pairing::Thread, &source);
+        add_once(&mut self.builder.tap(TapSource::Counter(counter), None)?.actions, action);
+        Ok(())
+    }
+
+    /// Adds the samples at which counters are read, or falls back on their totals.
+    pub(super) fn add_readings(&mut self) -> Result<()> {
+        let counters = self.builder.plan.counters();
+        if counters.is_empty() {
+            return Ok(());
+        }
+        if let Some(reason) =
+            why_unreadable(&counters, self.request.inherit.unwrap_or(Inherit::Nothing))
+        {
+            let split = self
+                .builder
+                .plan
+                .counted
+                .iter_mut()
+                .filter(|(.., counting)| *counting == Counting::AtSamples);
+            split.for_each(|(.., counting)| *counting = Counting::Unsplit(reason));
+            return Ok(());
+        }
+        let exit = self.tracepoint("sched:sched_process_exit")?.source();
+        let sources =
+            [TapSource::Counter(Counter::SWITCHES), TapSource::Counter(Counter::CPU_CLOCK), exit];
+        sources.into_iter().try_for_each(|source| self.builder.tap(source, None).map(drop))
+    }
+}

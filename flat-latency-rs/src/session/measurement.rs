@@ -1,0 +1,184 @@
+//! What to measure, and how, for each view.
+
+use super::start::{self, Build};
+use super::{Session, views};
+use crate::error::{Context, Result};
+use crate::locks::Contention;
+use crate::report::{Engine, Report};
+use crate::spec::{Arg, By, Filter, Gate, Options, Point, Probe, ReturnProbe, View};
+use crate::stat::Counts;
+use crate::target::Target;
+use crate::trace::Batch;
+use std::time::Duration;
+
+/// The deepest stack that is shown.
+const MOST_CALLERS: usize = 64;
+
+/// What to measure, and how, for results of type `R`. Start from [`Latency`], [`Trace`], [`Stat`]
+/// or [`Locks`].
+#[derive(Clone, Debug)]
+#[must_use]
+pub struct Measurement<R> {
+    options: Options,
+    build: Build<R>,
+}
+
+/// Histograms and percentiles of functions and spans.
+pub type Latency = Measurement<Report>;
+/// Each call and event, nested as they happened. Call [`Session::interval`] often to take them.
+pub type Trace = Measurement<Batch>;
+/// How often events happen.
+pub type Stat = Measurement<Counts>;
+/// Waits for the locks of programs and of the kernel.
+pub type Locks = Measurement<Contention>;
+
+impl<R> Measurement<R> {
+    fn of(view: View, build: Build<R>) -> Self {
+        Self { options: Options { view, ..Options::default() }, build }
+    }
+
+    fn with(mut self, change: impl FnOnce(&mut Options)) -> Self {
+        change(&mut self.options);
+        self
+    }
+
+    /// Measures only while this is open.
+    pub fn gate(self, gate: Gate) -> Self {
+        self.with(|options| options.gate = gate)
+    }
+
+    /// Splits the results into groups.
+    pub fn by(self, by: By) -> Self {
+        self.with(|options| options.by = Some(by))
+    }
+
+    /// Keeps only the calls and events that pass this, of those that have its argument.
+    pub fn filter(self, filter: Filter) -> Self {
+        self.with(|options| options.filters.push(filter))
+    }
+
+    /// Chooses how ordinary functions are seen to return.
+    pub fn return_probe(self, return_probe: ReturnProbe) -> Self {
+        self.with(|options| options.return_probe = return_probe)
+    }
+
+    /// Sets the bytes of each CPU's ring, rounded up to a power of two from 64 KiB to 1 GiB.
+    pub fn buffer_size(self, bytes: usize) -> Self {
+        self.with(|options| options.buffer_size = Some(bytes.min(1 << 30)))
+    }
+
+    /// Detaches the hottest kernel probes while they cost the target more than this share.
+    pub fn max_overhead(self, percent: f64) -> Self {
+        self.with(|options| options.max_overhead = Some(percent))
+    }
+
+    /// Attaches, and starts the target if it is a command. Every probe is live when this returns.
+    /// On an error, nothing has been started and nothing stays attached.
+    pub fn start(&self, target: Target) -> Result<Session<R>> {
+        start::start(&self.options, self.build, target)
+    }
+
+    /// Measures until the target is gone, which CPUs never are.
+    pub fn run(&self, target: Target) -> Result<R>
+    where
+        R: 'static,
+    {
+        let mut session = self.start(target)?;
+        session.wait(Duration::MAX)?;
+        if let Some(mut child) = session.take_child() {
+            child.wait().or_cannot("wait for the command")?;
+        }
+        session.finish()
+    }
+}
+
+impl Latency {
+    /// With no probe added, it measures every annotated function of the target.
+    pub fn new() -> Self {
+        Self::of(View::Latency, views::latency::build)
+    }
+
+    /// Adds functions or spans to time.
+    pub fn probe(self, probe: Probe) -> Self {
+        self.with(|options| options.probes.push(probe))
+    }
+
+    /// Uses this engine alone. By default, each probe gets the cheapest that can time it.
+    pub fn engine(self, engine: Engine) -> Self {
+        self.with(|options| options.engine = Some(engine))
+    }
+
+    /// Also finds what the calls spend their time on, from the scheduler, system calls, locks and
+    /// page faults. Each of those then costs the target a sample.
+    pub fn explain(self) -> Self {
+        self.with(|options| options.explains = true)
+    }
+}
+
+impl Trace {
+    /// With no probe or event added, it traces every annotated function of the target.
+    pub fn new() -> Self {
+        Self::of(View::Trace, views::trace::build)
+    }
+
+    /// Adds functions or spans.
+    pub fn probe(self, probe: Probe) -> Self {
+        self.with(|options| options.probes.push(probe))
+    }
+
+    /// Adds single events.
+    pub fn event(self, event: Point) -> Self {
+        self.with(|options| options.events.push(event))
+    }
+
+    /// Shows this argument. With none, markers and tracepoints show all of theirs.
+    pub fn show(self, argument: Arg) -> Self {
+        self.with(|options| options.shown.push(argument))
+    }
+
+    /// Keeps only the calls that take at least this long, with what happened inside them.
+    pub fn slower_than(self, threshold: Duration) -> Self {
+        self.with(|options| options.slower_than = Some(threshold))
+    }
+
+    /// Shows this many frames of the user stack, up to 64, for each outermost call.
+    pub fn stack(self, frames: usize) -> Self {
+        self.with(|options| options.stack = frames.min(MOST_CALLERS))
+    }
+}
+
+impl Stat {
+    /// It needs at least one event.
+    pub fn new() -> Self {
+        Self::of(View::Stat, views::stat::build)
+    }
+
+    /// Adds events to count.
+    pub fn event(self, event: Point) -> Self {
+        self.with(|options| options.events.push(event))
+    }
+}
+
+impl Locks {
+    /// Every wait, with its first caller.
+    pub fn new() -> Self {
+        Self::of(View::Locks, views::locks::build)
+    }
+
+    /// Tells waits apart by this many callers, up to 64.
+    pub fn stack(self, frames: usize) -> Self {
+        self.with(|options| options.stack = frames.min(MOST_CALLERS))
+    }
+}
+
+macro_rules! default_is_new {
+    ($($view:ty),*) => {$(
+        impl Default for $view {
+            fn default() -> Self {
+                Self::new()
+            }
+        }
+    )*};
+}
+
+default_is_new!(Latency, Trace, Stat, Locks);

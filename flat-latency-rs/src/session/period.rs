@@ -1,0 +1,62 @@
+//! The time that each of a run's reports covers.
+
+use super::Ending;
+use super::start::Parts;
+use crate::report::{Coverage, Header};
+use crate::spec::{By, View};
+use crate::{procfs, sys};
+use std::time::{Duration, SystemTime};
+
+pub(super) struct Period {
+    view: View,
+    by: Option<String>,
+    warnings: Vec<String>,
+    /// When the present interval began.
+    pub since: u64,
+}
+
+impl Period {
+    /// Takes the plan's warnings.
+    pub fn new(parts: &mut Parts) -> Self {
+        let (view, by) = (parts.options.view, parts.options.by.as_ref().map(By::to_string));
+        Self { view, by, warnings: std::mem::take(&mut parts.plan.warnings), since: 0 }
+    }
+
+    pub fn starting(self, since: u64) -> Self {
+        Self { since, ..self }
+    }
+
+    /// Ends the present interval at `now`.
+    pub fn next(&mut self, now: u64) -> Coverage {
+        let since = std::mem::replace(&mut self.since, now);
+        Coverage {
+            header: Header::new(
+                self.view.name(),
+                SystemTime::now() - Duration::from_nanos(sys::now() - since),
+            ),
+            duration_ns: now - since,
+            lost_events: 0,
+            overhead_ns: 0,
+            overhead_percent: 0.0,
+            by: self.by.clone(),
+            warnings: self.warnings.clone(),
+            files: Vec::new(),
+        }
+    }
+}
+
+/// `processes` are those that an engine has seen.
+pub(super) fn warn_of_survivors(
+    coverage: &mut Coverage,
+    ending: Ending,
+    mut processes: impl Iterator<Item = u32>,
+) {
+    let warning =
+        "the target has exited, and its descendants that are still running are measured no further";
+    if ending == Ending::TargetExited
+        && !coverage.warnings.iter().any(|known| known == warning)
+        && processes.any(procfs::is_alive)
+    {
+        coverage.warnings.push(warning.into());
+    }
+}

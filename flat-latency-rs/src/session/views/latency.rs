@@ -1,0 +1,168 @@
+//! The `latency` view, in which both engines may take part.
+
+use super::too_many_keys;
+use crate::analysis::explain::Explainer;
+use crate::analysis::{Analysis, Latencies, Ledger};
+use crate::error::Result;
+use crate::in_process::Recorder;
+use crate::report::{Coverage, Engine, Figures, Kind, ProbeReport, Report, Running};
+use crate::resolve::some_of;
+use crate::session::perf_run::PerfRun;
+use crate::session::period::{Period, warn_of_survivors};
+use crate::session::reader::LONGEST_SLEEP;
+use crate::session::start::Parts;
+use crate::session::throttling::Limits;
+use crate::session::{Ending, Run};
+use crate::sys;
+use flat::__private::{Count, Nanos};
+use std::time::Duration;
+
+struct Engines {
+    /// First, so that it is switched off before the slow closing of perf events.
+    recorder: Option<Recorder>,
+    perf: Option<PerfRun<Latencies>>,
+    limits: Option<Limits>,
+    period: Period,
+}
+
+pub(in crate::session) fn build(mut parts: Parts) -> Result<Box<dyn Run<Report>>> {
+    let (period, mut recorder, Parts { scope, options, .. }) =
+        (Period::new(&mut parts), parts.recorder.take(), &parts);
+    let (scope, options) = (*scope, *options);
+    let perf = parts.plan.needs_perf().then(|| {
+        PerfRun::attach(parts, |start| {
+            let explainer = options
+                .explains
+                .then(|| Explainer::new(&start.plan.rows, start.stacks, start.time));
+            Latencies::new(start.rules, options.by.clone(), explainer)
+        })
+    });
+    let perf = perf.transpose()?;
+    // Last, since the target's first call waits for the reader to answer.
+    recorder.iter_mut().for_each(|recorder| recorder.switch_on(scope));
+    let period = period.starting(perf.as_ref().map_or_else(sys::now, |perf| perf.start));
+    Ok(Box::new(Engines { recorder, perf, limits: options.explains.then(Limits::default), period }))
+}
+
+impl Run<Report> for Engines {
+    fn summary(&self) -> String {
+        Vec::from_iter(
+            self.recorder
+                .iter()
+                .map(Recorder::summary)
+                .chain(self.perf.iter().map(PerfRun::summary)),
+        )
+        .join("; ")
+    }
+
+    fn poll(&mut self) -> Duration {
+        if let Some(perf) = &mut self.perf {
+            perf.poll();
+            self.limits.iter_mut().for_each(|limits| limits.search(perf.calls.processes()));
+        }
+        self.recorder.as_mut().map_or(LONGEST_SLEEP, |recorder| recorder.poll().min(LONGEST_SLEEP))
+    }
+
+    fn report(&mut self, ending: Ending) -> Report {
+        let now = sys::now();
+        let throttled = self.limits.as_mut().map(Limits::take).unwrap_or_default();
+        let mut report = Report { coverage: self.period.next(now), probes: Vec::new(), throttled };
+        if let Some(recorder) = &mut self.recorder {
+            recorder.report(ending != Ending::Interval, &mut report);
+            warn_of_survivors(&mut report.coverage, ending, recorder.processes());
+        }
+        if let Some(perf) = &mut self.perf {
+            perf.cover(now, ending, &mut report.coverage);
+            add_rows(perf, now, &mut report);
+        }
+        report.coverage.warnings.extend(report.throttled.iter().map(|limit| {
+            format!(
+                "the cgroup {} was throttled in {} periods, for {} in all: raise its CPU limit",
+                limit.cgroup,
+                Count(limit.periods),
+                Nanos(limit.throttled_ns)
+            )
+        }));
+        report
+    }
+}
+
+fn add_rows(perf: &mut PerfRun<Latencies>, now: u64, report: &mut Report) {
+    let mut running = vec![None::<Running>; perf.plan.rows.len()];
+    for (row, start, _) in perf
+        .calls
+        .running()
+        .filter(|(.., call)| call.inner().is_some_and(|call| call.group.is_some()))
+    {
+        let known = running[row].get_or_insert(Running { running: 0, oldest_running_ns: 0 });
+        (known.running, known.oldest_running_ns) =
+            (known.running + 1, now.saturating_sub(start).max(known.oldest_running_ns));
+    }
+    let rows = rows(perf, &perf.calls.analysis.inner.ledger, &running, &mut report.coverage);
+    let Latencies { ledger, explainer, .. } = perf.analysis();
+    for (row, mut probe) in rows {
+        probe.explain = explainer
+            .as_mut()
+            .and_then(|explainer| explainer.take(row, !report.throttled.is_empty()));
+        report.probes.push(probe);
+    }
+    ledger.rows.iter_mut().for_each(|groups| groups.clear());
+}
+
+/// The report of each row that has calls to time, with its index.
+pub(super) fn rows<A: Analysis>(
+    perf: &PerfRun<A>,
+    ledger: &Ledger,
+    running: &[Option<Running>],
+    coverage: &mut Coverage,
+) -> Vec<(usize, ProbeReport)> {
+    let (mut reports, mut blind) = (Vec::new(), Vec::new());
+    for (index, row) in perf.measured() {
+        let (groups, running) = (&ledger.rows[index], running.get(index).copied().flatten());
+        let all = groups.merged();
+        // A program makes few of the hundreds that `*` matches. One stays, so that no report is empty.
+        if row.kind == Kind::Syscall
+            && row.is_optional
+            && all.is_empty()
+            && running.is_none()
+            && index > 0
+        {
+            continue;
+        }
+        let figures = Figures { running, ..Figures::of(&all, row.is_future) };
+        let probe = ProbeReport {
+            file: row.file.as_ref().map(|file| file.name()),
+            paired_by: row.key.clone(),
+            engine_reason: row.engine_reason.clone(),
+            groups: if ledger.grouping.by.is_some() {
+                groups.report(row.is_future)
+            } else {
+                Vec::new()
+            },
+            ..ProbeReport::new(&row.name, row.kind, Engine::Perf, perf.prices[index].floor, figures)
+        };
+        coverage.warnings.extend(groups.has_overflowed.then(|| too_many_keys(&row.name)));
+        blind.extend(
+            row.blind_spot.as_ref().filter(|_| all.unfinished > 0).map(|cause| (row, cause)),
+        );
+        reports.push((index, probe));
+    }
+    if let Some(((first, cause), others)) = blind.split_first() {
+        let others = Vec::from_iter(others.iter().map(|(row, _)| &row.name));
+        let likewise = if others.is_empty() {
+            String::new()
+        } else {
+            format!("; so can {}", some_of(&others))
+        };
+        let cure = if first.kind == Kind::Uprobe {
+            ". Where nothing unwinds, --return-probe trampoline sees every return"
+        } else {
+            ""
+        };
+        coverage.warnings.push(format!(
+            "{} can end unseen, because {cause}{likewise}. Such calls count as unfinished{cure}",
+            first.name
+        ));
+    }
+    reports
+}

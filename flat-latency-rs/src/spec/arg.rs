@@ -1,0 +1,239 @@
+//! Arguments, and grouping and filtering by them.
+
+use super::usage;
+use crate::error::{Error, Result};
+use crate::event::Reading;
+use crate::plan::Style;
+use flat::__private::matches;
+use std::cmp::Ordering;
+use std::fmt;
+use std::str::FromStr;
+
+/// An argument: `arg0`, `arg1` ..., an annotated function's parameter, a tracepoint's field, or
+/// `ret`. `arg0+8` is the word 8 bytes past where it points. `:str` reads the string that it points to, `:int` takes it as a C `int`, and `:hex` as an
+/// address. Made with [`str::parse`].
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Arg {
+    pub(crate) which: Which,
+    pub(crate) offset: Option<u16>,
+    pub(crate) cast: Option<Cast>,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub(crate) enum Which {
+    Index(usize),
+    Name(String),
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Cast {
+    Text,
+    Int,
+    Hex,
+}
+
+const CASTS: [(Cast, &str); 3] = [(Cast::Text, ":str"), (Cast::Int, ":int"), (Cast::Hex, ":hex")];
+
+impl Arg {
+    pub(crate) fn named(name: &str) -> Self {
+        Self::plain(Which::Name(name.into()))
+    }
+
+    pub(crate) fn plain(which: Which) -> Self {
+        Self { which, offset: None, cast: None }
+    }
+
+    /// What a trace calls it.
+    pub(crate) fn label(&self) -> String {
+        Self { cast: None, ..self.clone() }.to_string()
+    }
+
+    pub(crate) fn is_text(&self) -> bool {
+        self.cast == Some(Cast::Text)
+    }
+
+    /// Whether it is what a function returns.
+    pub(crate) fn is_result(&self) -> bool {
+        matches!(&self.which, Which::Name(name) if name == "ret")
+    }
+}
+
+impl FromStr for Arg {
+    type Err = Error;
+
+    fn from_str(text: &str) -> Result<Self> {
+        let cast =
+            CASTS.iter().find_map(|(cast, suffix)| Some((text.strip_suffix(suffix)?, Some(*cast))));
+        let (name, cast) = cast.unwrap_or((text, None));
+        let member = name
+            .split_once('+')
+            .and_then(|(name, offset)| Some((name, Some(offset.parse().ok()?))));
+        let (name, offset) = member.unwrap_or((name, None));
+        let is_name = name.starts_with(|first: char| !first.is_ascii_digit())
+            && name.chars().all(|letter| letter.is_alphanumeric() || letter == '_');
+        let which = match name.strip_prefix("arg").and_then(|digits| digits.parse().ok()) {
+            _ if !is_name => {
+                return Err(usage(
+                    text,
+                    "an argument: write arg0, arg1:str, ret, or the name of a parameter or field",
+                ));
+            }
+            Some(index) => Which::Index(index),
+            None => Which::Name(name.to_owned()),
+        };
+        Ok(Self { which, offset, cast })
+    }
+}
+
+impl fmt::Display for Which {
+    fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Index(index) => write!(out, "arg{index}"),
+            Self::Name(name) => out.write_str(name),
+        }
+    }
+}
+
+impl fmt::Display for Arg {
+    fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let cast = CASTS.iter().find(|(cast, _)| Some(*cast) == self.cast);
+        let offset = self.offset.map(|offset| format!("+{offset}")).unwrap_or_default();
+        write!(out, "{}{offset}{}", self.which, cast.map_or("", |(_, suffix)| suffix))
+    }
+}
+
+/// A condition on an argument: `ARG=VALUE`, or with `!=`, `<`, `<=`, `>` or `>=`. A string is
+/// compared with a glob. Made with [`str::parse`].
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Filter {
+    pub(crate) arg: Arg,
+    /// The outcomes of comparing the argument with the value that pass.
+    passing: &'static [Ordering],
+    pub(crate) value: String,
+    integer: Option<i128>,
+}
+
+impl FromStr for Filter {
+    type Err = Error;
+
+    fn from_str(text: &str) -> Result<Self> {
+        use Ordering::*;
+        const OPERATORS: [(&str, &[Ordering]); 7] = [
+            ("!=", &[Less, Greater]),
+            ("<=", &[Less, Equal]),
+            (">=", &[Greater, Equal]),
+            ("==", &[Equal]),
+            ("=", &[Equal]),
+            ("<", &[Less]),
+            (">", &[Greater]),
+        ];
+        let wrong = || usage(text, "ARG=VALUE, as in arg0=3, 'ret<0' or 'arg0:str=select*'");
+        let (arg, rest) = text.split_at(text.find(['!', '<', '>', '=']).ok_or_else(wrong)?);
+        let (value, passing) = OPERATORS
+            .iter()
+            .find_map(|(operator, passing)| Some((rest.strip_prefix(operator)?, *passing)))
+            .ok_or_else(wrong)?;
+        let integer = match value.trim() {
+            "true" => Some(1),
+            "false" => Some(0),
+            number => number
+                .strip_prefix("0x")
+                .map_or(number.parse().ok(), |digits| i128::from_str_radix(digits, 16).ok()),
+        };
+        Ok(Self { arg: arg.trim().parse()?, passing, value: value.into(), integer })
+    }
+}
+
+impl Filter {
+    /// Whether the value can be compared with a number of this style.
+    pub(crate) fn suits(&self, style: Style) -> bool {
+        self.compare(0, style).is_some()
+    }
+
+    pub(crate) fn accepts(&self, reading: Reading) -> bool {
+        let order = match reading {
+            Reading::Number(bits, style) => self.compare(bits, style),
+            Reading::Text { bytes, .. } => Some(match String::from_utf8_lossy(bytes) {
+                text if matches(&self.value, &text) => Ordering::Equal,
+                text => (*text).cmp(&self.value),
+            }),
+            Reading::Bytes(_) | Reading::Unreadable => None,
+        };
+        order.is_some_and(|order| self.passing.contains(&order))
+    }
+
+    fn compare(&self, bits: u64, style: Style) -> Option<Ordering> {
+        let text = self.value.trim();
+        match style {
+            Style::Float32 => f32::from_bits(bits as u32).partial_cmp(&text.parse().ok()?),
+            Style::Float64 => f64::from_bits(bits).partial_cmp(&text.parse().ok()?),
+            Style::Char => Some(bits.cmp(&self.value.parse::<char>().ok()?.into())),
+            // A register is read as signed, and may hold a kernel address.
+            Style::Signed if self.integer? <= i64::MAX.into() => {
+                Some(i128::from(bits as i64).cmp(&self.integer?))
+            }
+            _ => Some(i128::from(bits).cmp(&self.integer?)),
+        }
+    }
+}
+
+/// How to split each probe's calls into groups. A call belongs to where it began.
+#[derive(Clone, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum By {
+    /// By process id.
+    Process,
+    /// By thread id.
+    Thread,
+    /// By CPU number.
+    Cpu,
+    /// By an argument's value.
+    Arg(Arg),
+}
+
+impl FromStr for By {
+    type Err = Error;
+
+    fn from_str(text: &str) -> Result<Self> {
+        Ok(match text {
+            "process" => Self::Process,
+            "thread" => Self::Thread,
+            "cpu" => Self::Cpu,
+            _ => Self::Arg(
+                text.parse()
+                    .map_err(|_| usage(text, "process, thread, cpu or an argument such as arg0"))?,
+            ),
+        })
+    }
+}
+
+impl fmt::Display for By {
+    fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Process => out.write_str("process"),
+            Self::Thread => out.write_str("thread"),
+            Self::Cpu => out.write_str("cpu"),
+            Self::Arg(argument) => argument.fmt(out),
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn filters_compare_as_the_argument_is_typed() {
+        let passes = |filter: &str, reading| filter.parse::<Filter>().unwrap().accepts(reading);
+        let [signed, unsigned] =
+            [Style::Signed, Style::Unsigned].map(|style| Reading::Number(u64::MAX, style));
+        assert!(
+            passes("ret<0", signed) && passes("ret = -1", signed) && !passes("ret<0", unsigned)
+        );
+        assert!(passes("arg0=0xffffffffffffffff", signed) && passes("arg0!=7", unsigned));
+        let text = Reading::Text { bytes: b"select a=1", is_cut: false };
+        assert!(passes("sql=select*=1", text) && !passes("sql!=select*", text));
+        assert!(!passes("sql!=x", Reading::Unreadable));
+        assert!(["arg0", "=1", "a!1"].iter().all(|text| text.parse::<Filter>().is_err()));
+    }
+}

@@ -1,0 +1,47 @@
+//! What to measure, as it is typed.
+
+mod arg;
+mod duration;
+mod gate;
+mod options;
+mod point;
+mod probe;
+
+pub use arg::{Arg, By, Filter};
+pub use duration::parse_duration;
+pub use gate::{Gate, Interrupt};
+pub use point::Point;
+pub use probe::{Probe, ReturnProbe};
+
+pub(crate) use arg::{Cast, Which};
+pub(crate) use options::{Options, View};
+pub(crate) use point::Spot;
+pub(crate) use probe::{Span, What};
+
+use crate::error::Error;
+
+/// Parses a list of CPUs as the kernel writes one: `0,2-5`.
+pub fn parse_cpus(text: &str) -> Result<Vec<u32>, Error> {
+    let range = |part: &str| {
+        let (first, last) = part.split_once('-').unwrap_or((part, part));
+        let [first, last] =
+            [first, last].map(|number| number.trim().parse::<u16>().ok().map(u32::from));
+        Some(first?..=last?).filter(|range| !range.is_empty())
+    };
+    let ranges: Option<Vec<_>> = text.split(',').map(range).collect();
+    let ranges = ranges.ok_or_else(|| usage(text, "a list of CPUs, such as 0,2-5"))?;
+    Ok(Vec::from_iter(std::collections::BTreeSet::from_iter(ranges.into_iter().flatten())))
+}
+
+fn usage(text: &str, form: &str) -> Error {
+    Error::Usage(format!("`{text}` is not {form}"))
+}
+
+/// `[FILE:]NAME`. FILE ends at the last colon that is not part of `::`.
+fn split_file(spec: &str) -> Option<(Option<String>, String)> {
+    let is_single = |at: usize| !spec[..at].ends_with(':') && !spec[at + 1..].starts_with(':');
+    let colon = spec.rmatch_indices(':').map(|(at, _)| at).find(|at| is_single(*at));
+    let (file, name) = colon.map_or((None, spec), |at| (Some(&spec[..at]), &spec[at + 1..]));
+    (file != Some("") && !name.trim().is_empty())
+        .then(|| (file.map(str::to_owned), name.trim().to_owned()))
+}

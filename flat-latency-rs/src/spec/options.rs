@@ -1,0 +1,88 @@
+//! Everything that a measurement was asked for.
+
+use super::{Arg, By, Filter, Gate, Point, Probe, ReturnProbe};
+use crate::error::{Error, Result};
+use crate::report::Engine;
+use std::time::Duration;
+
+#[derive(Clone, Copy, Debug, Default, PartialEq)]
+pub(crate) enum View {
+    #[default]
+    Latency,
+    Trace,
+    Stat,
+    Locks,
+}
+
+impl View {
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::Latency => "latency",
+            Self::Trace => "trace",
+            Self::Stat => "stat",
+            Self::Locks => "locks",
+        }
+    }
+}
+
+#[derive(Clone, Debug, Default)]
+pub(crate) struct Options {
+    pub view: View,
+    pub probes: Vec<Probe>,
+    pub events: Vec<Point>,
+    pub gate: Gate,
+    pub by: Option<By>,
+    pub filters: Vec<Filter>,
+    pub shown: Vec<Arg>,
+    pub engine: Option<Engine>,
+    pub return_probe: ReturnProbe,
+    pub buffer_size: Option<usize>,
+    pub max_overhead: Option<f64>,
+    pub slower_than: Option<Duration>,
+    /// How many callers to show.
+    pub stack: usize,
+    pub explains: bool,
+}
+
+impl Options {
+    /// Refuses what could never give a result.
+    pub fn check(&self) -> Result<()> {
+        let mistake = match self.view {
+            View::Stat if self.events.is_empty() => {
+                "there is nothing to count: name events with -e"
+            }
+            View::Locks if self.reads_arguments() => {
+                "a wait has no arguments: group --by process, thread or cpu"
+            }
+            _ if !self.gate.starts_on() && self.gate.on.is_empty() => {
+                "a gate that starts off needs an --on event to open it"
+            }
+            _ => return Ok(()),
+        };
+        Err(Error::Usage(mistake.into()))
+    }
+
+    pub fn group_by(&self) -> Option<&Arg> {
+        if let Some(By::Arg(argument)) = &self.by { Some(argument) } else { None }
+    }
+
+    pub fn takes_every_annotated(&self) -> bool {
+        matches!(self.view, View::Latency | View::Trace)
+            && self.probes.is_empty()
+            && self.events.is_empty()
+    }
+
+    pub fn reads_arguments(&self) -> bool {
+        self.group_by().is_some() || !self.filters.is_empty() || !self.shown.is_empty()
+    }
+
+    /// What the in-process engine cannot do of this.
+    pub fn beyond_recording(&self) -> Option<String> {
+        match &self.by {
+            Some(by) => Some(format!("group --by {by}")),
+            None if !self.filters.is_empty() => Some("filter (--where)".into()),
+            None if !self.gate.is_always_open() => Some("follow a gate".into()),
+            None => self.explains.then(|| "see inside a call (--explain)".into()),
+        }
+    }
+}

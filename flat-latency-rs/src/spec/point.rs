@@ -1,0 +1,104 @@
+//! Single events.
+
+use super::{Probe, split_file, usage};
+use crate::error::{Error, Result};
+use crate::kernel::Counter;
+use std::str::FromStr;
+
+const FORMS: &str = "an event: write sdt:[FILE:]PROVIDER:NAME, uprobe:[FILE:]FUNC, uretprobe:[FILE:]FUNC, \
+    kprobe:FUNC, kretprobe:FUNC, a tracepoint SYS:NAME, or a counter such as page-faults or cycles";
+
+/// A single event, to count, to trace, or to open or close a [`Gate`](crate::Gate). Names take
+/// globs. Made with [`str::parse`].
+///
+/// | Form | Event |
+/// |---|---|
+/// | `sdt:[FILE:]PROVIDER:NAME` | A marker |
+/// | `uprobe:[FILE:]FUNC`, `uretprobe:[FILE:]FUNC` | A function is entered, or returns |
+/// | `kprobe:FUNC`, `kretprobe:FUNC` | The same in the kernel |
+/// | `SYS:NAME` | A tracepoint |
+/// | `page-faults`, `cycles` ... | A counter, by perf's name |
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Point(pub(crate) Spot);
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub(crate) enum Spot {
+    Marker {
+        file: Option<String>,
+        provider: String,
+        name: String,
+    },
+    Entry(Probe),
+    Return(Probe),
+    /// `SYS:NAME`.
+    Tracepoint(String),
+    /// With the name that was typed, since some have two.
+    Counter(Counter, String),
+}
+
+impl Point {
+    /// Parses events that are separated by commas.
+    pub fn parse_list(text: &str) -> Result<Vec<Self>> {
+        // A C++ signature has commas of its own.
+        let mut depth = 0_usize;
+        let is_separator = |letter| {
+            match letter {
+                '(' | '<' | '[' => depth += 1,
+                ')' | '>' | ']' => depth = depth.saturating_sub(1),
+                _ => {}
+            }
+            letter == ',' && depth == 0
+        };
+        text.split(is_separator).map(str::parse).collect()
+    }
+}
+
+impl FromStr for Point {
+    type Err = Error;
+
+    fn from_str(text: &str) -> Result<Self> {
+        let text = text.trim();
+        let wrong = || usage(text, FORMS);
+        Ok(Self(match text.split_once(':') {
+            None => Spot::Counter(Counter::named(text).ok_or_else(wrong)?, text.into()),
+            Some(("sdt", rest)) => {
+                let (rest, name) =
+                    rest.rsplit_once(':').filter(|(_, name)| !name.is_empty()).ok_or_else(wrong)?;
+                let (file, provider) = split_file(rest).ok_or_else(wrong)?;
+                Spot::Marker { file, provider, name: name.into() }
+            }
+            Some(("uprobe", rest)) => Spot::Entry(Probe::uprobe(rest)?),
+            Some(("uretprobe", rest)) => Spot::Return(Probe::uprobe(rest)?),
+            Some(("kprobe", rest)) => Spot::Entry(Probe::kprobe(rest)?),
+            Some(("kretprobe", rest)) => Spot::Return(Probe::kprobe(rest)?),
+            Some((system, name))
+                if system.is_empty()
+                    || name.is_empty()
+                    || name.contains(':')
+                    || text.contains('/') =>
+            {
+                return Err(wrong());
+            }
+            Some(_) => Spot::Tracepoint(text.into()),
+        }))
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_list_splits_between_events_only() {
+        let points =
+            Point::parse_list("uprobe:a:f(int, char), sdt:/x:y:db:flush,irq:*,cs").unwrap();
+        let marker =
+            Spot::Marker { file: Some("/x:y".into()), provider: "db".into(), name: "flush".into() };
+        assert_eq!(points[0].0, Spot::Entry(Probe::uprobe("a:f(int, char)").unwrap()));
+        assert_eq!([&points[1].0, &points[2].0], [&marker, &Spot::Tracepoint("irq:*".into())]);
+        assert_eq!(points[3].0, Spot::Counter(Counter::SWITCHES, "cs".into()));
+        for text in ["", "malloc", "sdt:flush", "kprobe:", "a:b:c", "../a:b", "cs,"] {
+            assert!(Point::parse_list(text).is_err(), "{text}");
+        }
+    }
+}

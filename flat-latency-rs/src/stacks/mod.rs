@@ -1,0 +1,209 @@
+//! From a copy of a stack to the names of its callers, and from an address to a variable's name.
+//!
+//! User stacks are unwound with `.eh_frame`, so they need no frame pointers.
+
+mod module;
+
+use crate::event::{Event, EventKind, Registers, Stack};
+use crate::kernel::Symbols;
+use crate::procfs::{self, Mapping};
+use framehop::{CacheNative, FrameAddress, MayAllocateDuringUnwind, UnwindRegsNative};
+use module::Module;
+use rustc_hash::FxHashMap;
+use std::collections::HashMap;
+use std::sync::Arc;
+
+/// Perf marks the parts of a call chain with the highest addresses.
+const FIRST_CONTEXT_MARK: u64 = -4095_i64 as u64;
+
+/// Each is held open, so this many come near the usual limit on descriptors.
+const MANY_FILES: usize = 200;
+
+/// A function on a stack.
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub(crate) struct Frame {
+    /// Its name, or else `FILE+0xOFFSET`.
+    pub label: Arc<str>,
+    /// Whether it has no name, and is in the C library or another that implements locks.
+    pub is_anonymous_runtime: bool,
+}
+
+impl Frame {
+    pub fn named(label: &str) -> Self {
+        Self { label: label.into(), is_anonymous_runtime: false }
+    }
+}
+
+/// A user stack that is unwound only if it turns out to matter.
+pub(crate) struct SavedStack {
+    pid: u32,
+    registers: Option<Registers>,
+    bytes: Vec<u8>,
+}
+
+impl SavedStack {
+    pub fn of(pid: u32, stack: &Stack) -> Self {
+        Self { pid, registers: stack.registers, bytes: stack.user.to_vec() }
+    }
+}
+
+struct Region {
+    mapping: Mapping,
+    /// Its index in `Stacks::modules`.
+    module: usize,
+}
+
+#[derive(Default)]
+pub(crate) struct Stacks {
+    /// Each process's code, the latest mapping last.
+    spaces: FxHashMap<u32, Vec<Arc<Region>>>,
+    modules: Vec<Module>,
+    known: HashMap<(String, u64), usize>,
+    kernel: Option<Symbols>,
+    cache: CacheNative<MayAllocateDuringUnwind>,
+}
+
+impl Stacks {
+    /// Reads now what would otherwise stall the reader at the first stack, while the rings fill.
+    pub fn prepared(processes: &[u32], with_kernel: bool) -> Self {
+        let mut stacks = Self::default();
+        processes.iter().for_each(|pid| stacks.load(*pid));
+        stacks.modules.iter_mut().for_each(|module| drop(module.frame(0)));
+        // They may map more before they are watched.
+        stacks.spaces.clear();
+        stacks.kernel = with_kernel.then(|| Symbols::read().unwrap_or_default());
+        stacks
+    }
+
+    /// Notes the code that a process has now, which it may no longer have when its stack is read.
+    pub fn load(&mut self, pid: u32) {
+        if !self.spaces.contains_key(&pid) {
+            self.spaces.insert(pid, Vec::new());
+            procfs::mappings(pid)
+                .iter()
+                .flatten()
+                .filter(|mapping| mapping.executable)
+                .for_each(|mapping| self.map(pid, mapping));
+        }
+    }
+
+    pub fn observe(&mut self, event: &Event) {
+        let task = event.at.task;
+        match event.kind {
+            EventKind::Mapped(mapping) => {
+                self.load(task.pid);
+                self.map(task.pid, mapping);
+            }
+            EventKind::Started { parent } if parent.pid != task.pid => {
+                match self.spaces.get(&parent.pid) {
+                    Some(space) => self.spaces.insert(task.pid, space.clone()),
+                    None => self.spaces.remove(&task.pid),
+                };
+            }
+            EventKind::Executed(_) => drop(self.spaces.insert(task.pid, Vec::new())),
+            EventKind::Exited if task.pid == task.tid => drop(self.spaces.remove(&task.pid)),
+            _ => {}
+        }
+    }
+
+    fn map(&mut self, pid: u32, mapping: &Mapping) {
+        let Some(space) = self.spaces.get_mut(&pid) else { return };
+        let new = &mapping.addresses;
+        space.retain(|old| {
+            old.mapping.addresses.start < new.start || old.mapping.addresses.end > new.end
+        });
+        // Code without a file comes and goes by the thousand in a program that compiles at run time.
+        if mapping.file.1 != 0 {
+            let module = *self.known.entry(mapping.file.clone()).or_insert_with(|| {
+                if self.modules.len() == MANY_FILES {
+                    let _ = crate::sys::allow_most_descriptors();
+                }
+                self.modules.push(Module::open(pid, mapping));
+                self.modules.len() - 1
+            });
+            space.push(Arc::new(Region { mapping: mapping.clone(), module }));
+        }
+    }
+
+    /// Innermost first. It ends early where the copy of the stack does.
+    pub fn user_frames(&mut self, pid: u32, stack: &Stack, most: usize) -> Vec<Frame> {
+        let Some(registers) = stack.registers else { return Vec::new() };
+        self.load(pid);
+        let mut read = |address: u64| {
+            let bytes = stack.user.get(address.checked_sub(registers.stack).ok_or(())? as usize..);
+            bytes
+                .and_then(|bytes| bytes.first_chunk())
+                .map(|word| u64::from_ne_bytes(*word))
+                .ok_or(())
+        };
+        let (mut frames, mut state) = (Vec::new(), unwinding_state(registers));
+        let mut next = Some(registers.instruction);
+        while let Some(address) = next.filter(|address| *address != 0 && frames.len() < most) {
+            let region = self.spaces[&pid]
+                .iter()
+                .rfind(|region| region.mapping.addresses.contains(&address));
+            let Some(Region { mapping, module }) = region.map(Arc::as_ref) else {
+                frames.push(Frame::named(&format!("{address:#x}")));
+                break;
+            };
+            let module = &mut self.modules[*module];
+            let in_file = module.address_in_file(mapping, address);
+            let at = FrameAddress::from_return_address(in_file).filter(|_| !frames.is_empty());
+            let at = at.unwrap_or(FrameAddress::from_instruction_pointer(in_file));
+            frames.push(module.frame(at.address_for_lookup()));
+            next = module.caller(at, &mut state, &mut self.cache, &mut read);
+        }
+        frames
+    }
+
+    pub fn callers(&mut self, saved: &SavedStack, most: usize) -> Vec<String> {
+        let stack = Stack { registers: saved.registers, user: &saved.bytes, ..Stack::NONE };
+        self.user_frames(saved.pid, &stack, most)
+            .iter()
+            .map(|frame| frame.label.to_string())
+            .collect()
+    }
+
+    /// Innermost first, as addresses where the kernel gives no names.
+    pub fn kernel_frames(&mut self, stack: &Stack) -> Vec<Frame> {
+        let symbols = self.kernel_symbols();
+        let addresses = stack
+            .kernel
+            .iter()
+            .map(|word| u64::from_ne_bytes(*word))
+            .filter(|address| (1..FIRST_CONTEXT_MARK).contains(address));
+        let frame = |address: u64| match symbols.at(address - 1) {
+            Some(symbol) => Frame::named(symbol.name.split('.').next().unwrap_or_default()),
+            None => Frame::named(&format!("{address:#x}")),
+        };
+        addresses.map(frame).collect()
+    }
+
+    pub fn kernel_symbols(&mut self) -> &Symbols {
+        self.kernel.get_or_insert_with(|| Symbols::read().unwrap_or_default())
+    }
+
+    /// The static variable that holds `address`. A file's variables follow its code.
+    pub fn variable(&mut self, pid: u32, address: u64) -> Option<String> {
+        self.load(pid);
+        let below =
+            self.spaces[&pid].iter().filter(|region| region.mapping.addresses.start <= address);
+        let Region { mapping, module } =
+            below.max_by_key(|region| region.mapping.addresses.start)?.as_ref();
+        let (module, start) = (&mut self.modules[*module], mapping.addresses.end - 1);
+        let in_file =
+            module.address_in_file(mapping, start).wrapping_add(address.wrapping_sub(start));
+        module.variable(in_file)
+    }
+}
+
+#[cfg(target_arch = "x86_64")]
+fn unwinding_state(registers: Registers) -> UnwindRegsNative {
+    UnwindRegsNative::new(registers.instruction, registers.stack, registers.frame)
+}
+
+#[cfg(target_arch = "aarch64")]
+fn unwinding_state(registers: Registers) -> UnwindRegsNative {
+    let mask = framehop::aarch64::PtrAuthMask::from_max_known_address((1 << 48) - 1);
+    UnwindRegsNative::new_with_ptr_auth_mask(mask, registers.link, registers.stack, registers.frame)
+}

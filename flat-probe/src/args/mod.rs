@@ -1,0 +1,244 @@
+//! The command line.
+
+mod shared;
+mod values;
+
+pub use shared::{Output, Run};
+pub use values::{Format, flatten};
+
+use clap::error::ErrorKind;
+use clap::{ArgGroup, Args, CommandFactory, FromArgMatches, Parser, Subcommand};
+use flat_latency::{Arg, Point, parse_duration};
+use shared::Probes;
+use std::ffi::OsString;
+use std::path::PathBuf;
+use std::time::Duration;
+use values::*;
+
+/// The most rows that `--bucket-range` may make.
+const MAX_ROWS: u128 = 1000;
+
+const EXAMPLES: &str = "\
+Examples:
+  flat-probe -p $(pidof shop) -d 10         every #[flat::probe] function, for 10 s
+  flat-probe --uprobe libc:malloc -- ls     any function, in a command
+  flat-probe --syscall '*' -- ls            every system call
+  flat-probe -T vfs_read -a -d 5            a kernel function, on the whole machine
+  flat-probe checkout --explain -p 812      why its slowest calls are slow
+  flat-probe list /usr/bin/python3          the markers of a file";
+
+const TRACE_EXAMPLES: &str = "\
+Examples:
+  flat-probe trace handle_request --syscall write -T vfs_write -p 812
+  flat-probe trace --sdt postgresql:query__start,query__done --show arg0:str --slower-than 50ms -p 812
+  flat-probe trace -e sched:sched_process_exec -- make
+  flat-probe trace --format chrome -o timeline.json -- ./shop";
+
+const STAT_EXAMPLES: &str = "\
+Events:
+  sdt:[FILE:]PROVIDER:NAME                  a marker
+  uprobe:[FILE:]FUNC, uretprobe:[FILE:]FUNC a function is entered, or returns
+  kprobe:FUNC, kretprobe:FUNC               the same in the kernel
+  SYS:NAME                                  a tracepoint
+  page-faults, task-clock, cycles ...       a counter, by perf's name
+
+Examples:
+  flat-probe stat -e page-faults,task-clock --within parse -- ./shop
+  flat-probe stat -e raw_syscalls:sys_enter --outside flush -p 812 -d 10";
+
+const LOCKS_EXAMPLES: &str = "\
+It sees a program's lock when a thread sleeps on it (a futex), and the kernel's locks. It cannot see
+async mutexes, or locks that only spin: time the function that takes one with `flat-probe latency`,
+or put two markers around the wait.
+
+Examples:
+  flat-probe locks -p $(pidof shop) -d 10
+  flat-probe locks --stack 5 --within checkout -- ./shop";
+
+/// How long does this function take, here, right now?
+#[derive(Parser)]
+#[command(version, after_help = EXAMPLES, arg_required_else_help = true, max_term_width = 100)]
+struct Cli {
+    #[command(subcommand)]
+    view: View,
+}
+
+#[derive(Subcommand)]
+pub enum View {
+    /// Histograms and percentiles of functions and spans (the default view)
+    #[command(after_help = EXAMPLES, override_usage = "flat-probe [latency] [PROBES] [OPTIONS] <TARGET>")]
+    Latency(Box<Latency>),
+    /// Each call or event as it happens, nested, with durations
+    #[command(after_help = TRACE_EXAMPLES, override_usage = "flat-probe trace [PROBES] [-e EVENTS] [OPTIONS] <TARGET>")]
+    Trace(Box<Trace>),
+    /// How often events happen, in all and while a gate is open
+    #[command(after_help = STAT_EXAMPLES, override_usage = "flat-probe stat -e EVENTS [OPTIONS] <TARGET>")]
+    Stat(Box<Stat>),
+    /// Waits for locks, user and kernel, by lock and caller
+    #[command(after_help = LOCKS_EXAMPLES, override_usage = "flat-probe locks [OPTIONS] <TARGET>")]
+    Locks(Box<Locks>),
+    /// The markers and functions of files or of running processes, or what the kernel has
+    List(List),
+    /// What works on this machine for this user, and the fix for what does not
+    Doctor(Output),
+}
+
+#[derive(Args)]
+#[command(group = ArgGroup::new("source").required(true))]
+pub struct List {
+    /// ELF files, of any architecture
+    #[arg(value_name = "FILE", group = "source")]
+    pub files: Vec<PathBuf>,
+    /// Running processes, with their libraries
+    #[arg(short = 'p', long = "pid", value_name = "PIDS", group = "source", num_args = 1.., value_parser = ids)]
+    pub pids: Vec<Ids>,
+    /// The kernel's system calls and tracepoints; with --match or --functions, its functions too
+    #[arg(long, group = "source", conflicts_with = "check")]
+    pub kernel: bool,
+    /// Only what matches: PROVIDER:NAME, a provider, a name or a function
+    #[arg(long = "match", value_name = "GLOB")]
+    pub pattern: Option<String>,
+    /// List functions too
+    #[arg(long)]
+    pub functions: bool,
+    /// Explain the markers that cannot fire, and exit with 1 if there are any
+    #[arg(long)]
+    pub check: bool,
+    #[command(flatten)]
+    pub output: Output,
+}
+
+#[derive(Args)]
+pub struct Latency {
+    #[command(flatten)]
+    pub probes: Probes,
+    #[command(flatten)]
+    pub run: Run,
+    /// Split each function's time into running, preempted and blocked, and say why its slowest calls
+    /// are slow
+    #[arg(long, help_heading = "Measuring")]
+    pub explain: bool,
+    /// What does the measuring
+    #[arg(long, default_value = "auto", help_heading = "Measuring")]
+    pub engine: EngineChoice,
+    #[command(flatten)]
+    pub buckets: Buckets,
+}
+
+#[derive(Args)]
+pub struct Trace {
+    #[command(flatten)]
+    pub probes: Probes,
+    /// Single events (`flat-probe stat --help` lists the forms)
+    #[arg(short, long = "event", value_name = "EVENTS", value_parser = events)]
+    pub events: Vec<Several<Point>>,
+    #[command(flatten)]
+    pub run: Run,
+    /// Keep only calls that take at least this long, with what happened inside them
+    #[arg(long, value_name = "DURATION", value_parser = parse_duration, help_heading = "Measuring")]
+    pub slower_than: Option<Duration>,
+    /// What does the measuring: a trace always takes kernel probes
+    #[arg(long, default_value = "auto", value_parser = ["auto", "perf"], hide = true)]
+    engine: String,
+    /// Print these arguments (arg0, arg1:str, ret, a parameter or field) [default: those of markers
+    /// and tracepoints]
+    #[arg(long, value_name = "ARG", value_delimiter = ',', help_heading = "Output")]
+    pub show: Vec<Arg>,
+    /// Print this many callers of each outermost call
+    #[arg(long, value_name = "N", value_parser = frames, help_heading = "Output")]
+    pub stack: Option<usize>,
+    /// How to write it
+    #[arg(long, conflicts_with = "json", help_heading = "Output")]
+    pub format: Option<Format>,
+}
+
+#[derive(Args)]
+pub struct Stat {
+    /// The events to count, separated by commas (repeatable, with globs)
+    #[arg(short, long = "event", value_name = "EVENTS", value_parser = events, required = true)]
+    pub events: Vec<Several<Point>>,
+    #[command(flatten)]
+    pub run: Run,
+}
+
+#[derive(Args)]
+pub struct Locks {
+    /// Tell waits apart by this many callers
+    #[arg(long, value_name = "N", value_parser = frames)]
+    pub stack: Option<usize>,
+    #[command(flatten)]
+    pub run: Run,
+}
+
+#[derive(Args)]
+#[command(next_help_heading = "Histogram")]
+pub struct Buckets {
+    /// Linear rows of this width (10us)
+    #[arg(long, value_name = "DURATION", value_parser = positive)]
+    pub bucket_range: Option<Duration>,
+    /// One row for everything below this
+    #[arg(long, value_name = "DURATION", value_parser = parse_duration)]
+    pub min_latency: Option<Duration>,
+    /// One row for everything from this on
+    #[arg(long, value_name = "DURATION", value_parser = positive)]
+    pub max_latency: Option<Duration>,
+    /// Leave out rows that are empty
+    #[arg(long)]
+    pub hide_empty: bool,
+}
+
+/// Exits with 2 on a mistake.
+pub fn parse() -> View {
+    let mut command = Cli::command();
+    let words = normalize(std::env::args_os().collect(), &command);
+    let matches = command.try_get_matches_from_mut(words).unwrap_or_else(|error| error.exit());
+    let mut view = Cli::from_arg_matches(&matches).unwrap_or_else(|error| error.exit()).view;
+    if let Some((name, matches)) = matches.subcommand()
+        && let Err(message) = match &mut view {
+            View::Latency(latency) => {
+                latency.probes.bind_keys(matches).and_then(|()| latency.buckets.check())
+            }
+            View::Trace(trace) => trace.probes.bind_keys(matches),
+            _ => Ok(()),
+        }
+    {
+        let mut command = command.find_subcommand(name).cloned().unwrap_or(command);
+        command.error(ErrorKind::ArgumentConflict, message).exit();
+    }
+    view
+}
+
+/// Supplies the default view, and joins the ids of `-p 1 2 3`, so that a NAME may follow them.
+fn normalize(words: Vec<OsString>, command: &clap::Command) -> Vec<OsString> {
+    let is_own = |word: &OsString| {
+        command.find_subcommand(word).is_some()
+            || ["help", "-h", "--help", "-V", "--version"].iter().any(|own| word == own)
+    };
+    let mut words = words.into_iter().peekable();
+    let mut normal = Vec::from_iter(words.next());
+    normal.extend(words.peek().filter(|word| !is_own(word)).map(|_| "latency".into()));
+    while let Some(word) = words.next_if(|word| word != "--") {
+        let takes_ids = ["-p", "--pid", "-t", "--tid"].iter().any(|flag| word == *flag);
+        normal.push(word);
+        let is_ids =
+            |word: &OsString| takes_ids && word.to_str().is_some_and(|word| ids(word).is_ok());
+        let list: Vec<_> = std::iter::from_fn(|| words.next_if(is_ids)).collect();
+        normal.extend((!list.is_empty()).then(|| list.join(",".as_ref())));
+    }
+    normal.extend(words);
+    normal
+}
+
+impl Buckets {
+    fn check(&self) -> Result<(), String> {
+        let Some(max) = self.max_latency else { return Ok(()) };
+        let span = max.saturating_sub(self.min_latency.unwrap_or_default());
+        match self.bucket_range.map(|range| span.as_nanos().div_ceil(range.as_nanos())) {
+            _ if span.is_zero() => Err("--max-latency must be above --min-latency".into()),
+            Some(rows) if rows > MAX_ROWS => Err(format!(
+                "that makes {rows} rows, and the limit is {MAX_ROWS}: widen --bucket-range"
+            )),
+            _ => Ok(()),
+        }
+    }
+}

@@ -1,0 +1,87 @@
+//! A trace in Chrome's Trace Event format, which Perfetto opens.
+
+use crate::output::json_line;
+use crate::trace::finished;
+use anyhow::Result;
+use flat_latency::trace::{Batch, Entry, State};
+use serde_json::{Map, Value, json};
+use std::collections::HashMap;
+
+/// Writes one document over many batches. Readers accept one that a killed run left open.
+#[derive(Default)]
+pub struct Timeline {
+    /// The name that each track has been given.
+    named: HashMap<(u32, u32), String>,
+    events: u64,
+}
+
+impl Timeline {
+    pub fn draw(&mut self, batch: &Batch, is_last: bool) -> Result<String> {
+        let mut out = String::new();
+        for entry in finished(batch) {
+            for event in self.events_of(entry) {
+                out += if self.events == 0 { "{\"traceEvents\":[\n" } else { ",\n" };
+                out += json_line(&event)?.trim_end();
+                self.events += 1;
+            }
+        }
+        if is_last {
+            out += if self.events == 0 { "{\"traceEvents\":[" } else { "\n" };
+            let about = json!({ "flat": batch.coverage.header, "files": batch.coverage.files });
+            out += &format!(
+                "],\"displayTimeUnit\":\"ns\",\"otherData\":{}}}\n",
+                json_line(&about)?.trim_end()
+            );
+        }
+        Ok(out)
+    }
+
+    fn events_of(&mut self, entry: &Entry) -> Vec<Value> {
+        // Every CPU's idle task has the id 0, and calls on one track must nest.
+        let (pid, tid) =
+            (entry.pid, if entry.tid == 0 { i32::MAX as u32 - entry.cpu } else { entry.tid });
+        let mut events = Vec::new();
+        if let Some(name) =
+            entry.thread.as_ref().filter(|name| self.named.get(&(pid, tid)) != Some(name))
+        {
+            self.named.insert((pid, tid), name.clone());
+            let kinds =
+                std::iter::once("thread_name").chain((pid == tid).then_some("process_name"));
+            events.extend(kinds.map(|kind| json!({ "name": kind, "ph": "M", "pid": pid, "tid": tid, "args": { "name": name } })));
+        }
+        let event = |phase: &str, at_ns: u64, key: &str, value: Value| json!({ "name": &*entry.name, "cat": entry.kind, "ph": phase, "ts": microseconds(at_ns), "pid": pid, "tid": tid, key: value, "args": arguments(entry) });
+        match entry.duration_ns {
+            None => events.push(event("i", entry.at_ns, "s", "t".into())),
+            // It overlaps its thread's other calls, so it gets a track of its own.
+            Some(length) if entry.is_async => {
+                let id = json!({ "local": format!("{:#x}", self.events) });
+                events.extend([
+                    event("b", entry.at_ns, "id2", id.clone()),
+                    event("e", entry.at_ns + length, "id2", id),
+                ]);
+            }
+            Some(length) => {
+                events.push(event("X", entry.at_ns, "dur", microseconds(length).into()))
+            }
+        }
+        events
+    }
+}
+
+fn microseconds(nanos: u64) -> f64 {
+    nanos as f64 / 1000.0
+}
+
+fn arguments(entry: &Entry) -> Map<String, Value> {
+    let facts = [
+        (!matches!(entry.state, State::Completed | State::Instant))
+            .then(|| ("state", json!(entry.state))),
+        entry.interrupt.map(|context| ("interrupt", json!(context))),
+        entry.polls.map(|polls| ("polls", json!(polls))),
+        entry.group.as_ref().map(|group| ("group", json!(group))),
+        (!entry.stack.is_empty()).then(|| ("stack", json!(entry.stack))),
+    ];
+    let own = entry.args.iter().map(|(name, value)| (name.clone(), json!(value)));
+    own.chain(facts.into_iter().flatten().map(|(name, value)| (format!("flat.{name}"), value)))
+        .collect()
+}

@@ -1,0 +1,110 @@
+//! What every view of a target does: start a session, wait, and hand over its results.
+
+use crate::args;
+use crate::output::{Output, say};
+use anyhow::{Context, Result};
+use flat_latency::report::Coverage;
+use flat_latency::{Measurement, Session};
+use serde::Serialize;
+use signal_hook::consts::{SIGHUP, SIGINT, SIGTERM, SIGXFSZ};
+use std::os::unix::process::ExitStatusExt;
+use std::process::Child;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
+use std::time::{Duration, Instant};
+
+/// The longest that a signal goes unnoticed.
+pub const SIGNAL_POLL: Duration = Duration::from_millis(25);
+/// How long a command gets to act on a Ctrl-C that reached it too.
+const GRACE: Duration = Duration::from_millis(200);
+
+/// Measures until the run ends. `write` gets each result, and whether it is the last. Returns the
+/// exit status.
+pub fn follow<R: 'static>(
+    options: Measurement<R>,
+    arguments: &args::Run,
+    interval: Option<Duration>,
+    output: &mut Output,
+    mut write: impl FnMut(&mut Output, &R, bool) -> Result<()>,
+) -> Result<u8> {
+    let target = arguments.target.build(output.is_json && output.is_stdout());
+    let interrupted = catch_signals()?;
+    let mut session: Session<R> = arguments.apply(options).start(target)?;
+    let child = session.take_child();
+    say(format_args!("attached to {}", session.summary()));
+
+    let start = Instant::now();
+    let [end, interval] =
+        [arguments.duration, interval].map(|length| length.unwrap_or(Duration::MAX));
+    let mut next_report = interval;
+    let mut has_exited = loop {
+        if session.wait(next_report.min(end).saturating_sub(start.elapsed()).min(SIGNAL_POLL))? {
+            break true;
+        }
+        if start.elapsed() >= end || interrupted.load(Ordering::Relaxed) || output.is_closed() {
+            break false;
+        }
+        if start.elapsed() >= next_report {
+            write(output, &session.interval()?, false)?;
+            while next_report <= start.elapsed() {
+                next_report += interval;
+            }
+        }
+    };
+    if child.is_some() && interrupted.load(Ordering::Relaxed) {
+        has_exited = session.wait(GRACE)?;
+    }
+    write(output, &session.finish()?, true)?;
+    child.map_or(Ok(0), |child| exit_code(child, has_exited))
+}
+
+/// As [`follow`], for a view whose results are documents: one, or one for each interval.
+pub fn report<R: Serialize + 'static>(
+    options: Measurement<R>,
+    arguments: &args::Run,
+    mut coverage: impl FnMut(&R) -> &Coverage,
+    draw: impl Fn(&R) -> String,
+) -> Result<u8> {
+    let mut warned = Vec::new();
+    let gap = if arguments.interval.is_some() { "\n" } else { "" };
+    follow(
+        options,
+        arguments,
+        arguments.interval,
+        &mut Output::open(&arguments.output)?,
+        |output, result, _| {
+            output.write(result, |result| draw(result) + gap)?;
+            let warnings = &coverage(result).warnings;
+            output.warn(warnings.iter().filter(|warning| !warned.contains(*warning)));
+            warned.clone_from(warnings);
+            Ok(())
+        },
+    )
+}
+
+pub fn catch_signals() -> Result<Arc<AtomicBool>> {
+    // Under `nohup`, a handler would undo the ignoring for a started command too.
+    let status = std::fs::read_to_string("/proc/self/status").unwrap_or_default();
+    let ignored = status
+        .lines()
+        .find_map(|line| u64::from_str_radix(line.strip_prefix("SigIgn:")?.trim(), 16).ok());
+    let hangup = ignored.is_none_or(|mask| mask >> (SIGHUP - 1) & 1 == 0).then_some(SIGHUP);
+
+    let interrupted = Arc::new(AtomicBool::new(false));
+    for signal in [SIGINT, SIGTERM].into_iter().chain(hangup) {
+        signal_hook::flag::register(signal, Arc::clone(&interrupted))
+            .context("cannot handle signals")?;
+    }
+    // Past a limit on file sizes, a write should fail rather than kill.
+    signal_hook::flag::register(SIGXFSZ, Arc::default()).context("cannot handle signals")?;
+    Ok(interrupted)
+}
+
+fn exit_code(mut child: Child, has_exited: bool) -> Result<u8> {
+    let status = if has_exited { child.wait().map(Some) } else { child.try_wait() };
+    let Some(status) = status.context("cannot wait for the command")? else {
+        say(format_args!("detached; the command runs on as process {}", child.id()));
+        return Ok(0);
+    };
+    Ok(status.code().or(status.signal().map(|signal| 128 + signal)).unwrap_or(1) as u8)
+}

@@ -1,0 +1,136 @@
+//! `latency --explain`.
+
+use crate::machine::Cgroup;
+use crate::support::*;
+use serde_json::Value;
+
+fn explained(function: &str, target: &[&str]) -> Value {
+    measure(&["--probe", function, "--explain"], target).0.probe(function)["explain"].clone()
+}
+
+fn nanos(split: &Value, state: &str) -> u64 {
+    split[format!("{state}_ns")].as_u64().unwrap()
+}
+
+/// A busy machine may make any call slow, so a cause is read from the calls that it applies to.
+#[track_caller]
+fn assert_blames(explanation: &Value, cause: &str) {
+    let causes = explanation["slowest"]
+        .as_array()
+        .unwrap()
+        .iter()
+        .map(|call| call["cause"].as_str().unwrap());
+    assert!(
+        causes.chain(explanation["verdict"].as_str()).any(|text| text.contains(cause)),
+        "{explanation:#}"
+    );
+    for split in ["all", "typical", "slow"].map(|band| &explanation[band]) {
+        let sum: u64 = ["running", "preempted", "blocked", "suspended"]
+            .iter()
+            .map(|state| nanos(split, state))
+            .sum();
+        assert!(sum.abs_diff(nanos(split, "mean")) <= 4, "{split}");
+    }
+}
+
+#[test]
+fn a_sleep() {
+    needs!("root");
+    let explanation = explained("fetch", &[&program("examples/slow_sleep")]);
+    assert_blames(&explanation, "blocked, asleep in clock_nanosleep");
+    assert_eq!(
+        (&explanation["all"]["syscalls"][0]["count"], nanos(&explanation["typical"], "blocked")),
+        (&0.01.into(), 0)
+    );
+    assert_eq!([&explanation["slow"]["calls"], &explanation["typical"]["calls"]], [20, 1000]);
+}
+
+#[test]
+fn a_lock() {
+    needs!("root");
+    assert_blames(
+        &explained("price", &[&program("examples/slow_lock")]),
+        "blocked on the mutex slow_lock::PRICES",
+    );
+}
+
+#[test]
+fn computing() {
+    // Alone, since a neighbour would make preemption the true cause.
+    needs_tracefs_alone!();
+    let explanation = explained("rank", &[&program("examples/slow_compute")]);
+    let slow = &explanation["slow"];
+    assert!(
+        nanos(slow, "blocked") == 0
+            && nanos(slow, "running") > 20 * nanos(&explanation["typical"], "running"),
+        "{slow}"
+    );
+    assert_blames(
+        &explanation,
+        if nanos(slow, "running") > nanos(slow, "preempted") {
+            "running: computing"
+        } else {
+            "preempted by"
+        },
+    );
+}
+
+#[test]
+fn a_rival_on_the_same_cpu_is_named() {
+    needs!("root");
+    let scratch = Scratch::new();
+    let mut rival = Running::start(&[&scratch.copy(&subject(), "rival"), "cpu 0", "busy 2"]);
+    assert_eq!([rival.line(), rival.line()], ["done\n"; 2]);
+    let explanation = explained("spin", &[&subject(), "cpu 0", "spins 1000"]);
+    assert_blames(&explanation, "preempted by");
+    assert!(
+        explanation["all"]["preempted_by"]
+            .as_array()
+            .unwrap()
+            .iter()
+            .any(|task| task["name"] == "rival"),
+        "{explanation:#}"
+    );
+}
+
+#[test]
+fn a_futures_waiting_and_a_functions_faults() {
+    needs!("root");
+    let request = explained("request", &[&program("tasks")]);
+    assert!(
+        nanos(&request["all"], "suspended") >= 20_000_000 && nanos(&request["all"], "running") > 0,
+        "{request:#}"
+    );
+    let faults =
+        explained("parse", &[&subject(), "pages"])["all"]["minor_faults"].as_f64().unwrap();
+    assert!((1000.0..=1010.0).contains(&faults), "{faults}");
+}
+
+#[test]
+fn the_text_reads_in_80_columns() {
+    needs!("root");
+    let text = succeed(&[FLAT_PROBE, "price", "--explain", "--", &program("examples/slow_lock")]);
+    assert_mentions(
+        &text,
+        &[
+            "The slowest 1% take",
+            "typical slowest 1%",
+            "mutex slow_lock::PRICES",
+            "The slowest calls:",
+        ],
+    );
+    assert!(text.lines().all(|line| line.chars().count() <= 80), "{text}");
+}
+
+#[test]
+fn a_throttled_cgroup_is_named() {
+    needs_guest!();
+    let cgroup = Cgroup::new("limited");
+    std::fs::write(format!("{}/cpu.max", cgroup.0), "20000 100000").unwrap();
+    let mut target = cgroup.start(&subject());
+    let tool = target.attach(&["--probe", "spin", "--explain"]);
+    target.ask("spins 600");
+    let report = tool.interrupt();
+    assert_eq!(report.list("throttled")[0]["cgroup"], cgroup.0);
+    assert_blames(&report.probe("spin")["explain"], "CPU limit throttles");
+}

@@ -1,0 +1,77 @@
+//! The `locks` view.
+
+use crate::support::*;
+use serde_json::Value;
+
+fn user_locks(report: &Report) -> Vec<&Value> {
+    report.list("locks").iter().filter(|lock| lock["kind"] == "futex").collect()
+}
+
+fn other_waits(report: &Report) -> std::collections::BTreeSet<&str> {
+    report.list("other_waits").iter().map(|wait| wait["waiting"].as_str().unwrap()).collect()
+}
+
+#[test]
+fn the_contended_pthread_lock_comes_first_beside_a_pool_and_a_stranger() {
+    needs!("root");
+    let scratch = Scratch::new();
+    let program = scratch.compile("contention.c", "contention", &["-fomit-frame-pointer"]);
+    let stranger = Running::start(&[&program, "for ever"]);
+    let (report, finished) = measure(&["locks", "--stack", "2", "--by", "thread"], &[&program]);
+    let first = user_locks(&report)[0];
+    assert!(in_guest() || *first == report.list("locks")[0]);
+    assert_eq!([&first["name"], &first["type"], &first["caller"]], ["hot", "mutex", "book"]);
+    assert_eq!(
+        (&first["callers"][0]["stack"], first["groups"].as_array().unwrap().len()),
+        (&serde_json::json!(["book", "customer"]), 3)
+    );
+    assert_close(first["total_ns"].as_u64().unwrap(), value(&finished.stdout, "waited"), 10);
+    assert!(
+        report
+            .list("locks")
+            .iter()
+            .all(|lock| lock["name"] != "calm" && lock["pid"].to_string() != stranger.pid())
+    );
+    assert_eq!(other_waits(&report), ["condition", "join", "timed-out"].into());
+}
+
+#[test]
+fn so_does_rusts_and_a_lock_on_the_heap_has_its_callers_name() {
+    needs!("root");
+    let (report, finished) = measure(&["locks"], &[&program("contention")]);
+    let locks = user_locks(&report);
+    assert_eq!([&locks[0]["name"], &locks[0]["caller"]], ["contention::HOT", "contention::book"]);
+    assert_close(locks[0]["total_ns"].as_u64().unwrap(), value(&finished.stdout, "waited"), 10);
+    assert!(locks.iter().any(|lock| lock["name"] == "contention::read_prices"
+        && lock["type"] == "rwlock"
+        && lock["static"] == false));
+    assert_eq!(other_waits(&report), ["condition", "join", "parked"].into());
+
+    let (gated, _) = measure(&["locks", "--within", "read_prices"], &[&program("contention")]);
+    assert_eq!(
+        Vec::from_iter(user_locks(&gated).iter().map(|lock| &lock["name"])),
+        ["contention::read_prices"]
+    );
+}
+
+#[test]
+fn a_running_processs_locks_are_named_and_waits_under_way_are_shown() {
+    needs!("root");
+    let scratch = Scratch::new();
+    let target = Running::start(&[&scratch.compile("contention.c", "contention", &[]), "for ever"]);
+    let text = succeed(&[FLAT_PROBE, "locks", "-d", "1", "-p", &target.pid()]);
+    assert_mentions(&text, &["total hot", "+ unfinished", "from book"]);
+    assert!(text.lines().all(|line| line.chars().count() <= 80), "{text}");
+}
+
+#[test]
+fn the_kernels_lock_on_an_address_space_has_its_type_and_caller() {
+    needs!("root");
+    let (report, _) = measure(&["locks"], &[&subject(), "mappers 4"]);
+    let is_it = |lock: &Value| {
+        lock["kind"] == "kernel"
+            && lock["type"] == "rwsem:write"
+            && lock["caller"].as_str().unwrap().contains("map")
+    };
+    assert!(report.list("locks").iter().any(is_it), "{report:?}");
+}
