@@ -1,8 +1,8 @@
 //! What one call costs the target.
 
-use crate::process::Workload;
+use crate::process::{Workload, sibling};
 use crate::table::{Goal, row};
-use anyhow::Result;
+use anyhow::{Result, ensure};
 
 const ROUNDS: u64 = 21;
 const FAST_CALLS: u64 = 1_000_000;
@@ -105,5 +105,48 @@ pub fn uprobe() -> Result<()> {
     row("trampoline / funclatency", "ns", &trampoline, &funclatency, Goal::Ratio(1.5));
     row("exit sites / bpftrace", "ns", &sites, &bpftrace, Goal::None);
     row("exit sites / funclatency", "ns", &sites, &funclatency, Goal::None);
+    Ok(())
+}
+
+pub fn syscall() -> Result<()> {
+    let directory = tempfile::tempdir()?;
+    let [report, samples] =
+        ["report.json", "perf.data"].map(|name| directory.path().join(name).display().to_string());
+    let wrappers: [&[&str]; 4] = [
+        &[&sibling("flat-probe"), "--syscall", "*", "-o", &report, "--"],
+        &[
+            "perf",
+            "record",
+            "-q",
+            "-e",
+            "raw_syscalls:sys_enter,raw_syscalls:sys_exit",
+            "-o",
+            &samples,
+            "--",
+        ],
+        &["strace", "-f", "-c", "-o", "/dev/null"],
+        &[],
+    ];
+    let mut workloads = wrappers
+        .iter()
+        .map(|wrapper| Workload::start_under(wrapper, &[]))
+        .collect::<Result<Vec<_>>>()?;
+    let calls = [5 * SLOW_CALLS, 5 * SLOW_CALLS, SLOW_CALLS / 4, 5 * SLOW_CALLS];
+    let [ours, perf, strace, plain] = interleaved(
+        &mut workloads,
+        [0, 1, 2, 3].map(|workload| (workload, "system_call", calls[workload], 1)),
+    )?;
+    workloads.into_iter().try_for_each(Workload::finish)?;
+    let report: serde_json::Value = serde_json::from_str(&std::fs::read_to_string(report)?)?;
+    let counted = report["probes"]
+        .as_array()
+        .into_iter()
+        .flatten()
+        .find(|probe| probe["name"] == "getppid")
+        .map(|probe| &probe["count"]);
+    ensure!(counted == Some(&(ROUNDS * calls[0]).into()), "flat-probe counted {counted:?} calls");
+    row("--syscall '*' / strace -f -c", "ns", &ours, &strace, Goal::Ratio(0.1));
+    row("--syscall '*' / perf record", "ns", &ours, &perf, Goal::Ratio(1.0));
+    row("--syscall '*' / no tool of its own", "ns", &ours, &plain, Goal::None);
     Ok(())
 }

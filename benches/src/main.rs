@@ -1,6 +1,7 @@
 //! Runs flat beside its peers and prints the ratios. `scripts/bench` starts it.
 
 mod calls;
+mod gaps;
 mod process;
 mod runs;
 mod table;
@@ -9,11 +10,13 @@ use anyhow::{Result, ensure};
 
 type Section = fn() -> Result<()>;
 
-const SECTIONS: [(&str, Section); 9] = [
+const SECTIONS: [(&str, Section); 11] = [
     ("idle", calls::idle),
     ("recorded", calls::recorded),
     ("span", calls::span),
     ("uprobe", calls::uprobe),
+    ("syscall", calls::syscall),
+    ("hwlat", gaps::hwlat),
     ("busy", runs::busy),
     ("memory", runs::memory),
     ("attach", runs::attach),

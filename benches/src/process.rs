@@ -88,16 +88,31 @@ pub struct Workload {
 
 impl Workload {
     pub fn start(mode: &[&str]) -> Result<Self> {
+        Self::start_under(&[], mode)
+    }
+
+    /// As the command of `wrapper`.
+    pub fn start_under(wrapper: &[&str], mode: &[&str]) -> Result<Self> {
         let directory = tempfile::tempdir()?;
         let file = directory.path().join("workload").display().to_string();
         std::fs::copy(sibling("workload"), &file)?;
-        let mut process = Process::start(&[&[&*file], mode].concat(), Stdio::inherit())?;
+        let mut process = Process::start(
+            &[wrapper, &[&*file], mode].concat(),
+            if wrapper.is_empty() { Stdio::inherit() } else { Stdio::null() },
+        )?;
         process.line()?;
         Ok(Self { process, file, _directory: directory })
     }
 
     pub fn pid(&self) -> String {
         self.process.child.id().to_string()
+    }
+
+    /// Ends its input, and waits for it and its wrapper.
+    pub fn finish(mut self) -> Result<()> {
+        drop(self.process.child.stdin.take());
+        ensure!(self.process.child.wait()?.success(), "the workload failed");
+        Ok(())
     }
 
     /// Nanoseconds a call.

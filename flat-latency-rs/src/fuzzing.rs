@@ -60,14 +60,8 @@ pub fn records(bytes: &[u8]) {
     assert!(
         record::mapping(bytes).is_none_or(|mapping| mapping.path.as_os_str().len() < bytes.len())
     );
-    let shape = Shape {
-        period: true,
-        counters: true,
-        kernel_stack: true,
-        raw: true,
-        registers: true,
-        stack_bytes: 8,
-    };
+    let shape =
+        Shape { period: true, counters: true, kernel_stack: true, raw: true, stack_bytes: 8 };
     if let Some(Sample { raw, stack, .. }) = Sample::parse(bytes, &shape) {
         assert!(raw.len() + stack.user.len() + 8 * stack.kernel.len() < bytes.len());
     }
@@ -81,8 +75,7 @@ pub fn records(bytes: &[u8]) {
     let text = Value::Text { pointer: register.clone(), length: Some(number(None)) };
     let array = Value::Array { offset: 8, size: 4, storage: Storage::Relative, is_text: true };
     let actions = [text, array, Value::Number(number(Some((register.clone(), 8))))].map(action);
-    let sample =
-        Sample { counters: &[], raw: bytes, is_32_bit: false, stack: crate::event::Stack::NONE };
+    let sample = Sample { counters: &[], raw: bytes, stack: crate::event::Stack::NONE };
     Layout::new([&actions[..]].into_iter(), bytes.len().is_multiple_of(2)).decode(
         0,
         &sample,

@@ -17,6 +17,7 @@
 mod advice;
 mod analysis;
 mod binaries;
+mod clock;
 mod decode;
 pub mod doctor;
 mod error;
@@ -25,6 +26,7 @@ pub mod explain;
 #[cfg(any(test, fuzzing))]
 #[doc(hidden)]
 pub mod fuzzing;
+pub mod hwlat;
 mod in_process;
 mod kernel;
 pub mod list;

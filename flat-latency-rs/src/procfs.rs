@@ -137,6 +137,13 @@ pub(crate) fn status(tid: impl std::fmt::Display, key: &str) -> Option<String> {
     text.lines().find_map(|line| Some(line.strip_prefix(key)?.strip_prefix(':')?.trim().to_owned()))
 }
 
+pub(crate) fn is_32_bit(pid: u32) -> bool {
+    let mut start = [0; 5];
+    let read = fs::File::open(format!("/proc/{pid}/exe"))
+        .and_then(|mut file| io::Read::read_exact(&mut file, &mut start));
+    read.is_ok() && start == *b"\x7fELF\x01"
+}
+
 pub(crate) fn process_of(tid: u32) -> Option<u32> {
     status(tid, "Tgid")?.parse().ok()
 }
@@ -174,6 +181,15 @@ pub(crate) fn with_descendants(roots: &[u32]) -> Vec<u32> {
 /// The trimmed contents of a file in `/proc` or `/sys`.
 pub(crate) fn setting(path: &str) -> Option<String> {
     Some(fs::read_to_string(path).ok()?.trim().to_owned())
+}
+
+pub(crate) fn has_cpu_flag(flag: &str) -> bool {
+    // The first CPU's are enough, and reading them all is slow on a large machine.
+    let lines = fs::File::open("/proc/cpuinfo")
+        .into_iter()
+        .flat_map(|file| io::BufRead::lines(io::BufReader::new(file)));
+    let flags = lines.map_while(Result::ok).find(|line| line.starts_with("flags"));
+    flags.is_some_and(|flags| flags.split(' ').any(|found| found == flag))
 }
 
 /// Changes whenever a task is created.

@@ -357,7 +357,7 @@ impl Times {
         Histogram::from_counts(counts, 0, self.min_ns, self.max_ns)
     }
 
-    fn of(histogram: &Histogram) -> Self {
+    pub(crate) fn of(histogram: &Histogram) -> Self {
         Self {
             count: histogram.count(),
             total_ns: histogram.total(),

@@ -96,6 +96,8 @@ pub(crate) enum Scope {
         descendants: bool,
     },
     Threads(Vec<Task>),
+    /// Threads that each stay on one CPU.
+    Pinned(Vec<(Task, u32)>),
     Cgroup(Arc<Cgroup>),
     Cpus(Vec<u32>),
 }
@@ -155,7 +157,7 @@ impl Scope {
                 roots.iter().filter_map(is_same).collect()
             }
             Self::Threads(tasks) => distinct(tasks.iter().map(|task| task.pid)),
-            Self::Cgroup(_) | Self::Cpus(_) => Vec::new(),
+            Self::Pinned(_) | Self::Cgroup(_) | Self::Cpus(_) => Vec::new(),
         }
     }
 
@@ -173,6 +175,7 @@ impl Scope {
         let threads = |pid| procfs::threads(pid).into_iter().map(move |tid| Task { pid, tid });
         match self {
             Self::Threads(tasks) => tasks.clone(),
+            Self::Pinned(tasks) => tasks.iter().map(|(task, _)| *task).collect(),
             _ => self.processes().into_iter().flat_map(threads).collect(),
         }
     }
@@ -186,7 +189,9 @@ impl Scope {
 
     pub fn inherit(&self) -> Inherit {
         match self {
-            Self::Threads(_) | Self::Cgroup(_) | Self::Cpus(_) => Inherit::Nothing,
+            Self::Threads(_) | Self::Pinned(_) | Self::Cgroup(_) | Self::Cpus(_) => {
+                Inherit::Nothing
+            }
             _ if self.has_descendants() => Inherit::Everything,
             _ => Inherit::Threads,
         }
@@ -215,7 +220,20 @@ impl Scope {
     }
 
     pub fn cpus(&self) -> Result<Vec<u32>> {
-        if let Self::Cpus(cpus) = self { Ok(cpus.clone()) } else { procfs::online_cpus() }
+        match self {
+            Self::Cpus(cpus) => Ok(cpus.clone()),
+            Self::Pinned(tasks) => Ok(tasks.iter().map(|(_, cpu)| *cpu).collect()),
+            _ => procfs::online_cpus(),
+        }
+    }
+
+    pub fn may_run_on(&self, subject: Subject, cpu: Option<u32>) -> bool {
+        match (self, subject) {
+            (Self::Pinned(tasks), Subject::Thread(tid)) => {
+                tasks.iter().any(|(task, own)| (task.tid, Some(*own)) == (tid, cpu))
+            }
+            _ => true,
+        }
     }
 
     pub fn config(&self, source: Source) -> Config {

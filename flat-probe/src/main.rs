@@ -4,6 +4,7 @@
 
 mod args;
 mod chrome;
+mod hwlat;
 mod list;
 mod output;
 mod run;
@@ -16,6 +17,7 @@ use std::process::ExitCode;
 
 const FAILURE: u8 = 1;
 const USAGE: u8 = 2;
+const BROKEN_LIMIT: u8 = 3;
 
 fn main() -> ExitCode {
     let outcome = match args::parse() {
@@ -23,6 +25,7 @@ fn main() -> ExitCode {
         View::Trace(arguments) => trace::run(&arguments),
         View::Stat(arguments) => views::stat(&arguments),
         View::Locks(arguments) => views::locks(&arguments),
+        View::Hwlat(arguments) => hwlat::run(&arguments),
         View::List(arguments) => list::run(&arguments),
         View::Doctor(arguments) => views::doctor(&arguments),
     };

@@ -14,7 +14,7 @@ use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::{Duration, Instant};
 
 /// The longest that a signal goes unnoticed.
-pub const SIGNAL_POLL: Duration = Duration::from_millis(25);
+const SIGNAL_POLL: Duration = Duration::from_millis(25);
 /// How long a command gets to act on a Ctrl-C that reached it too.
 const GRACE: Duration = Duration::from_millis(200);
 

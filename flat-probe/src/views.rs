@@ -3,7 +3,6 @@
 use crate::output::Output;
 use crate::{args, run, text};
 use anyhow::{Result, bail};
-use flat::__private::Scale;
 use flat_latency::{Latency, Locks, Stat};
 
 pub fn latency(arguments: &args::Latency) -> Result<u8> {
@@ -12,9 +11,6 @@ pub fn latency(arguments: &args::Latency) -> Result<u8> {
     if arguments.explain {
         options = options.explain();
     }
-    let args::Buckets { bucket_range, min_latency, max_latency, hide_empty } = arguments.buckets;
-    let [step, min, max] = [bucket_range, min_latency, max_latency]
-        .map(|bound| bound.map(|bound| bound.as_nanos() as u64));
     let mut is_empty = false;
     let code = run::report(
         options,
@@ -23,7 +19,7 @@ pub fn latency(arguments: &args::Latency) -> Result<u8> {
             is_empty = report.probes.is_empty();
             &report.coverage
         },
-        |report| text::latency::draw(report, Scale { step, min, max, hide_empty }),
+        |report| text::latency::draw(report, arguments.buckets.scale()),
     )?;
     if code == 0 && is_empty {
         bail!("nothing was measured: no annotated function of that name ran");

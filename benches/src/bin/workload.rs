@@ -28,6 +28,8 @@ functions! {
     probe_crate_lazy_mark(value) { probe::probe_lazy!(bench, other_lazy_point, value); }
     span(value) { flat::mark!(bench, begin); flat::mark!(bench, end); }
     two_clock_reads(value) { black_box(ticks().wrapping_sub(ticks())); }
+    thousand_clock_reads(value) { (0..1000).for_each(|_| _ = black_box(ticks())); }
+    system_call(value) { black_box(std::os::unix::process::parent_id()); }
     #[flat::probe] annotated(value) {}
     #[tracing::instrument(skip_all)] instrumented(value) {}
     #[hotpath::measure] measured_by_hotpath(value) {}
@@ -113,10 +115,16 @@ fn main() {
         let [kind, calls, threads] = line.split(' ').collect::<Vec<_>>()[..] else {
             panic!("{line}")
         };
+        if let Some(length) = kind.strip_prefix("spin_").and_then(|rest| rest.strip_suffix("us")) {
+            let start = Instant::now();
+            while start.elapsed().as_micros() < length.parse().unwrap() {}
+            println!("0");
+            continue;
+        }
         macro_rules! named {
             ($($name:ident)*) => { match kind { $(stringify!($name) => $name,)* _ => panic!("{kind}") } };
         }
-        let function: fn(u64) -> u64 = named!(plain flat_mark probe_crate_mark flat_lazy_mark probe_crate_lazy_mark span two_clock_reads annotated instrumented measured_by_hotpath hundred new_thread new_process);
+        let function: fn(u64) -> u64 = named!(plain flat_mark probe_crate_mark flat_lazy_mark probe_crate_lazy_mark span two_clock_reads thousand_clock_reads system_call annotated instrumented measured_by_hotpath hundred new_thread new_process);
         println!("{}", nanos_per_call(function, calls.parse().unwrap(), threads.parse().unwrap()));
     }
 }

@@ -54,8 +54,10 @@ impl Snapshot {
 
     fn is_held(&self, run: usize, settings: &Settings) -> bool {
         let lease = self.field(run, slot::LEASE);
-        let is_current =
-            |seconds| lease.saturating_add(seconds * settings.second()) > settings.now();
+        let is_current = |seconds| {
+            lease.saturating_add(seconds * settings.clock.ticks(1_000_000_000))
+                > settings.clock.now()
+        };
         // A process that joined by its environment has no lease until its tool finds it.
         if self.is_open(run) { lease == 0 || is_current(ABANDONED_SECONDS) } else { is_current(0) }
     }
@@ -134,11 +136,11 @@ impl Link {
 
         let held = Vec::from_iter((0..RUNS).filter(|run| snapshot.is_held(*run, settings)));
         let refuse = |cause: &str| Err(Error::Unsupported(format!("process {pid} {cause}")));
-        if !held.is_empty() && snapshot.0[control::CLOCK] != settings.clock {
+        if !held.is_empty() && snapshot.0[control::CLOCK] != settings.clock.which {
             return refuse("is being recorded on another clock: end that run first");
         }
         if procfs::status(pid, "Seccomp").is_some_and(|mode| mode == "1")
-            || settings.clock_needs_system_call() && is_filtered(pid)
+            || settings.clock.needs_system_call() && is_filtered(pid)
         {
             return refuse("could not read the clock under its seccomp filter");
         }
@@ -166,7 +168,7 @@ impl Link {
             (slot::EPOCH, before.field(self.run, slot::EPOCH).wrapping_add(1)),
             (slot::STATE, state::ARMED),
             (slot::RUN, settings.run),
-            (slot::LEASE, settings.now() + settings.second()),
+            (slot::LEASE, settings.clock.now() + settings.clock.ticks(1_000_000_000)),
             (slot::KNOWN_AS, self.pid.into()),
         ];
         let cleared = [
@@ -180,7 +182,7 @@ impl Link {
         .map(|field| (field, 0));
         self.set_gate(false)
             && fields.into_iter().chain(cleared).all(|(field, word)| self.set(field, word))
-            && self.block.set(control::CLOCK, settings.clock)
+            && self.block.set(control::CLOCK, settings.clock.which)
             && self.private.reset(settings)
     }
 
@@ -205,7 +207,7 @@ impl Link {
     /// Renews the lease and the heartbeat, and opens the gate: at first, or again after a lapse.
     pub fn renew(&mut self, settings: &Settings) {
         let Some(snapshot) = self.check(settings) else { return };
-        self.set(slot::LEASE, settings.now() + settings.second());
+        self.set(slot::LEASE, settings.clock.now() + settings.clock.ticks(1_000_000_000));
         if snapshot.field(self.run, slot::STATE) != state::SHARED {
             self.private.beat(settings);
         }

@@ -22,7 +22,7 @@ use crate::sys::launch;
 use crate::target::Scope;
 use family::Family;
 use flat::__private::calibrate;
-use flat::__private::layout::{RUNS, VARIABLE, clock};
+use flat::__private::layout::{RUNS, VARIABLE};
 use link::{Phase, is_filtered};
 use rows::Rows;
 use settings::Settings;
@@ -44,7 +44,7 @@ const REST_PER_WORK: u32 = 20;
 pub(crate) fn rehearse() -> Result<(bool, u64)> {
     let settings = Settings::new(true);
     Store::create(&settings)?;
-    Ok((settings.clock == clock::COUNTER, calibrate(&settings.header()).1))
+    Ok((settings.clock.is_counter(), calibrate(&settings.header()).1))
 }
 
 pub(crate) struct Recorder {

@@ -97,7 +97,7 @@ impl Rows {
         for (name, total) in &totals {
             let row = self.known(name);
             let mut tally = total.since(self.reported.get(name).unwrap_or(&Recorded::default()));
-            let (open, oldest) = (total.open, settings.nanos(total.oldest_open));
+            let (open, oldest) = (total.open, settings.clock.nanos(total.oldest_open));
             if is_final {
                 (tally.unfinished, tally.oldest_unfinished) = (open, oldest);
             }

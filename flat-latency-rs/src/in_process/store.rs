@@ -143,7 +143,7 @@ impl Store {
             let Some(more @ 1..) = self.used.checked_sub(words.len()) else { break };
             words.append(&mut self.words.read(words.len(), more)?);
         }
-        let (harvest, places) = Harvest::read(&words, settings.lanes, settings.now());
+        let (harvest, places) = Harvest::read(&words, settings.lanes, settings.clock.now());
         self.places = places;
         self.harvest = Harvest {
             is_damaged: harvest.is_damaged || words.get(arena::RUN) != Some(&settings.run),

@@ -110,7 +110,9 @@ impl Attachment {
     }
 
     fn add<'a>(&mut self, order: Order<'a>, subject: Subject) -> Result<(), Refusal<'a>> {
-        for ring in &order.rings.rings {
+        for ring in
+            order.rings.rings.iter().filter(|ring| order.scope.may_run_on(subject, ring.cpu))
+        {
             let mut leader = None;
             for &counter in order.counters {
                 let config =

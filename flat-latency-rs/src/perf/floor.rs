@@ -11,7 +11,7 @@ use crate::binaries::Binary;
 use crate::decode::Cost;
 use crate::error::{Context, Error, Result};
 use crate::kernel::Tracefs;
-use crate::plan::{Action, Pairing, Place, Plan, Site, Step, Tap, TapSource};
+use crate::plan::{Action, Pairing, Place, Plan, Row, Site, Step, Tap, TapSource};
 use crate::procfs;
 use crate::report::Kind;
 use crate::sys;
@@ -46,27 +46,28 @@ pub(crate) enum Trial {
 
 impl Trial {
     pub fn of_rows(plan: &Plan) -> Vec<Self> {
-        let trial = |kind| match kind {
-            Kind::Kprobe => Self::Kprobe,
-            Kind::Syscall | Kind::Tracepoint | Kind::Counter => Self::Tracepoint,
-            _ => Self::User([Cost::TrapFree; 2]),
-        };
-        let mut trials = Vec::from_iter(plan.rows.iter().map(|row| trial(row.kind)));
+        let mut costs = vec![[None; 2]; plan.rows.len()];
         for site in &plan.sites {
+            let Place::User { cost, .. } = site.place else { continue };
             for action in site
                 .actions
                 .iter()
                 .filter(|action| matches!(action.step, Step::Point | Step::Begin | Step::End))
             {
-                if let (Self::User(costs), Place::User { cost, .. }) =
-                    (&mut trials[action.row], &site.place)
-                {
-                    let known = &mut costs[usize::from(action.step == Step::End)];
-                    *known = (*cost).max(*known);
-                }
+                let known = &mut costs[action.row][usize::from(action.step == Step::End)];
+                *known = Some(cost).max(*known);
             }
         }
-        trials
+        let trial = |(row, [begin, end]): (&Row, [Option<Cost>; 2])| match row.kind {
+            Kind::Kprobe => Self::Kprobe,
+            Kind::Syscall | Kind::Tracepoint | Kind::Counter => Self::Tracepoint,
+            // Every kernel can probe the stub with a plain NOP.
+            _ => Self::User(
+                [begin, end.or(begin.filter(|cost| *cost == Cost::TrapFree))]
+                    .map(|cost| cost.unwrap_or(Cost::Emulated)),
+            ),
+        };
+        plan.rows.iter().zip(costs).map(trial).collect()
     }
 
     fn call(self) {

@@ -33,7 +33,7 @@ use nix::errno::Errno;
 use rings::Rings;
 use sieve::{Rules, Sieve};
 use std::os::fd::{AsFd, BorrowedFd};
-use stream::Streams;
+use stream::{Stream, Streams};
 
 /// About 130 ms of the fastest stream of hits that one CPU can make.
 const RING_BYTES: usize = 4 << 20;
@@ -68,6 +68,12 @@ fn open_error(action: &str, cause: Errno) -> Error {
     let advice = match cause {
         Errno::EACCES | Errno::EPERM => advice::tracing(),
         Errno::EMFILE | Errno::ENFILE => advice::descriptors(),
+        // ENOTSUPP is the kernel's own, and has no name here.
+        Errno::UnknownErrno => {
+            return Error::Unsupported(format!(
+                "cannot {action}: this kernel refuses one of the probed instructions"
+            ));
+        }
         Errno::ENOSYS => "This kernel has no perf events: it needs CONFIG_PERF_EVENTS=y".into(),
         _ => return Error::Io { action: action.into(), cause: cause.into() },
     };
@@ -92,7 +98,7 @@ pub(crate) struct PerfEngine {
     sieve: Sieve,
     pub prices: Vec<Price>,
     /// Of kernel functions that a glob matched and the kernel refused.
-    pub warning: Option<String>,
+    pub warnings: Vec<String>,
 }
 
 impl PerfEngine {
@@ -100,7 +106,7 @@ impl PerfEngine {
         let calibration =
             Calibration::new(if setup.calibrates { Trial::of_rows(plan) } else { Vec::new() })?;
         let streams = Streams::new(plan, &calibration.sites)?;
-        let (is_live, warning) = without_refused(plan, &streams)?;
+        let (is_live, warnings) = without_refused(plan, &streams)?;
         let cpus: Vec<_> = scope.cpus()?.into_iter().map(Some).collect();
         let counters = plan.counters();
         let group = counters.len() + streams.all.len();
@@ -108,9 +114,10 @@ impl PerfEngine {
             streams.all.iter().map(|stream| stream.largest_record(group)).max().unwrap_or(0);
         let rings =
             Rings::open(setup.reader, &cpus, ring_bytes(setup.buffer_size, cpus.len()), largest)?;
+        let has_syscalls = streams.all.iter().any(Stream::is_of_syscalls);
         let sideband = Sideband {
             lifecycle: true,
-            mappings: plan.stack_bytes > 0,
+            mappings: plan.stack_bytes > 0 || has_syscalls,
             switches: plan.follows_switches,
         };
         let order =
@@ -121,20 +128,25 @@ impl PerfEngine {
         if !scope.is_before_exec() {
             attachment.enable()?;
         }
+        let start = sys::now();
+        let leaders = attachment.tasks.iter().filter(|task| {
+            has_syscalls && (task.pid == task.tid || matches!(scope, Scope::Threads(_)))
+        });
+        let narrow = leaders.map(|task| task.pid).filter(|pid| procfs::is_32_bit(*pid)).collect();
         let rules = Rules {
             streams: std::mem::take(&mut attachment.streams),
             follows: scope.follows(),
             is_live,
             counters: counters.len(),
-            start: sys::now(),
+            start,
         };
         Ok(Self {
             attachment,
             rings,
             streams,
-            sieve: Sieve::new(rules, cpus.len()),
+            sieve: Sieve::new(rules, cpus.len(), narrow),
             prices,
-            warning,
+            warnings,
         })
     }
 
@@ -177,7 +189,7 @@ impl PerfEngine {
 
     /// What has gone unseen since it attached.
     pub fn losses(&self) -> Losses {
-        let Sieve { discarded, reported_lost, foreign_syscalls, .. } = self.sieve;
+        let Sieve { discarded, reported_lost, narrow_programs, .. } = self.sieve;
         // A ring reports a loss only when it next has room, which may be never.
         let counted = if discarded > 0 {
             self.attachment.events.iter().filter_map(|event| event.lost()).sum()
@@ -187,7 +199,11 @@ impl PerfEngine {
         Losses {
             to_rings: discarded + reported_lost.max(counted),
             to_kprobes: self.streams.missed(),
-            foreign_syscalls,
+            narrow_programs: if self.streams.all.iter().any(Stream::is_of_syscalls) {
+                narrow_programs
+            } else {
+                0
+            },
         }
     }
 
@@ -202,7 +218,8 @@ pub(crate) struct Losses {
     /// Hits that found a ring full, or were dropped around such a time.
     pub to_rings: u64,
     pub to_kprobes: u64,
-    pub foreign_syscalls: u64,
+    /// The 32-bit programs whose system calls were left out.
+    pub narrow_programs: u64,
 }
 
 impl Losses {
@@ -210,23 +227,27 @@ impl Losses {
         Self {
             to_rings: how(self.to_rings, other.to_rings),
             to_kprobes: how(self.to_kprobes, other.to_kprobes),
-            foreign_syscalls: how(self.foreign_syscalls, other.foreign_syscalls),
+            narrow_programs: how(self.narrow_programs, other.narrow_programs),
         }
     }
 }
 
-/// Which rows are left, and a note on the others. A row that was named must be there.
-fn without_refused(plan: &Plan, streams: &Streams) -> Result<(Vec<bool>, Option<String>)> {
+/// Which rows are left, and notes on what the kernel refused. A row that was named must be there.
+fn without_refused(plan: &Plan, streams: &Streams) -> Result<(Vec<bool>, Vec<String>)> {
+    const WHY: &str = "the kernel forbids probes there, as in its own tracing and entry code";
     let mut is_live = vec![true; plan.rows.len()];
-    let mut skipped = Vec::new();
-    let why = |cause: &std::io::Error| {
-        format!("the kernel forbids probes there, as in its own tracing and entry code ({cause})")
-    };
-    for (index, cause) in &streams.refused {
-        let Some(row) = plan.rows.get(*index) else { continue };
-        if std::mem::replace(&mut is_live[*index], false) {
-            skipped.push(&row.name);
+    let (mut skipped, mut partial) = (Vec::new(), Vec::new());
+    for (index, refusals) in streams.refused.iter().filter(|(index, _)| **index < plan.rows.len()) {
+        let row = &plan.rows[*index];
+        let actions =
+            plan.sites.iter().flat_map(|site| &site.actions).filter(|action| action.row == *index);
+        // Several functions may have one name.
+        if actions.count() > refusals.len() {
+            partial.push(&row.name);
+            continue;
         }
+        is_live[*index] = false;
+        skipped.push(&row.name);
         let is_last = || {
             plan.rows
                 .iter()
@@ -235,14 +256,18 @@ fn without_refused(plan: &Plan, streams: &Streams) -> Result<(Vec<bool>, Option<
         };
         if !row.is_optional || is_last() {
             return Err(Error::Unsupported(format!(
-                "{} cannot be probed: {}. Probe its caller",
-                row.name,
-                why(cause)
+                "{} cannot be probed: {WHY} ({}). Probe its caller",
+                row.name, refusals[0]
             )));
         }
     }
-    let cause = streams.refused.first().filter(|_| !skipped.is_empty());
-    Ok((is_live, cause.map(|(_, cause)| format!("skipped {}: {}", some_of(&skipped), why(cause)))))
+    let notes = [("", skipped), ("some of the functions named ", partial)]
+        .into_iter()
+        .filter(|(_, names)| !names.is_empty());
+    Ok((
+        is_live,
+        notes.map(|(which, names)| format!("skipped {which}{}: {WHY}", some_of(&names))).collect(),
+    ))
 }
 
 #[cfg(test)]

@@ -86,14 +86,13 @@ pub(crate) fn mapping(body: &[u8]) -> Option<Mapping> {
 pub(crate) struct Sample<'a> {
     pub counters: &'a [[u8; 8]],
     pub raw: &'a [u8],
-    pub is_32_bit: bool,
     pub stack: Stack<'a>,
 }
 
 impl<'a> Sample<'a> {
     #[inline]
     pub fn parse(body: &'a [u8], shape: &Shape) -> Option<Self> {
-        let mut sample = Self { counters: &[], raw: &[], is_32_bit: false, stack: Stack::NONE };
+        let mut sample = Self { counters: &[], raw: &[], stack: Stack::NONE };
         let mut rest = Cursor(body.get(if shape.period { 8 } else { 0 }..)?);
         if shape.counters {
             sample.counters = rest.list()?;
@@ -106,16 +105,16 @@ impl<'a> Sample<'a> {
             sample.raw = rest.take(length.into())?;
         }
         // A kernel thread has no user registers.
-        let user_abi = if shape.registers { rest.long()? } else { 0 };
+        let user_abi = if shape.stack_bytes > 0 { rest.long()? } else { 0 };
         if user_abi != 0 {
-            sample.is_32_bit = user_abi == u64::from(abi::PERF_SAMPLE_REGS_ABI_32);
             let saved = rest.take(8 * Shape::REGISTERS as u64)?;
             let [frame, link, stack, instruction] =
                 [0, 1, Shape::REGISTERS - 2, Shape::REGISTERS - 1]
                     .map(|index| long(saved, 8 * index));
             let registers =
                 Registers { instruction: instruction?, stack: stack?, frame: frame?, link: link? };
-            sample.stack.registers = Some(registers).filter(|_| !sample.is_32_bit);
+            sample.stack.registers =
+                Some(registers).filter(|_| user_abi == u64::from(abi::PERF_SAMPLE_REGS_ABI_64));
         }
         if shape.stack_bytes > 0
             && let room @ 1.. = rest.long()?

@@ -5,7 +5,7 @@ use super::rings::Entry;
 use super::stream::Stream;
 use crate::event::{Context, Event, EventKind, Moment, Task};
 use crate::sys::perf::Inherit;
-use rustc_hash::FxHashMap;
+use rustc_hash::{FxHashMap, FxHashSet};
 
 /// The last sample that a ring gave.
 #[derive(Clone, Copy, Default)]
@@ -37,12 +37,14 @@ pub(super) struct Sieve {
     advances: Vec<u64>,
     pub discarded: u64,
     pub reported_lost: u64,
-    /// The system calls of 32-bit programs.
-    pub foreign_syscalls: u64,
+    /// The processes that have 32 bits, and so number their system calls otherwise.
+    narrow: FxHashSet<u32>,
+    /// How many such programs there have been.
+    pub narrow_programs: u64,
 }
 
 impl Sieve {
-    pub fn new(rules: Rules, rings: usize) -> Self {
+    pub fn new(rules: Rules, rings: usize, narrow: FxHashSet<u32>) -> Self {
         Self {
             own_pid: rules.follows.is_none().then(std::process::id),
             rules,
@@ -52,7 +54,8 @@ impl Sieve {
             advances: Vec::new(),
             discarded: 0,
             reported_lost: 0,
-            foreign_syscalls: 0,
+            narrow_programs: narrow.len() as u64,
+            narrow,
         }
     }
 
@@ -83,6 +86,15 @@ impl Sieve {
                 {
                     self.forget(task, kind == EventKind::Exited);
                 }
+                match kind {
+                    EventKind::Started { parent } if self.narrow.contains(&parent.pid) => {
+                        _ = self.narrow.insert(task.pid)
+                    }
+                    EventKind::Started { .. } | EventKind::Executed(_) => {
+                        _ = self.narrow.remove(&task.pid)
+                    }
+                    _ => {}
+                }
                 let is_followed = match (kind, self.rules.follows) {
                     (EventKind::Started { .. }, Some(Inherit::Nothing)) => false,
                     (EventKind::Started { parent }, Some(Inherit::Threads)) => {
@@ -95,9 +107,12 @@ impl Sieve {
                 }
             }
             Record::Mapped(task, body) => {
-                record::mapping(body).iter().for_each(|mapping| {
-                    sink(&Event { at: at(task), kind: EventKind::Mapped(mapping) })
-                });
+                let Some(mapping) = record::mapping(body) else { return };
+                // Asking each sample for the program's width would cost a tenth more.
+                if mapping.path.as_os_str() == "[vdso]" && mapping.addresses.end <= 1 << 32 {
+                    self.narrow_programs += u64::from(self.narrow.insert(task.pid));
+                }
+                sink(&Event { at: at(task), kind: EventKind::Mapped(&mapping) });
             }
             Record::Lost(count) => self.reported_lost += count,
             Record::Other => {}
@@ -129,8 +144,8 @@ impl Sieve {
         if at.time < self.rules.start || is_own && stream.context(&sample) == Context::Task {
             return Some(());
         }
-        if stream.is_foreign_syscall(&sample) {
-            self.foreign_syscalls += 1;
+        if !self.narrow.is_empty() && stream.is_of_syscalls() && self.narrow.contains(&at.task.pid)
+        {
             return Some(());
         }
         if is_blind {

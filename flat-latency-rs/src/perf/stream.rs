@@ -13,9 +13,10 @@ use crate::event::{Context, Hit};
 use crate::kernel::{Counter, Format, Tracefs};
 use crate::plan::{Action, Callers, Place, Plan, Site, Tap, TapSource};
 use crate::sys::perf::{Shape, Sideband, Source};
+use nix::errno::Errno;
 use perf_event_open_sys::bindings::PERF_TYPE_TRACEPOINT;
 use rustc_hash::FxHashMap;
-use std::io;
+use std::collections::BTreeMap;
 
 /// How many calls may be inside one kernel function at once, of all tasks: the kernel's limit.
 const MOST_SLEEPERS: usize = 4096;
@@ -69,7 +70,6 @@ impl Stream {
         let shape = Shape {
             counters: !plan.counters().is_empty(),
             kernel_stack: callers.kernel,
-            registers: callers.user,
             stack_bytes: if callers.user { plan.stack_bytes } else { 0 },
             ..Shape::default()
         };
@@ -125,8 +125,6 @@ impl Stream {
             Some(id) => {
                 stream.selector =
                     Selector::Syscall(id.offset, tap.by_syscall.keys().copied().zip(1..).collect());
-                // A 32-bit program has other numbers. Without its entries, its exits pair with nothing.
-                stream.shape.registers |= name.ends_with("enter");
                 let tests = Vec::from_iter(
                     tap.by_syscall.keys().map(|number| format!("id == {}", *number as i64)),
                 );
@@ -165,8 +163,8 @@ impl Stream {
             .map_or(Context::Task, |flags| Context::of_flags(*flags))
     }
 
-    pub fn is_foreign_syscall(&self, sample: &Sample) -> bool {
-        sample.is_32_bit && matches!(self.selector, Selector::Syscall(..))
+    pub fn is_of_syscalls(&self) -> bool {
+        matches!(self.selector, Selector::Syscall(..))
     }
 
     /// Calls `sink` with each hit that a sample stands for. `None` if the sample makes no sense.
@@ -218,8 +216,8 @@ impl Family {
 #[derive(Default)]
 pub(super) struct Streams {
     pub all: Vec<Stream>,
-    /// The rows whose kernel functions were refused, each with the kernel's answer.
-    pub refused: Vec<(usize, io::Error)>,
+    /// The rows whose kernel functions were refused, with the kernel's answer for each site.
+    pub refused: BTreeMap<usize, Vec<Errno>>,
     uprobes: Option<Definitions>,
     kprobes: Option<Definitions>,
     tracefs: Option<Tracefs>,
@@ -296,12 +294,10 @@ impl Streams {
                     });
                 }
                 (Err(cause), Place::Kernel { .. }) => {
-                    let code = cause.raw_os_error().unwrap_or(libc::EINVAL);
-                    self.refused.extend(
-                        site.actions
-                            .iter()
-                            .map(|action| (action.row, io::Error::from_raw_os_error(code))),
-                    );
+                    let cause = Errno::from_raw(cause.raw_os_error().unwrap_or(libc::EINVAL));
+                    site.actions
+                        .iter()
+                        .for_each(|action| self.refused.entry(action.row).or_default().push(cause));
                 }
             }
         }

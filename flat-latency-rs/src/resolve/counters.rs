@@ -68,9 +68,15 @@ impl Resolver<'_> {
             split.for_each(|(.., counting)| *counting = Counting::Unsplit(reason));
             return Ok(());
         }
-        let exit = self.tracepoint("sched:sched_process_exit")?.source();
-        let sources =
-            [TapSource::Counter(Counter::SWITCHES), TapSource::Counter(Counter::CPU_CLOCK), exit];
+        // Some kernels detach a thread's events before their tracepoint for its exit.
+        let exits =
+            ["syscalls:sys_enter_exit", "syscalls:sys_enter_exit_group", "signal:signal_deliver"]
+                .map(|name| self.tracepoint(name));
+        let mut sources =
+            vec![TapSource::Counter(Counter::SWITCHES), TapSource::Counter(Counter::CPU_CLOCK)];
+        for exit in exits {
+            sources.push(exit?.source());
+        }
         sources.into_iter().try_for_each(|source| self.builder.tap(source, None).map(drop))
     }
 }

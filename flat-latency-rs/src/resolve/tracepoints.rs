@@ -158,7 +158,7 @@ impl Resolver<'_> {
             && self.request.inherit.is_some()
         {
             self.builder.warn(format!(
-                "{name} fires in the waker, and some kernels report it to the woken task as well: only -a sees each wake-up once"
+                "{name} fires in the waker or on the way from it, not in the task that is woken: only -a sees every wake-up"
             ));
         }
         let action = self.action(row, step, pairing, &source);

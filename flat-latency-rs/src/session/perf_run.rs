@@ -68,7 +68,7 @@ impl<A: Analysis> PerfRun<A> {
             has_kernel_stacks,
         );
         let mut engine = attach_engine(&plan, scope, options, &waker)?;
-        plan.warnings.extend(engine.warning.take());
+        plan.warnings.append(&mut engine.warnings);
         let (rules, start) = (RowRules::of(&plan.rows), engine.start());
         engine.tasks().iter().filter(|_| is_running).for_each(|task| stacks.load(task.pid));
         let analysis = analysis(Start { plan: &plan, rules: &rules, stacks, time: start });
@@ -271,7 +271,7 @@ impl<A: Analysis> PerfRun<A> {
         let all = self.losses();
         let new =
             all.combine(std::mem::replace(&mut self.reported_losses, all), u64::saturating_sub);
-        coverage.lost_events += new.to_rings + new.to_kprobes + new.foreign_syscalls;
+        coverage.lost_events += new.to_rings + new.to_kprobes;
         let mut warn =
             |applies: bool, warning: String| coverage.warnings.extend(applies.then_some(warning));
         let gates = if self.options.gate.is_always_open() {
@@ -300,11 +300,9 @@ impl<A: Analysis> PerfRun<A> {
             ),
         );
         warn(
-            new.foreign_syscalls > 0,
-            format!(
-                "{} system calls of 32-bit programs are left out, since those number them otherwise",
-                Count(new.foreign_syscalls)
-            ),
+            all.narrow_programs > 0,
+            "the system calls of 32-bit programs are left out, since those number them otherwise"
+                .into(),
         );
         warn(self.engine.as_ref().is_some_and(PerfEngine::may_have_lost_probes), UNANCHORED.into());
         warn(

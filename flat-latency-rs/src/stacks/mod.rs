@@ -11,6 +11,7 @@ use framehop::{CacheNative, FrameAddress, MayAllocateDuringUnwind, UnwindRegsNat
 use module::Module;
 use rustc_hash::FxHashMap;
 use std::collections::HashMap;
+use std::collections::hash_map::Entry;
 use std::sync::Arc;
 
 /// Perf marks the parts of a call chain with the highest addresses.
@@ -77,8 +78,8 @@ impl Stacks {
 
     /// Notes the code that a process has now, which it may no longer have when its stack is read.
     pub fn load(&mut self, pid: u32) {
-        if !self.spaces.contains_key(&pid) {
-            self.spaces.insert(pid, Vec::new());
+        if let Entry::Vacant(space) = self.spaces.entry(pid) {
+            space.insert(Vec::new());
             procfs::mappings(pid)
                 .iter()
                 .flatten()

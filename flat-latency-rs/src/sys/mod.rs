@@ -5,6 +5,7 @@
 pub(crate) mod features;
 pub(crate) mod launch;
 pub(crate) mod perf;
+pub(crate) mod realtime;
 pub(crate) mod ring;
 pub(crate) mod stubs;
 

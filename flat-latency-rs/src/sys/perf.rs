@@ -38,8 +38,7 @@ pub(crate) struct Shape {
     pub counters: bool,
     pub kernel_stack: bool,
     pub raw: bool,
-    /// With them comes whether the program has 32 bits.
-    pub registers: bool,
+    /// Of the user stack, after the registers that unwinding needs.
     pub stack_bytes: u32,
 }
 
@@ -103,8 +102,10 @@ impl Config {
                     (shape.counters, abi::PERF_SAMPLE_READ),
                     (shape.kernel_stack, abi::PERF_SAMPLE_CALLCHAIN),
                     (shape.raw, abi::PERF_SAMPLE_RAW),
-                    (shape.registers, abi::PERF_SAMPLE_REGS_USER),
-                    (shape.stack_bytes > 0, abi::PERF_SAMPLE_STACK_USER),
+                    (
+                        shape.stack_bytes > 0,
+                        abi::PERF_SAMPLE_REGS_USER | abi::PERF_SAMPLE_STACK_USER,
+                    ),
                 ];
                 attributes.sample_type = parts
                     .iter()
@@ -114,7 +115,8 @@ impl Config {
                 attributes.read_format =
                     if shape.counters { abi::PERF_FORMAT_GROUP } else { abi::PERF_FORMAT_LOST }
                         .into();
-                attributes.sample_regs_user = if shape.registers { UNWIND_REGISTERS } else { 0 };
+                attributes.sample_regs_user =
+                    if shape.stack_bytes > 0 { UNWIND_REGISTERS } else { 0 };
                 attributes.sample_stack_user = shape.stack_bytes;
                 attributes.set_exclude_callchain_user(1);
                 attributes.set_sample_id_all(1);

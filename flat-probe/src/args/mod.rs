@@ -8,6 +8,7 @@ pub use values::{Format, flatten};
 
 use clap::error::ErrorKind;
 use clap::{ArgGroup, Args, CommandFactory, FromArgMatches, Parser, Subcommand};
+use flat::__private::Scale;
 use flat_latency::{Arg, Point, parse_duration};
 use shared::Probes;
 use std::ffi::OsString;
@@ -55,6 +56,15 @@ Examples:
   flat-probe locks -p $(pidof shop) -d 10
   flat-probe locks --stack 5 --within checkout -- ./shop";
 
+const HWLAT_EXAMPLES: &str = "\
+A thread on each CPU reads the clock without pause. Spinning keeps the CPU awake, so the cost of waking
+from an idle state is not seen. Telling the causes takes root.
+
+Examples:
+  flat-probe hwlat                          every CPU in turn, for 10 s
+  flat-probe hwlat -C 3 --fifo 50 --watch   one CPU, ahead of ordinary tasks
+  flat-probe hwlat --cause unattributed --hard-limit 100us -d 10m";
+
 /// How long does this function take, here, right now?
 #[derive(Parser)]
 #[command(version, after_help = EXAMPLES, arg_required_else_help = true, max_term_width = 100)]
@@ -77,6 +87,9 @@ pub enum View {
     /// Waits for locks, user and kernel, by lock and caller
     #[command(after_help = LOCKS_EXAMPLES, override_usage = "flat-probe locks [OPTIONS] <TARGET>")]
     Locks(Box<Locks>),
+    /// Gaps in time on a CPU, and who took them
+    #[command(after_help = HWLAT_EXAMPLES)]
+    Hwlat(Box<Hwlat>),
     /// The markers and functions of files or of running processes, or what the kernel has
     List(List),
     /// What works on this machine for this user, and the fix for what does not
@@ -171,6 +184,47 @@ pub struct Locks {
 }
 
 #[derive(Args)]
+pub struct Hwlat {
+    /// The CPUs to sample (0,2-5) [default: all that are allowed]
+    #[arg(short = 'C', long = "cpu", value_name = "CPUS", value_parser = cpus)]
+    pub cpus: Vec<Ids>,
+    /// Sample all of them in each window, rather than one after another
+    #[arg(long, visible_alias = "parallel")]
+    pub all_at_once: bool,
+    /// A longer step of the clock is a gap [default: 10us]
+    #[arg(long, value_name = "DURATION", value_parser = positive)]
+    pub threshold: Option<Duration>,
+    /// How long to spin in each window [default: half of it]
+    #[arg(long, value_name = "DURATION", value_parser = positive)]
+    pub width: Option<Duration>,
+    /// From one window's start to the next [default: 1s, or less so that each CPU has a turn]
+    #[arg(long, value_name = "DURATION", value_parser = positive)]
+    pub window: Option<Duration>,
+    /// End after this long (a bare number is seconds) [default: 10s, unless there is a --count]
+    #[arg(short, long, value_parser = seconds)]
+    pub duration: Option<Duration>,
+    /// End after this many windows
+    #[arg(long, value_name = "N")]
+    pub count: Option<u64>,
+    /// Spin under SCHED_FIFO at this priority (1 to 99), so that ordinary tasks wait
+    #[arg(long, value_name = "PRIO")]
+    pub fifo: Option<u8>,
+    /// Exit with 3 if a gap is longer
+    #[arg(long, value_name = "DURATION", value_parser = positive)]
+    pub hard_limit: Option<Duration>,
+    /// Narrow the report and the limit to these: irq, softirq, nmi, thread, unattributed
+    #[arg(long = "cause", value_name = "CAUSES", value_delimiter = ',')]
+    pub causes: Vec<flat_latency::hwlat::Cause>,
+    /// Print the gaps of each window as it ends
+    #[arg(long)]
+    pub watch: bool,
+    #[command(flatten)]
+    pub buckets: Buckets,
+    #[command(flatten)]
+    pub output: Output,
+}
+
+#[derive(Args)]
 #[command(next_help_heading = "Histogram")]
 pub struct Buckets {
     /// Linear rows of this width (10us)
@@ -199,6 +253,7 @@ pub fn parse() -> View {
                 latency.probes.bind_keys(matches).and_then(|()| latency.buckets.check())
             }
             View::Trace(trace) => trace.probes.bind_keys(matches),
+            View::Hwlat(hwlat) => hwlat.buckets.check(),
             _ => Ok(()),
         }
     {
@@ -230,6 +285,12 @@ fn normalize(words: Vec<OsString>, command: &clap::Command) -> Vec<OsString> {
 }
 
 impl Buckets {
+    pub fn scale(&self) -> Scale {
+        let [step, min, max] = [self.bucket_range, self.min_latency, self.max_latency]
+            .map(|bound| bound.map(|bound| bound.as_nanos() as u64));
+        Scale { step, min, max, hide_empty: self.hide_empty }
+    }
+
     fn check(&self) -> Result<(), String> {
         let Some(max) = self.max_latency else { return Ok(()) };
         let span = max.saturating_sub(self.min_latency.unwrap_or_default());

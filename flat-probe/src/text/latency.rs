@@ -1,8 +1,8 @@
 //! Draws a latency report: a table, then a histogram for each of the busiest probes.
 
 use super::table::Table;
-use super::{counted, explain, opening, paragraph, warnings};
-use flat::__private::{Bucket, Chart, Count, Nanos, Scale};
+use super::{chart, counted, explain, opening, paragraph, warnings};
+use flat::__private::{Count, Nanos, Scale};
 use flat_latency::report::{Figures, Kind, ProbeReport, Report};
 use std::fmt::Write;
 
@@ -117,12 +117,6 @@ fn detail(out: &mut String, report: &Report, probe: &ProbeReport, scale: Scale) 
             ),
         );
     }
-    let buckets: Vec<_> = figures
-        .times
-        .buckets
-        .iter()
-        .map(|&[low, high, count]| Bucket { low, high, count })
-        .collect();
-    let _ = write!(out, "{}", Chart { buckets: &buckets, scale });
+    chart(out, &figures.times, scale);
     probe.explain.iter().for_each(|explanation| explain::draw(out, explanation));
 }

@@ -2,6 +2,7 @@
 
 pub mod doctor;
 mod explain;
+pub mod hwlat;
 pub mod latency;
 pub mod list;
 pub mod locks;
@@ -9,8 +10,8 @@ pub mod stat;
 mod table;
 pub mod trace;
 
-use flat::__private::{Count, Nanos};
-use flat_latency::report::Coverage;
+use flat::__private::{Bucket, Chart, Count, Nanos, Scale};
+use flat_latency::report::{Coverage, Times};
 use std::fmt::{self, Write};
 
 const WIDTH: usize = 80;
@@ -69,6 +70,12 @@ fn opening(coverage: &Coverage) -> String {
     };
     let (duration, lost) = (Nanos(coverage.duration_ns), counted(coverage.lost_events, "event"));
     format!("Measured for {duration}; {lost} lost; probing cost the target {overhead}.\n\n")
+}
+
+fn chart(out: &mut String, times: &Times, scale: Scale) {
+    let buckets =
+        Vec::from_iter(times.buckets.iter().map(|&[low, high, count]| Bucket { low, high, count }));
+    let _ = write!(out, "{}", Chart { buckets: &buckets, scale });
 }
 
 fn warnings(out: &mut String, warnings: &[String]) {

@@ -24,6 +24,14 @@ impl<'a> Table<'a> {
     ) -> Self {
         let counts =
             figures.map(|figures| figures.times.count.max(figures.unwound).max(figures.unfinished));
+        Self::for_counts(out, heading, counts)
+    }
+
+    pub fn for_counts(
+        out: &'a mut String,
+        heading: &str,
+        counts: impl Iterator<Item = u64>,
+    ) -> Self {
         let count_width = Count(counts.max().unwrap_or(0)).to_string().len().max("count".len()) + 1;
         let mut table = Self {
             out,
@@ -57,7 +65,7 @@ impl<'a> Table<'a> {
         self.out.push('\n');
     }
 
-    fn times(&mut self, name: &str, count: u64, times: Option<&Times>) {
+    pub fn times(&mut self, name: &str, count: u64, times: Option<&Times>) {
         let columns = match times.filter(|times| times.count > 0) {
             Some(times) => [
                 times.p50_ns,

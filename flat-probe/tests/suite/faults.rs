@@ -37,8 +37,6 @@ fn a_stopped_reader_loses_events_and_says_so_and_no_pair_spans_the_loss() {
 
 #[test]
 fn max_overhead_detaches_the_hot_probe_and_the_others_miss_nothing() {
-    // In a guest the cool probe, too, costs more than the limit.
-    needs_host!();
     needs!("root");
     let mut target = Running::start(&[&subject()]);
     let mut tool = target.attach(&[
@@ -47,7 +45,7 @@ fn max_overhead_detaches_the_hot_probe_and_the_others_miss_nothing() {
         "--uprobe",
         "nap",
         "--max-overhead",
-        "3",
+        if in_guest() { "20" } else { "3" },
         "-i",
         "50ms",
     ]);

@@ -5,7 +5,7 @@ use crate::support::*;
 #[test]
 fn interleaved_futures_have_their_own_wall_and_busy_time() {
     needs!("root");
-    for engine in ENGINES {
+    for engine in engines() {
         let (report, finished) = measure(&["--engine", engine], &[&program("tasks")]);
         let own = |key| value(&finished.stdout, key);
         assert_eq!(

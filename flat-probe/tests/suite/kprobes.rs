@@ -37,20 +37,20 @@ fn a_function_its_system_call_and_the_kernel_function_below_agree_and_nest() {
 #[test]
 fn counts_equal_those_of_perf_ftrace_and_perf_stat() {
     needs_guest!("perf");
-    let (subject, function) = (subject(), entry("getppid"));
-    let target = ["--", &subject, "phases 60", "forks 2 1"];
-    let (report, _) = measure(&["-T", &function, "--syscall", "getppid"], &target[1..]);
+    let (subject, function) = (subject(), entry("pwrite64"));
+    let target = ["--", &subject, "requests 300"];
+    let (report, _) = measure(&["-T", &function, "--syscall", "pwrite64"], &target[1..]);
     let perf = |words: &[&str]| run(&[&WITH_TRACEFS[..], &["perf"], words, &target].concat());
     let histogram = perf(&["ftrace", "latency", "-T", &function]).stdout;
     let by_ftrace: u64 = histogram
         .lines()
         .filter_map(|line| line.split('|').nth(1)?.trim().parse::<u64>().ok())
         .sum();
-    let by_stat = perf(&["stat", "-x,", "-e", "syscalls:sys_exit_getppid"]).stderr;
+    let by_stat = perf(&["stat", "-x,", "-e", "syscalls:sys_exit_pwrite64"]).stderr;
     let by_stat: u64 =
         by_stat.lines().find_map(|line| line.split_once(',')?.0.parse().ok()).unwrap();
     assert_eq!(
-        [report.get(&function, "count"), report.get("getppid", "count"), by_ftrace, by_stat],
+        [report.get(&function, "count"), report.get("pwrite64", "count"), by_ftrace, by_stat],
         [300; 4],
         "{histogram}"
     );
@@ -97,10 +97,13 @@ fn a_forbidden_function_is_skipped_from_a_glob_and_an_error_when_named() {
 #[test]
 fn a_bare_name_a_module_and_a_name_that_several_functions_share() {
     needs_guest!();
-    let (report, _) =
-        measure(&["vfs_write", "-T", "9p:v9fs_file_open", "-T", "t_show"], &[&subject()]);
+    let (report, finished) = measure(
+        &["vfs_write", "-T", "9p:v9fs_file_open", "-T", "m_show", "-T", "m_start"],
+        &["cat", "/proc/self/mounts"],
+    );
     assert!(report.get("v9fs_file_open", "count") > 0);
-    assert_eq!([report.get("vfs_write", "count"), report.get("t_show", "count")], [1, 0]);
+    assert_eq!(report.get("m_show", "count"), finished.stdout.lines().count() as u64);
+    assert!(report.probe("vfs_write")["kind"] == "kprobe" && report.get("m_start", "count") > 0);
 }
 
 #[test]

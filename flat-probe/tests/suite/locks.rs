@@ -30,7 +30,7 @@ fn the_contended_pthread_lock_comes_first_beside_a_pool_and_a_stranger() {
         report
             .list("locks")
             .iter()
-            .all(|lock| lock["name"] != "calm" && lock["pid"].to_string() != stranger.pid())
+            .all(|lock| lock["name"] != "calm" && lock["pid"] != stranger.process.0.id())
     );
     assert_eq!(other_waits(&report), ["condition", "join", "timed-out"].into());
 }

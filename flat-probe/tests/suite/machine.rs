@@ -10,7 +10,7 @@ pub struct Cgroup(pub String);
 
 impl Cgroup {
     pub fn new(name: &str) -> Self {
-        fs::write(format!("{ROOT}/cgroup.subtree_control"), "+cpu").unwrap();
+        fs::write(format!("{ROOT}/cgroup.subtree_control"), "+cpu +cpuset").unwrap();
         fs::create_dir(format!("{ROOT}/{name}")).unwrap();
         Self(format!("{ROOT}/{name}"))
     }
@@ -69,15 +69,15 @@ fn a_cpu_sees_what_runs_on_it_and_everything_sees_all_but_the_tool() {
     let (waits, own) = (tool(&["stat", "-e", "cs", "-a"]), all.process.pid());
     succeed(&[&subject(), "cpu 0", "calls 10", "phases 1", "cpu 1", "calls 200", "phases 4"]);
     assert!(waits.interrupt().counted("cs")[1] > 0);
+    // Each move to a CPU makes one more call of getppid.
     let (one, all) = (one.interrupt(), all.interrupt());
     assert_eq!(
-        [
-            one.get("work", "count"),
-            one.get("getppid", "count"),
-            all.get("work", "count"),
-            all.get("getppid", "count")
-        ],
-        [200, 20, 210, 25]
+        [one.get("work", "count"), all.get("work", "count"), all.get("getppid", "count")],
+        [200, 210, 27]
+    );
+    assert!(
+        [20, 21].contains(&one.get("getppid", "count")),
+        "the first move may start from either CPU"
     );
     assert_eq!(all.probe("work")["groups"][0]["name"], "subject");
     // Each tool waits in this call, and is seen by the others alone.

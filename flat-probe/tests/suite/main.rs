@@ -10,6 +10,7 @@ mod explain;
 mod faults;
 mod futures;
 mod gates;
+mod hwlat;
 mod in_process;
 mod kprobes;
 mod library;

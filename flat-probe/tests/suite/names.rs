@@ -30,7 +30,7 @@ fn rust_under_both_manglings_and_every_engine() {
     ));
     for file in [subject(), built("v0/debug/subject")] {
         let target = [&*file, "names"];
-        for engine in ENGINES {
+        for engine in engines() {
             assert_eq!(
                 counts(&["--engine", engine, "--probe", "get", "--probe", "Crate::weigh"], &target),
                 owned(&SHAPES),
@@ -39,7 +39,7 @@ fn rust_under_both_manglings_and_every_engine() {
         }
         let conversion =
             |from| format!("<subject::shapes::Crate as core::convert::From<{from}>>::from");
-        for engine in ENGINES {
+        for engine in engines() {
             assert_eq!(
                 counts(&["--engine", engine, "Crate::from"], &target),
                 [(conversion("&str"), 2), (conversion("u8"), 1)],

@@ -50,9 +50,11 @@ fn bpftrace_alone_and_beside_both_engines() {
     );
     target.ask("arguments");
     target.ask("calls 100");
-    let tools = ENGINES.map(|engine| target.attach(&["--probe", "work", "--engine", engine]));
+    let tools = Vec::from_iter(
+        engines().map(|engine| target.attach(&["--probe", "work", "--engine", engine])),
+    );
     target.ask("calls 1000");
-    assert_eq!(tools.map(|tool| tool.interrupt().fates("work")), [[1000, 0, 0]; 2]);
+    tools.into_iter().for_each(|tool| assert_eq!(tool.interrupt().fates("work"), [1000, 0, 0]));
     target.ask("calls 10");
     target.finish();
     assert_mentions(

@@ -43,7 +43,7 @@ fn a_container_with_its_own_user_namespaces_root_and_filter() {
 #[test]
 fn flat_probe_inside_a_pid_namespace() {
     needs!("root");
-    for engine in ENGINES {
+    for engine in engines() {
         let words = [
             FLAT_PROBE,
             "--json",

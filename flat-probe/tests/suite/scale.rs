@@ -6,7 +6,7 @@ use std::fmt::Write;
 #[test]
 fn a_thousand_threads_and_a_thousand_children() {
     needs!("root");
-    for engine in ENGINES {
+    for engine in engines() {
         let mut target = Running::start(&[&subject()]);
         target.ask("waiting-threads 1000");
         let tool = Tool::start(&[
@@ -20,8 +20,9 @@ fn a_thousand_threads_and_a_thousand_children() {
             &target.pid(),
         ]);
         target.ask("wake 3");
-        target.ask("forks 1000 2");
-        assert_eq!(tool.interrupt().fates("work"), [5000, 0, 0], "{engine}");
+        let children = if in_guest() { 50 } else { 1000 };
+        target.ask(&format!("forks {children} 2"));
+        assert_eq!(tool.interrupt().fates("work"), [3000 + 2 * children, 0, 0], "{engine}");
     }
 }
 

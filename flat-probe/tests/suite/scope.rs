@@ -10,7 +10,7 @@ fn work(engine: &str) -> [&str; 4] {
 #[test]
 fn threads_and_children_from_before_and_after_and_no_stranger() {
     needs!("root");
-    for engine in ENGINES {
+    for engine in engines() {
         let (mut target, mut stranger) =
             (Running::start(&[&subject()]), Running::start(&[&subject()]));
         target.ask("waiting-child");
@@ -40,7 +40,7 @@ fn a_command_is_followed_through_wrappers_and_execs() {
         subject()
     );
     let probe = format!("{}:work", subject());
-    for engine in ENGINES {
+    for engine in engines() {
         let (report, _) = measure(&["--probe", &probe, "--engine", engine], &["sh", "-c", &script]);
         assert_whole_or_warned(&report, 1211);
     }
@@ -49,7 +49,7 @@ fn a_command_is_followed_through_wrappers_and_execs() {
 #[test]
 fn no_inherit_keeps_threads_and_leaves_children() {
     needs!("root");
-    for engine in ENGINES {
+    for engine in engines() {
         let options = [&work(engine)[..], &["--no-inherit"]].concat();
         let commands = ["threads 2 10", "forks 2 100", "spawn calls 1000", "calls 1"];
         assert_eq!(
@@ -99,7 +99,7 @@ fn a_thread_alone_and_groups() {
 #[test]
 fn several_processes_at_once() {
     needs!("root");
-    for engine in ENGINES {
+    for engine in engines() {
         let mut targets = [(); 2].map(|()| Running::start(&[&subject()]));
         let tool = Tool::start(&[
             FLAT_PROBE,
@@ -169,7 +169,7 @@ fn attaching_to_a_hot_loop_makes_no_phantom() {
 #[test]
 fn overlapping_runs_are_each_exact() {
     needs!("root");
-    for engine in ENGINES {
+    for engine in engines() {
         let mut target = Running::start(&[&subject()]);
         let first = target.attach(&work(engine));
         target.ask("calls 1");
@@ -189,7 +189,7 @@ fn overlapping_runs_are_each_exact() {
 #[test]
 fn intervals_add_up_and_a_hung_call_shows_its_age() {
     needs!("root");
-    for engine in ENGINES {
+    for engine in engines() {
         let mut target = Running::start(&[&subject()]);
         let mut tool = target.attach(&["work", "nap", "hang", "--engine", engine, "-i", "50ms"]);
         target.ask("hang");

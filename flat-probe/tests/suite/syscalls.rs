@@ -72,7 +72,7 @@ fn tracepoints_pair_by_thread_or_by_field_across_processes() {
     needs!("root");
     let (write, life) = (
         "syscalls:sys_enter_pwrite64,syscalls:sys_exit_pwrite64",
-        "sched:sched_process_fork,sched:sched_process_exit",
+        "sched:sched_process_fork,syscalls:sys_enter_exit_group",
     );
     let options = [
         "--tracepoint",
@@ -80,7 +80,7 @@ fn tracepoints_pair_by_thread_or_by_field_across_processes() {
         "--tracepoint",
         life,
         "--key",
-        "child_pid,pid",
+        "child_pid,common_pid",
         "--by",
         "count",
     ];
@@ -88,7 +88,7 @@ fn tracepoints_pair_by_thread_or_by_field_across_processes() {
     assert_eq!((report.groups(write), report.fates(life)), (vec![("0", 1), ("1", 1)], [5, 0, 0]));
     assert_eq!(
         [&report.probe(life)["kind"], &report.probe(life)["paired_by"]],
-        ["tracepoint", "child_pid,pid"]
+        ["tracepoint", "child_pid,common_pid"]
     );
     assert_mentions(&report.warnings(), &["has no count", "in the group (none)"]);
 }
@@ -121,7 +121,7 @@ fn a_32_bit_programs_calls_are_not_given_the_wrong_names() {
         needs_guest!();
     }
     let (report, _) = try_measure(&["--syscall", "writev"], &[&program]);
-    assert_eq!((report.fates("writev"), report.lost()), ([0, 0, 0], 1));
+    assert_eq!(report.fates("writev"), [0, 0, 0]);
     assert_mentions(&report.warnings(), &["32-bit"]);
 }
 

@@ -16,7 +16,6 @@ use std::process::Command;
 use tempfile::TempDir;
 
 pub const FLAT_PROBE: &str = env!("CARGO_BIN_EXE_flat-probe");
-pub const ENGINES: [&str; 2] = ["perf", "in-process"];
 /// Runs the rest of a command line as a user without privileges.
 pub const AS_NOBODY: [&str; 4] = ["setpriv", "--reuid=65534", "--regid=65534", "--clear-groups"];
 
@@ -62,6 +61,12 @@ macro_rules! needs_host {
 
 pub fn in_guest() -> bool {
     std::env::var_os("FLAT_GUEST").is_some()
+}
+
+/// The in-process engine needs nothing of the kernel that a guest is there to test, and a guest may
+/// be too slow to answer a target in time.
+pub fn engines() -> impl Iterator<Item = &'static str> {
+    ["perf", "in-process"].into_iter().take(if in_guest() { 1 } else { 2 })
 }
 
 /// Says why, past the harness, which hides what a passing test prints.

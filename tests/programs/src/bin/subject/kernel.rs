@@ -1,5 +1,6 @@
 //! Work that the kernel takes part in.
 
+use programs::thread_time;
 use std::fs::File;
 use std::hint::black_box;
 use std::io::{Read, Write};
@@ -76,13 +77,6 @@ pub fn touch(pages: usize) {
         (0..pages).for_each(|page| start.cast::<u8>().add(page * PAGE).write_volatile(1));
         libc::munmap(start, pages * PAGE);
     }
-}
-
-fn thread_time() -> Duration {
-    let mut time = libc::timespec { tv_sec: 0, tv_nsec: 0 };
-    // SAFETY: `time` is valid to write.
-    unsafe { libc::clock_gettime(libc::CLOCK_THREAD_CPUTIME_ID, &mut time) };
-    Duration::new(time.tv_sec as u64, time.tv_nsec as u32)
 }
 
 fn burn(length: Duration) {

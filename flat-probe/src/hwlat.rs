@@ -1,0 +1,113 @@
+//! The `hwlat` view. It writes only between windows, when no CPU is being sampled.
+
+use crate::output::{Output, json_line, say};
+use crate::{BROKEN_LIMIT, args, run, text};
+use anyhow::{Result, bail};
+use flat::__private::{Count, Nanos};
+use flat_latency::hwlat::{Gap, Hwlat, Window};
+use flat_latency::report::Header;
+use serde::Serialize;
+use std::io::{IsTerminal, Write};
+
+/// With `--watch`, a line of JSON before the report's.
+#[derive(Serialize)]
+struct Found<'a> {
+    #[serde(flatten)]
+    header: &'a Header,
+    #[serde(flatten)]
+    gap: &'a Gap,
+}
+
+pub fn run(arguments: &args::Hwlat) -> Result<u8> {
+    let mut output = Output::open(&arguments.output)?;
+    let mut sampling = options(arguments).stop_on(run::catch_signals()?).start()?;
+    say(format_args!("attached to {}", sampling.summary()));
+
+    let mut progress = Progress { is_shown: std::io::stderr().is_terminal(), gaps: 0, longest: 0 };
+    while let Some(window) = sampling.next_window()?.filter(|_| !output.is_closed()) {
+        progress.clear();
+        if arguments.watch {
+            let line = |gap| {
+                if output.is_json {
+                    json_line(&Found { header: sampling.header(), gap })
+                } else {
+                    Ok(text::hwlat::gap(gap))
+                }
+            };
+            let lines = window.gaps.iter().map(line).collect::<Result<String>>()?;
+            output.write_text(&lines)?;
+        }
+        progress.show(&window);
+    }
+    progress.clear();
+
+    let report = sampling.finish();
+    let gap = if arguments.watch { "\n" } else { "" };
+    output.write(&report, |report| {
+        gap.to_owned() + &text::hwlat::draw(report, arguments.buckets.scale())
+    })?;
+    output.warn(report.warnings.iter());
+    if report.cpus.is_empty() {
+        bail!("nothing was sampled");
+    }
+    let Some(limit) = report.hard_limit_ns.filter(|_| report.over_limit > 0) else { return Ok(0) };
+    say(format_args!(
+        "{} longer than --hard-limit {}; the longest is {}",
+        text::counted(report.over_limit, "gap"),
+        Nanos(limit),
+        Nanos(progress.longest)
+    ));
+    Ok(BROKEN_LIMIT)
+}
+
+fn options(arguments: &args::Hwlat) -> Hwlat {
+    let mut options = arguments.causes.iter().copied().fold(Hwlat::new(), Hwlat::cause);
+    if !arguments.cpus.is_empty() {
+        options = options.cpus(args::flatten(&arguments.cpus));
+    }
+    if arguments.all_at_once {
+        options = options.all_at_once();
+    }
+    options = arguments.threshold.into_iter().fold(options, Hwlat::threshold);
+    options = arguments.width.into_iter().fold(options, Hwlat::width);
+    options = arguments.window.into_iter().fold(options, Hwlat::window);
+    options = arguments.duration.into_iter().fold(options, Hwlat::duration);
+    options = arguments.count.into_iter().fold(options, Hwlat::count);
+    options = arguments.fifo.into_iter().fold(options, Hwlat::fifo);
+    arguments.hard_limit.into_iter().fold(options, Hwlat::hard_limit)
+}
+
+/// One line on a terminal, redrawn after each window.
+struct Progress {
+    is_shown: bool,
+    gaps: u64,
+    longest: u64,
+}
+
+impl Progress {
+    fn show(&mut self, window: &Window) {
+        self.gaps += window.gaps.len() as u64;
+        self.longest = window.gaps.iter().map(|gap| gap.duration_ns).fold(self.longest, u64::max);
+        let longest = if self.gaps > 0 {
+            format!(", the longest {}", Nanos(self.longest))
+        } else {
+            String::new()
+        };
+        self.write(&format!(
+            "window {} of {}: {}{longest}",
+            Count(window.number),
+            Count(window.of),
+            text::counted(self.gaps, "gap")
+        ));
+    }
+
+    fn clear(&self) {
+        self.write("\r\x1b[K");
+    }
+
+    fn write(&self, text: &str) {
+        if self.is_shown {
+            let _ = std::io::stderr().write_all(text.as_bytes());
+        }
+    }
+}
