@@ -8,11 +8,11 @@ use crate::sys::features;
 use crate::{advice, in_process, perf, procfs};
 use flat::__private::{Count, Nanos};
 use nix::sys::resource::{Resource, getrlimit};
-use serde::Serialize;
+use serde::{Deserialize, Serialize};
 use std::time::SystemTime;
 
 /// The result of [`examine`].
-#[derive(Clone, Debug, Serialize)]
+#[derive(Clone, Debug, Serialize, Deserialize)]
 #[non_exhaustive]
 pub struct Diagnosis {
     /// When and where it was made.
@@ -23,7 +23,7 @@ pub struct Diagnosis {
 }
 
 /// One thing that works, or does not.
-#[derive(Clone, Debug, Serialize)]
+#[derive(Clone, Debug, Serialize, Deserialize)]
 #[non_exhaustive]
 pub struct Check {
     /// A stable name, such as `kernel-probes`.
@@ -35,7 +35,7 @@ pub struct Check {
 }
 
 /// How well something works.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "kebab-case")]
 #[non_exhaustive]
 pub enum Status {

@@ -19,6 +19,9 @@ pub enum Error {
     /// The request is past a documented limit.
     #[error("{0}")]
     Limit(String),
+    /// What should be a saved result is something else, cut short, or from a later version.
+    #[error("{0}")]
+    Unreadable(String),
     /// A file could not be read as ELF.
     #[error("{path}: {cause}")]
     #[non_exhaustive]

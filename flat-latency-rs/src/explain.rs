@@ -1,9 +1,9 @@
 //! Where the time of calls went. See [`Latency::explain`](crate::Latency::explain).
 
-use serde::Serialize;
+use serde::{Deserialize, Serialize};
 
 /// Why a function's slowest calls are slow. It covers the completed calls.
-#[derive(Clone, Debug, Serialize)]
+#[derive(Clone, Debug, Serialize, Deserialize)]
 #[non_exhaustive]
 pub struct Explanation {
     /// The cause, in a sentence.
@@ -21,7 +21,7 @@ pub struct Explanation {
 }
 
 /// A state that a call can be in.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "kebab-case")]
 #[non_exhaustive]
 pub enum Reason {
@@ -36,7 +36,7 @@ pub enum Reason {
 }
 
 /// The mean call of a set. The four states add up to `mean_ns`; the lists overlap with them.
-#[derive(Clone, Debug, Default, Serialize)]
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
 #[non_exhaustive]
 pub struct Split {
     /// How many calls the set has.
@@ -64,7 +64,7 @@ pub struct Split {
 }
 
 /// Something that happens inside calls.
-#[derive(Clone, Debug, Serialize)]
+#[derive(Clone, Debug, Serialize, Deserialize)]
 #[non_exhaustive]
 pub struct Part {
     /// A task, a system call or a lock.
@@ -81,7 +81,7 @@ impl Part {
 }
 
 /// One of the slowest calls.
-#[derive(Clone, Debug, Serialize)]
+#[derive(Clone, Debug, Serialize, Deserialize)]
 #[non_exhaustive]
 pub struct SlowCall {
     /// When it began, after the start of the run.

@@ -17,8 +17,10 @@
 mod advice;
 mod analysis;
 mod binaries;
+pub mod budget;
 mod clock;
 mod decode;
+pub mod diff;
 pub mod doctor;
 mod error;
 mod event;
@@ -31,12 +33,15 @@ mod in_process;
 mod kernel;
 pub mod list;
 pub mod locks;
+mod merge;
 mod name;
 mod perf;
 mod plan;
 mod procfs;
+pub mod prometheus;
 pub mod report;
 mod resolve;
+pub mod saved;
 mod session;
 mod spec;
 mod stacks;
@@ -48,6 +53,7 @@ mod value;
 mod waits;
 
 pub use error::Error;
+pub use merge::Series;
 pub use report::{Engine, Report};
 pub use session::{Latency, Locks, Measurement, Session, Stat, Trace};
 pub use spec::{

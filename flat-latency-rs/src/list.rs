@@ -8,7 +8,8 @@ use crate::report::{Header, hex};
 use crate::target::Scope;
 use flat::__private::{matches, names_function};
 use sdt_reader::{Location, ValueType};
-use serde::{Serialize, Serializer};
+use serde::{Deserialize, Serialize};
+use std::borrow::Cow;
 use std::collections::BTreeSet;
 use std::path::Path;
 use std::time::SystemTime;
@@ -143,7 +144,7 @@ impl List {
 }
 
 /// The result of a [`List`].
-#[derive(Clone, Debug, Serialize)]
+#[derive(Clone, Debug, Serialize, Deserialize)]
 #[non_exhaustive]
 pub struct Listing {
     /// When and where it was made.
@@ -163,7 +164,7 @@ impl Listing {
 }
 
 /// What can be probed in the running kernel. Each list is sorted.
-#[derive(Clone, Debug, Serialize)]
+#[derive(Clone, Debug, Serialize, Deserialize)]
 #[non_exhaustive]
 pub struct Kernel {
     /// Those of this architecture.
@@ -178,7 +179,7 @@ pub struct Kernel {
 }
 
 /// One of the kernel's tracepoints.
-#[derive(Clone, Debug, Serialize)]
+#[derive(Clone, Debug, Serialize, Deserialize)]
 #[non_exhaustive]
 pub struct Tracepoint {
     /// `SYS:NAME`.
@@ -188,7 +189,7 @@ pub struct Tracepoint {
 }
 
 /// A tracepoint's field.
-#[derive(Clone, Debug, Serialize)]
+#[derive(Clone, Debug, Serialize, Deserialize)]
 #[non_exhaustive]
 pub struct Field {
     /// As an argument is named.
@@ -199,7 +200,7 @@ pub struct Field {
 }
 
 /// One ELF file.
-#[derive(Clone, Debug, Serialize)]
+#[derive(Clone, Debug, Serialize, Deserialize)]
 #[non_exhaustive]
 pub struct File {
     /// As it was given, or as the process sees it.
@@ -217,7 +218,7 @@ pub struct File {
 }
 
 /// One site of a marker.
-#[derive(Clone, Debug, Serialize)]
+#[derive(Clone, Debug, Serialize, Deserialize)]
 #[non_exhaustive]
 pub struct Marker {
     /// The provider.
@@ -225,10 +226,10 @@ pub struct Marker {
     /// The name.
     pub name: String,
     /// The NOP's address in the file.
-    #[serde(serialize_with = "hex")]
+    #[serde(with = "hex")]
     pub address: u64,
     /// The semaphore's address, or 0.
-    #[serde(serialize_with = "hex")]
+    #[serde(with = "hex")]
     pub semaphore: u64,
     /// The operands, as in the note.
     pub arguments: String,
@@ -254,14 +255,17 @@ impl Marker {
             problems: marker
                 .problems
                 .iter()
-                .map(|problem| Problem { code: problem.code(), message: problem.to_string() })
+                .map(|problem| Problem {
+                    code: problem.code().into(),
+                    message: problem.to_string(),
+                })
                 .collect(),
         }
     }
 }
 
 /// One operand.
-#[derive(Clone, Debug, Serialize)]
+#[derive(Clone, Debug, Serialize, Deserialize)]
 #[non_exhaustive]
 pub struct Argument {
     /// As in the note.
@@ -273,12 +277,11 @@ pub struct Argument {
     /// `i32`, `u8`, `f64`, or for `flat`'s sites also `bool`, `char`, `ptr`, `str`, `bytes`, `cstr`
     /// and `len`.
     #[serde(rename = "type")]
-    pub value_type: &'static str,
+    pub value_type: Cow<'static, str>,
     /// `constant`, `register`, `memory`, or `unknown` if it could not be parsed.
-    pub kind: &'static str,
-    /// In JSON the constant, the register, or the address as a sum: `rbp+rax*8-96`.
-    #[serde(serialize_with = "as_text")]
-    pub location: Option<Location>,
+    pub kind: Cow<'static, str>,
+    /// The constant, the register, or the address as a sum: `rbp+rax*8-96`.
+    pub location: Option<String>,
     /// The parameter's name, at an annotated function's entry.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub name: Option<String>,
@@ -314,26 +317,26 @@ impl Argument {
             text: argument.text,
             size: argument.size,
             signed: argument.is_signed,
-            value_type,
-            kind,
-            location: argument.location,
+            value_type: value_type.into(),
+            kind: kind.into(),
+            location: argument.location.map(|location| location.to_string()),
             name: argument.name,
         }
     }
 }
 
 /// A fault of a site.
-#[derive(Clone, Debug, Serialize)]
+#[derive(Clone, Debug, Serialize, Deserialize)]
 #[non_exhaustive]
 pub struct Problem {
     /// A stable name, such as `junk-address`.
-    pub code: &'static str,
+    pub code: Cow<'static, str>,
     /// The cause and the cure.
     pub message: String,
 }
 
 /// A function that has a symbol.
-#[derive(Clone, Debug, Serialize)]
+#[derive(Clone, Debug, Serialize, Deserialize)]
 #[non_exhaustive]
 pub struct Function {
     /// Demangled, without its hash.
@@ -341,14 +344,10 @@ pub struct Function {
     /// As in the file.
     pub symbol: String,
     /// Its address in the file.
-    #[serde(serialize_with = "hex")]
+    #[serde(with = "hex")]
     pub address: u64,
     /// In bytes.
     pub size: u64,
     /// Whether it is a resolver that picks an implementation at load time.
     pub ifunc: bool,
-}
-
-fn as_text<S: Serializer>(location: &Option<Location>, serializer: S) -> Result<S::Ok, S::Error> {
-    location.as_ref().map(Location::to_string).serialize(serializer)
 }

@@ -1,10 +1,10 @@
 //! Waits for locks. See [`Locks`](crate::Locks).
 
 use crate::report::{Coverage, Figures, Group, hex};
-use serde::Serialize;
+use serde::{Deserialize, Serialize};
 
 /// The waits of one run, or of one interval of it.
-#[derive(Clone, Debug, Serialize)]
+#[derive(Clone, Debug, Serialize, Deserialize)]
 #[non_exhaustive]
 pub struct Contention {
     /// The time that it covers, and what was lost.
@@ -17,7 +17,7 @@ pub struct Contention {
 }
 
 /// The waits of one process for one lock. Those still under way count as unfinished.
-#[derive(Clone, Debug, Serialize)]
+#[derive(Clone, Debug, Serialize, Deserialize)]
 #[non_exhaustive]
 pub struct Lock {
     /// Whose lock it is.
@@ -28,7 +28,7 @@ pub struct Lock {
     #[serde(rename = "static")]
     pub is_static: bool,
     /// Where it is.
-    #[serde(serialize_with = "hex")]
+    #[serde(with = "hex")]
     pub address: u64,
     /// Whether these are the waits for several locks of one caller, of which `address` is the first.
     pub has_other_addresses: bool,
@@ -54,7 +54,7 @@ pub struct Lock {
 }
 
 /// Whose lock it is.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 #[serde(rename_all = "kebab-case")]
 #[non_exhaustive]
 pub enum LockKind {
@@ -65,7 +65,7 @@ pub enum LockKind {
 }
 
 /// A wait that is not contention.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 #[serde(rename_all = "kebab-case")]
 #[non_exhaustive]
 pub enum Waiting {
@@ -82,7 +82,7 @@ pub enum Waiting {
 }
 
 /// The waits from one place.
-#[derive(Clone, Debug, Serialize)]
+#[derive(Clone, Debug, Serialize, Deserialize)]
 #[non_exhaustive]
 pub struct Caller {
     /// The first function outside the locking code, and as many of its callers as were asked for.

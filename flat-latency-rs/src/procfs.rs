@@ -137,6 +137,11 @@ pub(crate) fn status(tid: impl std::fmt::Display, key: &str) -> Option<String> {
     text.lines().find_map(|line| Some(line.strip_prefix(key)?.strip_prefix(':')?.trim().to_owned()))
 }
 
+/// The nanoseconds that a thread has waited for a CPU.
+pub(crate) fn run_delay(tid: u32) -> Option<u64> {
+    setting(&format!("/proc/{tid}/task/{tid}/schedstat"))?.split(' ').nth(1)?.parse().ok()
+}
+
 pub(crate) fn is_32_bit(pid: u32) -> bool {
     let mut start = [0; 5];
     let read = fs::File::open(format!("/proc/{pid}/exe"))

@@ -3,16 +3,17 @@
 pub use crate::value::Value;
 
 use crate::binaries::OpenFile;
+use crate::budget::Verdict;
 use crate::explain::Explanation;
 use flat::__private::{Histogram, Summary, Tally, bucket_index};
-use serde::Serialize;
+use serde::{Deserialize, Serialize};
 use std::fmt;
 use std::time::{Duration, SystemTime, UNIX_EPOCH};
 
-const SCHEMA: u32 = 1;
+pub(crate) const SCHEMA: u32 = 1;
 
 /// What every document starts with.
-#[derive(Clone, Debug, Serialize)]
+#[derive(Clone, Debug, Serialize, Deserialize)]
 #[non_exhaustive]
 pub struct Header {
     /// The version of the JSON format.
@@ -20,6 +21,7 @@ pub struct Header {
     /// The view that made it, such as `latency`.
     pub view: String,
     /// When it began, in nanoseconds since 1970.
+    #[serde(deserialize_with = "date")]
     pub start_time_ns: u64,
     /// The machine's name.
     pub host: String,
@@ -44,7 +46,7 @@ impl Header {
 }
 
 /// What a result covers, what it lacks, and what it cost.
-#[derive(Clone, Debug, Serialize)]
+#[derive(Clone, Debug, Serialize, Deserialize)]
 #[non_exhaustive]
 pub struct Coverage {
     /// When and where it was measured.
@@ -68,7 +70,7 @@ pub struct Coverage {
 }
 
 /// The latencies of one run, or of one interval of it.
-#[derive(Clone, Debug, Serialize)]
+#[derive(Clone, Debug, Serialize, Deserialize)]
 #[non_exhaustive]
 pub struct Report {
     /// The time that it covers, and what was lost.
@@ -77,8 +79,11 @@ pub struct Report {
     /// One entry for each function or span.
     pub probes: Vec<ProbeReport>,
     /// If calls were explained, the target's cgroups that their CPU limits held back.
-    #[serde(skip_serializing_if = "Vec::is_empty")]
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub throttled: Vec<Throttling>,
+    /// What [`Budget::check`](crate::budget::Budget::check) found, for whoever puts it here.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub budgets: Vec<Verdict>,
 }
 
 /// So that `report.warnings` and `report.lost_events` read as they do in JSON.
@@ -91,7 +96,7 @@ impl std::ops::Deref for Report {
 }
 
 /// A cgroup that ran out of CPU time.
-#[derive(Clone, Debug, Serialize)]
+#[derive(Clone, Debug, Serialize, Deserialize)]
 #[non_exhaustive]
 pub struct Throttling {
     /// Its directory.
@@ -103,6 +108,25 @@ pub struct Throttling {
 }
 
 impl Report {
+    pub(crate) fn new(coverage: Coverage, probes: Vec<ProbeReport>) -> Self {
+        Self { coverage, probes, throttled: Vec::new(), budgets: Vec::new() }
+    }
+
+    /// A probe's name, with what tells it from another of the same name.
+    pub fn title(&self, probe: &ProbeReport) -> String {
+        let namesakes = || self.probes.iter().filter(|other| other.name == probe.name);
+        match namesakes().count() {
+            0 | 1 => probe.name.clone(),
+            _ if namesakes().any(|other| other.kind != probe.kind) => {
+                format!("{} ({})", probe.name, probe.kind)
+            }
+            _ if probe.kind != Kind::Uprobe => {
+                format!("{} by {}", probe.name, probe.paired_by.as_deref().unwrap_or("thread"))
+            }
+            _ => format!("{}:{}", probe.identity().file, probe.name),
+        }
+    }
+
     /// The first entry that `name` names: in full, by a tail of its path, or as a glob.
     pub fn probe(&self, name: &str) -> Option<&ProbeReport> {
         let exact = self.probes.iter().find(|probe| probe.name == name);
@@ -124,18 +148,7 @@ impl Report {
             self.warnings
         );
         for ProbeReport { name, figures, .. } in &self.probes {
-            let tally = Tally {
-                completed: figures.times.histogram(),
-                unwound: figures.unwound,
-                unwound_times: figures
-                    .unwound_times
-                    .as_ref()
-                    .map(Times::histogram)
-                    .unwrap_or_default(),
-                unfinished: figures.unfinished,
-                oldest_unfinished: figures.oldest_unfinished_ns,
-                ..Tally::default()
-            };
+            let tally = figures.tally();
             if let Some(breach) = (Summary { name, tally: &tally }).breach(percentile, limit) {
                 panic!("{breach}");
             }
@@ -170,7 +183,7 @@ pub(crate) fn share_of_time(cost: u64, duration: u64, threads: usize) -> f64 {
 }
 
 /// A file that holds probed code.
-#[derive(Clone, Debug, PartialEq, Serialize)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[non_exhaustive]
 pub struct ProbedFile {
     /// As the target sees it.
@@ -180,7 +193,7 @@ pub struct ProbedFile {
 }
 
 /// What was probed.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
 #[serde(rename_all = "kebab-case")]
 #[non_exhaustive]
 pub enum Kind {
@@ -207,7 +220,7 @@ impl fmt::Display for Kind {
 }
 
 /// How it was measured.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "kebab-case")]
 #[non_exhaustive]
 pub enum Engine {
@@ -224,7 +237,7 @@ impl fmt::Display for Engine {
 }
 
 /// The calls of one function or span.
-#[derive(Clone, Debug, Serialize)]
+#[derive(Clone, Debug, Serialize, Deserialize)]
 #[non_exhaustive]
 pub struct ProbeReport {
     /// The demangled path, or `PROVIDER:BEGIN,END`.
@@ -255,7 +268,36 @@ pub struct ProbeReport {
     pub explain: Option<Explanation>,
 }
 
+/// What makes two entries, of any two runs, the same probe.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub(crate) struct Identity {
+    pub name: String,
+    pub kind: Kind,
+    pub paired_by: Option<String>,
+    /// For a plain function, its file's name without the directory.
+    pub file: String,
+}
+
 impl ProbeReport {
+    /// Whether `other`, of any report, is the same function or span.
+    pub fn is_same(&self, other: &Self) -> bool {
+        self.name == other.name && self.identity() == other.identity()
+    }
+
+    pub(crate) fn identity(&self) -> Identity {
+        let file = self
+            .file
+            .as_deref()
+            .filter(|_| self.kind == Kind::Uprobe)
+            .and_then(|path| path.rsplit('/').next());
+        Identity {
+            name: self.name.clone(),
+            kind: self.kind,
+            paired_by: self.paired_by.clone(),
+            file: file.unwrap_or_default().into(),
+        }
+    }
+
     pub(crate) fn new(
         name: &str,
         kind: Kind,
@@ -263,7 +305,7 @@ impl ProbeReport {
         floor_ns: u64,
         figures: Figures,
     ) -> Self {
-        let near_floor = figures.times.count > 0 && figures.times.p50_ns < 3 * floor_ns;
+        let near_floor = figures.times.is_near(floor_ns);
         Self {
             name: name.into(),
             kind,
@@ -281,7 +323,7 @@ impl ProbeReport {
 }
 
 /// The calls that share a key.
-#[derive(Clone, Debug, Serialize)]
+#[derive(Clone, Debug, Serialize, Deserialize)]
 #[non_exhaustive]
 pub struct Group {
     /// An id or an argument's value; or `(other)`, `(none)` or `(unreadable)`.
@@ -295,7 +337,7 @@ pub struct Group {
 }
 
 /// What became of a set of calls.
-#[derive(Clone, Debug, Serialize)]
+#[derive(Clone, Debug, Serialize, Deserialize)]
 #[non_exhaustive]
 pub struct Figures {
     /// The completed calls.
@@ -319,6 +361,23 @@ pub struct Figures {
 }
 
 impl Figures {
+    /// The reverse of [`of`](Self::of).
+    pub(crate) fn tally(&self) -> Tally {
+        let polls = self.polls.map(|polls| flat::__private::Polls {
+            count: polls.polls,
+            busy: polls.busy_ns,
+            longest: polls.longest_poll_ns,
+        });
+        Tally {
+            completed: self.times.histogram(),
+            unwound: self.unwound,
+            unwound_times: self.unwound_times.as_ref().map(Times::histogram).unwrap_or_default(),
+            unfinished: self.unfinished,
+            oldest_unfinished: self.oldest_unfinished_ns,
+            polls: polls.unwrap_or_default(),
+        }
+    }
+
     pub(crate) fn of(tally: &Tally, is_future: bool) -> Self {
         Self {
             times: Times::of(&tally.completed),
@@ -334,7 +393,7 @@ impl Figures {
 }
 
 /// A distribution of durations. The percentiles are within 0.4% of the exact ones.
-#[derive(Clone, Debug, Serialize)]
+#[derive(Clone, Debug, Serialize, Deserialize)]
 #[non_exhaustive]
 #[allow(missing_docs, reason = "the names say it all")]
 pub struct Times {
@@ -352,9 +411,27 @@ pub struct Times {
 }
 
 impl Times {
-    fn histogram(&self) -> Histogram {
+    /// Any percentile, from 0 to 100; 0 if there is no call.
+    pub fn percentile(&self, percent: f64) -> u64 {
+        self.histogram().percentile(percent)
+    }
+
+    pub(crate) fn histogram(&self) -> Histogram {
         let counts = self.buckets.iter().map(|&[low, _, count]| (bucket_index(low), count));
-        Histogram::from_counts(counts, 0, self.min_ns, self.max_ns)
+        let excess = self.buckets.iter().fold(self.total_ns, |rest, &[low, _, count]| {
+            rest.saturating_sub(low.saturating_mul(count))
+        });
+        Histogram::from_counts(counts, excess, self.min_ns, self.max_ns)
+    }
+
+    pub(crate) fn is_near(&self, floor: u64) -> bool {
+        self.count > 0 && self.p50_ns < floor.saturating_mul(3)
+    }
+
+    /// Whether the buckets are on the grid, and hold the count.
+    pub(crate) fn is_whole(&self) -> bool {
+        let again = Self::of(&self.histogram());
+        (again.count, &again.buckets) == (self.count, &self.buckets)
     }
 
     pub(crate) fn of(histogram: &Histogram) -> Self {
@@ -377,7 +454,7 @@ impl Times {
 }
 
 /// The time that futures spent being polled, as opposed to waiting.
-#[derive(Clone, Copy, Debug, Serialize)]
+#[derive(Clone, Copy, Debug, Serialize, Deserialize)]
 #[non_exhaustive]
 pub struct Polls {
     /// The time of all polls together.
@@ -395,7 +472,7 @@ impl Polls {
 }
 
 /// Calls that have begun and not yet ended.
-#[derive(Clone, Copy, Debug, Serialize)]
+#[derive(Clone, Copy, Debug, Serialize, Deserialize)]
 #[non_exhaustive]
 pub struct Running {
     /// How many.
@@ -404,6 +481,26 @@ pub struct Running {
     pub oldest_running_ns: u64,
 }
 
-pub(crate) fn hex<S: serde::Serializer>(address: &u64, serializer: S) -> Result<S::Ok, S::Error> {
-    serializer.collect_str(&format_args!("{address:#x}"))
+/// An address as a hex string.
+pub(crate) mod hex {
+    use serde::{Deserialize, Deserializer, Serializer, de::Error};
+
+    pub fn serialize<S: Serializer>(address: &u64, serializer: S) -> Result<S::Ok, S::Error> {
+        serializer.collect_str(&format_args!("{address:#x}"))
+    }
+
+    pub fn deserialize<'de, D: Deserializer<'de>>(deserializer: D) -> Result<u64, D::Error> {
+        let text = String::deserialize(deserializer)?;
+        parse(&text).ok_or_else(|| D::Error::custom(format!("`{text}` is not an address")))
+    }
+
+    pub fn parse(text: &str) -> Option<u64> {
+        u64::from_str_radix(text.strip_prefix("0x")?, 16).ok()
+    }
+}
+
+/// A tool that holds numbers as doubles, as `jq` does, writes a date back with an exponent.
+fn date<'de, D: serde::Deserializer<'de>>(deserializer: D) -> Result<u64, D::Error> {
+    let number = serde_json::Number::deserialize(deserializer)?;
+    Ok(number.as_u64().unwrap_or_else(|| number.as_f64().unwrap_or_default() as u64))
 }

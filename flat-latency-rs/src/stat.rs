@@ -1,10 +1,10 @@
 //! How often events happen. See [`Stat`](crate::Stat).
 
 use crate::report::{Coverage, Kind};
-use serde::Serialize;
+use serde::{Deserialize, Serialize};
 
 /// The counts of one run, or of one interval of it.
-#[derive(Clone, Debug, Serialize)]
+#[derive(Clone, Debug, Serialize, Deserialize)]
 #[non_exhaustive]
 pub struct Counts {
     /// The time that it covers, and what was lost.
@@ -25,7 +25,7 @@ impl Counts {
 }
 
 /// One event's counts. What could not be counted is `None`, never 0.
-#[derive(Clone, Debug, Serialize)]
+#[derive(Clone, Debug, Serialize, Deserialize)]
 #[non_exhaustive]
 pub struct EventCount {
     /// As an event is written, without its file.
@@ -41,7 +41,7 @@ pub struct EventCount {
     pub per_opening: Option<f64>,
     /// `ns` for a clock.
     #[serde(skip_serializing_if = "Option::is_none")]
-    pub unit: Option<&'static str>,
+    pub unit: Option<String>,
     /// Why a count is missing.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub unavailable: Option<String>,
@@ -53,7 +53,7 @@ pub struct EventCount {
 }
 
 /// The events that share a key.
-#[derive(Clone, Debug, Serialize)]
+#[derive(Clone, Debug, Serialize, Deserialize)]
 #[non_exhaustive]
 pub struct GroupCount {
     /// As [`Group::key`](crate::report::Group::key).

@@ -1,7 +1,7 @@
 //! Each call and event as it happens. See [`Trace`](crate::Trace).
 
 use crate::report::{Coverage, Kind, Polls, Report, Value};
-use serde::{Serialize, Serializer};
+use serde::{Deserialize, Serialize, Serializer};
 use std::sync::Arc;
 
 /// What has been traced since the start or the last batch.
@@ -18,11 +18,10 @@ pub struct Batch {
 }
 
 /// A call or a single event.
-#[derive(Clone, Debug, Serialize)]
+#[derive(Clone, Debug, Serialize, Deserialize)]
 #[non_exhaustive]
 pub struct Entry {
     /// The function, span or event.
-    #[serde(serialize_with = "as_text")]
     pub name: Arc<str>,
     /// What was probed.
     pub kind: Kind,
@@ -43,15 +42,15 @@ pub struct Entry {
     /// How many calls it is inside.
     pub depth: u32,
     /// Its arguments, by name.
-    #[serde(serialize_with = "as_map")]
+    #[serde(serialize_with = "as_map", deserialize_with = "in_order")]
     pub args: Vec<(String, Value)>,
     /// What became of it.
     pub state: State,
     /// `irq`, `softirq` or `nmi`, if it ran in an interrupt.
     #[serde(skip_serializing_if = "Option::is_none")]
-    pub interrupt: Option<&'static str>,
+    pub interrupt: Option<String>,
     /// Whether other calls of its thread may overlap it without being inside it.
-    #[serde(rename = "async", skip_serializing_if = "std::ops::Not::not")]
+    #[serde(rename = "async", default, skip_serializing_if = "std::ops::Not::not")]
     pub is_async: bool,
     /// For a future, its polls.
     #[serde(flatten)]
@@ -60,7 +59,7 @@ pub struct Entry {
     #[serde(skip_serializing_if = "Option::is_none")]
     pub group: Option<String>,
     /// At depth 0, if that was asked for: where in user code it began, and the callers of that.
-    #[serde(skip_serializing_if = "Vec::is_empty")]
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub stack: Vec<String>,
 }
 
@@ -89,7 +88,7 @@ impl Entry {
 }
 
 /// What became of an [`Entry`].
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "kebab-case")]
 #[non_exhaustive]
 pub enum State {
@@ -107,10 +106,28 @@ pub enum State {
     Running,
 }
 
-fn as_text<S: Serializer>(text: &Arc<str>, serializer: S) -> Result<S::Ok, S::Error> {
-    serializer.serialize_str(text)
-}
-
 fn as_map<S: Serializer>(pairs: &[(String, Value)], serializer: S) -> Result<S::Ok, S::Error> {
     serializer.collect_map(pairs.iter().map(|(name, value)| (name, value)))
+}
+
+fn in_order<'de, D: serde::Deserializer<'de>>(
+    deserializer: D,
+) -> Result<Vec<(String, Value)>, D::Error> {
+    struct Pairs;
+    impl<'de> serde::de::Visitor<'de> for Pairs {
+        type Value = Vec<(String, Value)>;
+
+        fn expecting(&self, out: &mut std::fmt::Formatter) -> std::fmt::Result {
+            out.write_str("a map of arguments")
+        }
+
+        fn visit_map<A: serde::de::MapAccess<'de>>(
+            self,
+            mut map: A,
+        ) -> Result<Self::Value, A::Error> {
+            let pairs = std::iter::from_fn(|| map.next_entry().transpose());
+            pairs.map(|pair| pair.map(|(name, value)| (name, Value::of_json(value)))).collect()
+        }
+    }
+    deserializer.deserialize_map(Pairs)
 }

@@ -2,6 +2,7 @@
 
 use crate::event::Reading;
 use crate::plan::Style;
+use crate::report::hex;
 use serde::{Serialize, Serializer};
 use std::fmt;
 
@@ -28,6 +29,22 @@ pub enum Value {
 }
 
 impl Value {
+    pub(crate) fn of_json(value: serde_json::Value) -> Self {
+        use serde_json::Value as Json;
+        match value {
+            Json::Bool(value) => Self::Bool(value),
+            Json::Number(number) => {
+                (number.as_u64().map(Self::Unsigned).or(number.as_i64().map(Self::Signed)))
+                    .unwrap_or(Self::Float(number.as_f64().unwrap_or(f64::NAN)))
+            }
+            Json::String(text) => hex::parse(&text)
+                .map(Self::Address)
+                .filter(|address| address.to_string() == text)
+                .unwrap_or(Self::Text(text)),
+            _ => Self::Unreadable,
+        }
+    }
+
     pub(crate) fn of(reading: Reading) -> Self {
         match reading {
             Reading::Number(bits, style) => match style {

@@ -10,6 +10,9 @@ use std::sync::Arc;
 /// `FUTEX_WAIT`, `LOCK_PI`, `WAIT_BITSET`, `WAIT_REQUEUE_PI` and `LOCK_PI2`.
 pub(crate) const BLOCKING_FUTEX_OPERATIONS: [u64; 5] = [0, 6, 9, 11, 13];
 const OPERATION_BITS: u64 = 127;
+const WAIT_BITSET: u64 = 9;
+/// What a waiter for a mutex expects to find.
+const CONTENDED: u32 = 2;
 const REQUEUE: u64 = 11;
 /// What a parked Rust thread waits on, which tells it apart where all names are inlined away.
 const PARKED: u32 = u32::MAX;
@@ -133,6 +136,17 @@ impl Wait {
         let (type_name, waiting) = known.unwrap_or(match hit.number("val") {
             _ if operation == REQUEUE => ("condvar", Some(Waiting::Condition)),
             Some(value) if value as u32 == PARKED => ("park", Some(Waiting::Parked)),
+            // A C library without symbols reaches these waits by a tail call, and so leaves no name.
+            Some(value)
+                if operation == WAIT_BITSET
+                    && frames.first().is_some_and(|frame| frame.is_anonymous_runtime) =>
+            {
+                match value as u32 {
+                    CONTENDED => ("futex", None),
+                    0 => ("semaphore", Some(Waiting::Semaphore)),
+                    _ => ("join", Some(Waiting::Join)),
+                }
+            }
             _ => ("futex", None),
         });
         let address = hit.number("uaddr").or_else(|| hit.number("waiters"))?;

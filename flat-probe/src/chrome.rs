@@ -76,7 +76,7 @@ fn arguments(entry: &Entry) -> Map<String, Value> {
     let facts = [
         (!matches!(entry.state, State::Completed | State::Instant))
             .then(|| ("state", json!(entry.state))),
-        entry.interrupt.map(|context| ("interrupt", json!(context))),
+        entry.interrupt.as_ref().map(|context| ("interrupt", json!(context))),
         entry.polls.map(|polls| ("polls", json!(polls))),
         entry.group.as_ref().map(|group| ("group", json!(group))),
         (!entry.stack.is_empty()).then(|| ("stack", json!(entry.stack))),

@@ -1,7 +1,7 @@
 //! The `hwlat` view. It writes only between windows, when no CPU is being sampled.
 
 use crate::output::{Output, json_line, say};
-use crate::{BROKEN_LIMIT, args, run, text};
+use crate::{BROKEN_LIMIT, args, html, run, text};
 use anyhow::{Result, bail};
 use flat::__private::{Count, Nanos};
 use flat_latency::hwlat::{Gap, Hwlat, Window};
@@ -18,6 +18,10 @@ struct Found<'a> {
     gap: &'a Gap,
 }
 
+pub fn line(header: &Header, gap: &Gap) -> Result<String> {
+    json_line(&Found { header, gap })
+}
+
 pub fn run(arguments: &args::Hwlat) -> Result<u8> {
     let mut output = Output::open(&arguments.output)?;
     let mut sampling = options(arguments).stop_on(run::catch_signals()?).start()?;
@@ -27,15 +31,11 @@ pub fn run(arguments: &args::Hwlat) -> Result<u8> {
     while let Some(window) = sampling.next_window()?.filter(|_| !output.is_closed()) {
         progress.clear();
         if arguments.watch {
-            let line = |gap| {
-                if output.is_json {
-                    json_line(&Found { header: sampling.header(), gap })
-                } else {
-                    Ok(text::hwlat::gap(gap))
-                }
-            };
-            let lines = window.gaps.iter().map(line).collect::<Result<String>>()?;
-            output.write_text(&lines)?;
+            let line = |gap| line(sampling.header(), gap);
+            output.write_either(
+                || window.gaps.iter().map(line).collect(),
+                || window.gaps.iter().map(text::hwlat::gap).collect(),
+            )?;
         }
         progress.show(&window);
     }
@@ -46,7 +46,9 @@ pub fn run(arguments: &args::Hwlat) -> Result<u8> {
     output.write(&report, |report| {
         gap.to_owned() + &text::hwlat::draw(report, arguments.buckets.scale())
     })?;
-    output.warn(report.warnings.iter());
+    output.warn(&report.warnings);
+    let charts = output.has_page().then(|| html::hwlat::draw(&report));
+    output.finish(charts)?;
     if report.cpus.is_empty() {
         bail!("nothing was sampled");
     }

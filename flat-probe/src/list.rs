@@ -23,6 +23,7 @@ pub fn run(arguments: &args::List) -> Result<u8> {
     let style =
         text::list::Style { check: arguments.check, hide_empty_files: arguments.files.is_empty() };
     output.write(&listing, |listing| text::list::draw(listing, style))?;
+    output.finish(None)?;
     let errors: Vec<_> = listing.files.iter().filter_map(|file| file.error.as_ref()).collect();
     errors.iter().for_each(say);
     let has_problems = listing

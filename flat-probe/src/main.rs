@@ -4,11 +4,15 @@
 
 mod args;
 mod chrome;
+mod html;
 mod hwlat;
+mod latency;
 mod list;
 mod output;
 mod run;
+mod saved;
 mod text;
+mod top;
 mod trace;
 mod views;
 
@@ -21,13 +25,18 @@ const BROKEN_LIMIT: u8 = 3;
 
 fn main() -> ExitCode {
     let outcome = match args::parse() {
-        View::Latency(arguments) => views::latency(&arguments),
+        View::Latency(arguments) => latency::run(&arguments),
+        View::Top(arguments) => top::run(&arguments),
         View::Trace(arguments) => trace::run(&arguments),
         View::Stat(arguments) => views::stat(&arguments),
         View::Locks(arguments) => views::locks(&arguments),
         View::Hwlat(arguments) => hwlat::run(&arguments),
         View::List(arguments) => list::run(&arguments),
         View::Doctor(arguments) => views::doctor(&arguments),
+        View::Report(arguments) => saved::report(&arguments),
+        View::Diff(arguments) => saved::diff(&arguments),
+        View::Completions { shell } => views::completions(shell),
+        View::Man => views::man(),
     };
     ExitCode::from(outcome.unwrap_or_else(|error| {
         output::say(format_args!("{error:#}"));

@@ -1,12 +1,12 @@
 //! What every view of a target does: start a session, wait, and hand over its results.
 
-use crate::args;
+use crate::args::{self, Streams};
 use crate::output::{Output, say};
 use anyhow::{Context, Result};
 use flat_latency::report::Coverage;
 use flat_latency::{Measurement, Session};
 use serde::Serialize;
-use signal_hook::consts::{SIGHUP, SIGINT, SIGTERM, SIGXFSZ};
+use signal_hook::consts::{SIGHUP, SIGINT, SIGQUIT, SIGTERM, SIGXFSZ};
 use std::os::unix::process::ExitStatusExt;
 use std::process::Child;
 use std::sync::Arc;
@@ -18,16 +18,23 @@ const SIGNAL_POLL: Duration = Duration::from_millis(25);
 /// How long a command gets to act on a Ctrl-C that reached it too.
 const GRACE: Duration = Duration::from_millis(200);
 
-/// Measures until the run ends. `write` gets each result, and whether it is the last. Returns the
-/// exit status.
+/// What a view is told as a run goes on.
+pub enum Progress<'a, R> {
+    /// Every few hundredths of a second, from the moment that it has attached.
+    Tick,
+    Interval(&'a R),
+    Last(&'a R),
+}
+
+/// Measures until the run ends, or `follower` returns false. Returns the exit status.
 pub fn follow<R: 'static>(
     options: Measurement<R>,
     arguments: &args::Run,
     interval: Option<Duration>,
-    output: &mut Output,
-    mut write: impl FnMut(&mut Output, &R, bool) -> Result<()>,
+    streams: Streams,
+    mut follower: impl FnMut(Progress<R>) -> Result<bool>,
 ) -> Result<u8> {
-    let target = arguments.target.build(output.is_json && output.is_stdout());
+    let target = arguments.target.build(streams);
     let interrupted = catch_signals()?;
     let mut session: Session<R> = arguments.apply(options).start(target)?;
     let child = session.take_child();
@@ -41,11 +48,14 @@ pub fn follow<R: 'static>(
         if session.wait(next_report.min(end).saturating_sub(start.elapsed()).min(SIGNAL_POLL))? {
             break true;
         }
-        if start.elapsed() >= end || interrupted.load(Ordering::Relaxed) || output.is_closed() {
+        if start.elapsed() >= end
+            || interrupted.load(Ordering::Relaxed)
+            || !follower(Progress::Tick)?
+        {
             break false;
         }
         if start.elapsed() >= next_report {
-            write(output, &session.interval()?, false)?;
+            follower(Progress::Interval(&session.interval()?))?;
             while next_report <= start.elapsed() {
                 next_report += interval;
             }
@@ -54,32 +64,27 @@ pub fn follow<R: 'static>(
     if child.is_some() && interrupted.load(Ordering::Relaxed) {
         has_exited = session.wait(GRACE)?;
     }
-    write(output, &session.finish()?, true)?;
+    follower(Progress::Last(&session.finish()?))?;
     child.map_or(Ok(0), |child| exit_code(child, has_exited))
 }
 
-/// As [`follow`], for a view whose results are documents: one, or one for each interval.
+/// As [`follow`], for a view whose results are written as they are: one, or one for each interval.
 pub fn report<R: Serialize + 'static>(
     options: Measurement<R>,
     arguments: &args::Run,
-    mut coverage: impl FnMut(&R) -> &Coverage,
-    draw: impl Fn(&R) -> String,
+    coverage: fn(&R) -> &Coverage,
+    draw: fn(&R) -> String,
 ) -> Result<u8> {
-    let mut warned = Vec::new();
+    let mut output = Output::open(&arguments.output)?;
     let gap = if arguments.interval.is_some() { "\n" } else { "" };
-    follow(
-        options,
-        arguments,
-        arguments.interval,
-        &mut Output::open(&arguments.output)?,
-        |output, result, _| {
+    let code = follow(options, arguments, arguments.interval, output.streams(), |progress| {
+        if let Progress::Interval(result) | Progress::Last(result) = progress {
             output.write(result, |result| draw(result) + gap)?;
-            let warnings = &coverage(result).warnings;
-            output.warn(warnings.iter().filter(|warning| !warned.contains(*warning)));
-            warned.clone_from(warnings);
-            Ok(())
-        },
-    )
+            output.warn(&coverage(result).warnings);
+        }
+        Ok(!output.is_closed())
+    })?;
+    output.finish(None).map(|()| code)
 }
 
 pub fn catch_signals() -> Result<Arc<AtomicBool>> {
@@ -91,7 +96,7 @@ pub fn catch_signals() -> Result<Arc<AtomicBool>> {
     let hangup = ignored.is_none_or(|mask| mask >> (SIGHUP - 1) & 1 == 0).then_some(SIGHUP);
 
     let interrupted = Arc::new(AtomicBool::new(false));
-    for signal in [SIGINT, SIGTERM].into_iter().chain(hangup) {
+    for signal in [SIGINT, SIGQUIT, SIGTERM].into_iter().chain(hangup) {
         signal_hook::flag::register(signal, Arc::clone(&interrupted))
             .context("cannot handle signals")?;
     }

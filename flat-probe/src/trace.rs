@@ -3,14 +3,14 @@
 use crate::args::{self, Format};
 use crate::chrome::Timeline;
 use crate::output::{Output, json_line, say};
-use crate::{run, text};
+use crate::run::{self, Progress};
+use crate::text;
 use anyhow::Result;
 use flat::__private::Nanos;
 use flat_latency::Trace;
 use flat_latency::report::{Header, ProbedFile};
 use flat_latency::trace::{Batch, Entry, State};
 use serde::Serialize;
-use std::collections::HashSet;
 use std::time::Duration;
 
 const BATCH_EVERY: Duration = Duration::from_millis(100);
@@ -36,20 +36,25 @@ pub fn run(arguments: &args::Trace) -> Result<u8> {
     let format =
         arguments.format.unwrap_or(if output.is_json { Format::Json } else { Format::Text });
     output.is_json = format != Format::Text;
-    let (mut timeline, mut progress) = (Timeline::default(), Progress::default());
+    let (mut timeline, mut tally) = (Timeline::default(), Tally::default());
     let interval = arguments.run.interval.or(Some(BATCH_EVERY));
-    run::follow(options, &arguments.run, interval, &mut output, |output, batch, is_last| {
-        let text = match format {
-            Format::Text => text::trace::draw(batch, progress.entries == 0),
-            Format::Json => json_lines(batch)?,
-            Format::Chrome => timeline.draw(batch, is_last)?,
-        };
-        if is_last || !text.is_empty() {
-            output.write_text(&text)?;
+    let code = run::follow(options, &arguments.run, interval, output.streams(), |progress| {
+        let is_last = matches!(progress, Progress::Last(_));
+        if let Progress::Interval(batch) | Progress::Last(batch) = progress {
+            if is_last || !batch.entries.is_empty() {
+                let (header, files) = (&batch.coverage.header, &batch.coverage.files);
+                let json = || match format {
+                    Format::Chrome => timeline.draw(batch, is_last),
+                    _ => finished(batch).map(|entry| line(header, entry, files)).collect(),
+                };
+                output.write_either(json, || text::trace::draw(batch, tally.entries == 0))?;
+            }
+            output.warn_aloud(&batch.coverage.warnings);
+            tally.add(batch, is_last);
         }
-        progress.remark(batch, is_last);
-        Ok(())
-    })
+        Ok(!output.is_closed())
+    })?;
+    output.finish(None).map(|()| code)
 }
 
 /// A call that is still running comes again when it ends, and a script should see it once.
@@ -57,33 +62,22 @@ pub fn finished(batch: &Batch) -> impl Iterator<Item = &Entry> {
     batch.entries.iter().filter(|entry| entry.state != State::Running)
 }
 
-fn json_lines(batch: &Batch) -> Result<String> {
-    let (header, files) = (&batch.coverage.header, &batch.coverage.files);
-    finished(batch).map(|entry| json_line(&Line { header, entry, files })).collect()
+pub fn line(header: &Header, entry: &Entry, files: &[ProbedFile]) -> Result<String> {
+    json_line(&Line { header, entry, files })
 }
 
 #[derive(Default)]
-struct Progress {
+struct Tally {
     entries: u64,
     lost: u64,
     duration: u64,
-    /// How each warning begins, without its figures, which change from batch to batch.
-    warned: HashSet<String>,
 }
 
-impl Progress {
-    fn remark(&mut self, batch: &Batch, is_last: bool) {
+impl Tally {
+    fn add(&mut self, batch: &Batch, is_last: bool) {
         self.entries += finished(batch).count() as u64;
         self.lost += batch.coverage.lost_events;
         self.duration += batch.coverage.duration_ns;
-        for warning in &batch.coverage.warnings {
-            let words = warning
-                .split(' ')
-                .filter(|word| !word.contains(|letter: char| letter.is_ascii_digit()));
-            if self.warned.insert(words.filter(|word| !word.ends_with("s).")).collect()) {
-                say(format_args!("warning: {warning}"));
-            }
-        }
         if is_last {
             let (lines, lost) =
                 (text::counted(self.entries, "line"), text::counted(self.lost, "event"));

@@ -1,31 +1,11 @@
-//! The views whose results are documents.
+//! The views that take no more than a few lines.
 
+use crate::args::{self, Cli};
 use crate::output::Output;
-use crate::{args, run, text};
-use anyhow::{Result, bail};
-use flat_latency::{Latency, Locks, Stat};
-
-pub fn latency(arguments: &args::Latency) -> Result<u8> {
-    let mut options = arguments.probes.all.iter().cloned().fold(Latency::new(), Latency::probe);
-    options = Option::from(arguments.engine).into_iter().fold(options, Latency::engine);
-    if arguments.explain {
-        options = options.explain();
-    }
-    let mut is_empty = false;
-    let code = run::report(
-        options,
-        &arguments.run,
-        |report| {
-            is_empty = report.probes.is_empty();
-            &report.coverage
-        },
-        |report| text::latency::draw(report, arguments.buckets.scale()),
-    )?;
-    if code == 0 && is_empty {
-        bail!("nothing was measured: no annotated function of that name ran");
-    }
-    Ok(code)
-}
+use crate::{run, text};
+use anyhow::Result;
+use clap::CommandFactory;
+use flat_latency::{Locks, Stat};
 
 pub fn stat(arguments: &args::Stat) -> Result<u8> {
     let options = args::flatten(&arguments.events).into_iter().fold(Stat::new(), Stat::event);
@@ -38,6 +18,53 @@ pub fn locks(arguments: &args::Locks) -> Result<u8> {
 }
 
 pub fn doctor(arguments: &args::Output) -> Result<u8> {
-    Output::open(arguments)?.write(&flat_latency::doctor::examine(), text::doctor::draw)?;
-    Ok(0)
+    let mut output = Output::open(arguments)?;
+    output.write(&flat_latency::doctor::examine(), text::doctor::draw)?;
+    output.finish(None).map(|()| 0)
+}
+
+pub fn completions(shell: clap_complete::Shell) -> Result<u8> {
+    let mut script = Vec::new();
+    clap_complete::generate(shell, &mut Cli::command(), "flat-probe", &mut script);
+    print(&script)
+}
+
+/// One page, with a section for each view.
+pub fn man() -> Result<u8> {
+    let (mut command, mut page) = (Cli::command().disable_help_subcommand(true), Vec::new());
+    command.build();
+    let whole = clap_mangen::Man::new(command.clone());
+    whole.render_title(&mut page)?;
+    whole.render_name_section(&mut page)?;
+    whole.render_synopsis_section(&mut page)?;
+    for view in command.get_subcommands() {
+        let mut section = Vec::new();
+        let man = clap_mangen::Man::new(view.clone());
+        man.render_description_section(&mut section)?;
+        man.render_options_section(&mut section)?;
+        // Each part begins by defining an apostrophe, and has headings of the top level.
+        let section = String::from_utf8(section)?
+            .replace(".SH DESCRIPTION\n", "")
+            .replace("\n.SH ", "\n.SS ");
+        let examples = view
+            .get_after_help()
+            .map(ToString::to_string)
+            .unwrap_or_default()
+            .replace('\\', "\\e")
+            .replace('-', "\\-");
+        page.extend(
+            format!(
+                ".SH \"FLAT\\-PROBE {}\"\n{section}.PP\n.nf\n{examples}\n.fi\n",
+                view.get_name().to_uppercase()
+            )
+            .bytes(),
+        );
+    }
+    page.extend(b".SH \"EXIT STATUS\"\n0 on success, 1 for a failure, 2 for a mistake in the command line, and 3 for a broken budget or limit.\nA started command's own failure is passed on, and outranks 3.\n");
+    print(&page)
+}
+
+fn print(bytes: &[u8]) -> Result<u8> {
+    let mut output = Output::open(&args::Output { json: false, output: None, html: None })?;
+    output.write(&(), |()| String::from_utf8_lossy(bytes).into_owned()).map(|()| 0)
 }

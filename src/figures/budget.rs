@@ -35,21 +35,29 @@ impl Summary<'_> {
     /// and then never completed breaks it too: a timeout must not improve the figures.
     pub fn breach(&self, percent: f64, limit: Duration) -> Option<String> {
         let limit = u64::try_from(limit.as_nanos()).unwrap_or(u64::MAX);
-        let Tally { completed, unwound_times, oldest_unfinished, .. } = self.tally;
-        let cause = match completed.percentile(percent) {
+        let cause = match self.tally.completed.percentile(percent) {
             _ if !(0.0..=100.0).contains(&percent) => {
                 format!("{percent} is not a percentile from 0 to 100")
             }
-            _ if completed.count() == 0 => "no call completed".into(),
+            _ if self.tally.completed.count() == 0 => "no call completed".into(),
             nanos if nanos >= limit => format!("p{percent} is {}", Nanos(nanos)),
-            _ if unwound_times.max() >= limit => {
-                format!("a call unwound after {}", Nanos(unwound_times.max()))
-            }
-            _ if *oldest_unfinished >= limit => {
-                format!("a call is unfinished after {}", Nanos(*oldest_unfinished))
-            }
-            _ => return None,
+            _ => self.tally.overrun(limit)?,
         };
         Some(format!("p{percent} must be below {}, but {cause}\n{self}", Nanos(limit)))
+    }
+}
+
+impl Tally {
+    /// Tells of a call that reached `limit` and never completed.
+    pub fn overrun(&self, limit: u64) -> Option<String> {
+        match (self.unwound_times.max(), self.oldest_unfinished) {
+            (longest, _) if longest >= limit => {
+                Some(format!("a call unwound after {}", Nanos(longest)))
+            }
+            (_, oldest) if oldest >= limit => {
+                Some(format!("a call is unfinished after {}", Nanos(oldest)))
+            }
+            _ => None,
+        }
     }
 }

@@ -1,6 +1,7 @@
 /* Contended and uncontended pthread locks, beside threads that only wait. It prints how long it
    waited for `hot`, by its own clock. With an argument, it contends until it is killed. */
 #include <pthread.h>
+#include <semaphore.h>
 #include <stdio.h>
 #include <time.h>
 #include <unistd.h>
@@ -10,6 +11,7 @@ static pthread_mutex_t held = PTHREAD_MUTEX_INITIALIZER, pool = PTHREAD_MUTEX_IN
 static pthread_cond_t finished = PTHREAD_COND_INITIALIZER;
 static long waited, rounds = 20;
 static int is_done;
+static sem_t gone;
 
 static long now(void) {
     struct timespec time;
@@ -41,8 +43,9 @@ static void *idler(void *unused) {
 }
 
 static void *impatient(void *unused) {
-    struct timespec deadline = {time(0) + 2, 0};
+    struct timespec deadline = {time(0) + 3, 0};
     pthread_mutex_timedlock(&held, &deadline);
+    sem_post(&gone);
     return unused;
 }
 
@@ -53,6 +56,7 @@ int main(int count, char **arguments) {
         puts("ready");
         fflush(stdout);
     }
+    sem_init(&gone, 0, 0);
     pthread_mutex_lock(&held);
     for (int index = 0; index < 8; index++)
         pthread_create(&threads[index], 0, index < 3 ? customer : index == 3 ? impatient : idler, 0);
@@ -60,7 +64,9 @@ int main(int count, char **arguments) {
         pthread_mutex_lock(&calm);
         pthread_mutex_unlock(&calm);
     }
-    for (int index = 0; index < 4; index++) pthread_join(threads[index], 0);
+    for (int index = 0; index < 3; index++) pthread_join(threads[index], 0);
+    sem_wait(&gone);
+    pthread_join(threads[3], 0);
     pthread_mutex_lock(&pool);
     is_done = 1;
     pthread_mutex_unlock(&pool);

@@ -80,12 +80,19 @@ PROBED int its_clone(int value) __asm__("cloned.constprop.0");
 PROBED int its_clone(int value) { return value + sink; }
 PROBED int cloned(int value) { return its_clone(value + 1); }
 
+#ifdef __x86_64__
 /* Its first instruction is the head of a loop. */
 __asm__(".text\n.globl countdown\n.type countdown, @function\n"
         "countdown: dec %edi\njnz countdown\nret\n.size countdown, .-countdown\n"
 /* The kernel refuses its first instruction, and its last four bytes are data that look like `ret`. */
         ".globl with_data\n.type with_data, @function\n"
         "with_data: lock incl (%rdi)\nlea 1f(%rip), %rax\nmov (%rax), %eax\nret\n1: .long 0xc3c3c3c3\n.size with_data, .-with_data");
+#else
+__asm__(".text\n.globl countdown\n.type countdown, %function\n"
+        "countdown: subs w0, w0, #1\nb.ne countdown\nret\n.size countdown, .-countdown\n"
+        ".globl with_data\n.type with_data, %function\n"
+        "with_data: ldr w1, [x0]\nadd w1, w1, #1\nstr w1, [x0]\nldr w0, 1f\nret\n1: .long 0xd65f03c0\n.size with_data, .-with_data");
+#endif
 void countdown(int);
 unsigned with_data(volatile int *);
 

@@ -1,6 +1,6 @@
 //! The figures of each row, split into groups.
 
-use super::{Ending, Fate, Scene};
+use super::{Comm, Ending, Fate, Scene};
 use crate::event::{Hit, Reading};
 use crate::plan::Style;
 use crate::report::{Figures, Group, Value};
@@ -24,7 +24,7 @@ const UNREADABLE: usize = 2;
 pub(crate) struct Labelled<T> {
     pub key: String,
     /// The process's or thread's name.
-    pub name: Option<String>,
+    pub name: Comm,
     pub figures: T,
 }
 
@@ -42,7 +42,7 @@ impl<T: Default> Default for Groups<T> {
     fn default() -> Self {
         let all = ["(none)", "(other)", "(unreadable)"].map(|key| Labelled {
             key: key.into(),
-            name: None,
+            name: Comm::default(),
             figures: T::default(),
         });
         Self {
@@ -73,7 +73,7 @@ impl Groups<Tally> {
     pub fn report(&self, is_future: bool) -> Vec<Group> {
         let group = |Labelled { key, name, figures }: &Labelled<Tally>| Group {
             key: key.clone(),
-            name: name.clone(),
+            name: name.text(),
             figures: Figures::of(figures, is_future),
         };
         let mut groups =
@@ -124,8 +124,10 @@ impl Grouping {
                 (Reading::Text { bytes, is_cut }, groups.by_text[usize::from(is_cut)].get(bytes))
             }
         };
-        if let Some(index) = known {
-            return *index;
+        if let Some(&index) = known {
+            // It is another after `exec`.
+            name.into_iter().for_each(|name| groups.all[index].name = name);
+            return index;
         }
         let index = groups.all.len();
         if index > UNREADABLE + MAX_GROUPS || self.groups_in_all >= MAX_GROUPS_IN_ALL {
@@ -142,7 +144,7 @@ impl Grouping {
         };
         groups.all.push(Labelled {
             key: Value::of(key).to_string(),
-            name: name.and_then(|name| name.text()),
+            name: name.unwrap_or_default(),
             figures: T::default(),
         });
         self.groups_in_all += 1;

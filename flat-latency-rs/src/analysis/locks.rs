@@ -46,6 +46,7 @@ struct Record {
     callers: HashMap<Vec<Arc<str>>, Tally>,
 }
 
+#[derive(Clone)]
 pub(crate) struct Call {
     wait: Wait,
     symbol: Option<String>,
@@ -116,7 +117,8 @@ impl Waits {
         locks
     }
 
-    fn record(&mut self, Call { wait, symbol, scene }: &Call, ending: &Ending) {
+    /// Counts a wait as it stands at `ending`.
+    pub fn record(&mut self, Call { wait, symbol, scene }: &Call, ending: &Ending) {
         let has_timed_out = ending.hit.and_then(|hit| hit.number("ret"))
             == Some(-i64::from(libc::ETIMEDOUT) as u64);
         let by_caller = Identity::Caller(Arc::clone(&wait.callers[0]));

@@ -37,11 +37,16 @@ pub(crate) struct Calls<A: Analysis> {
     pub forgotten: u64,
     /// Whether [`MAX_OPEN_CALLS`] was reached.
     pub has_shed: bool,
+    /// For each row, the calls whose place another took, and the ends of calls never seen to begin.
+    pub displaced: Vec<u64>,
+    pub orphans: Vec<u64>,
 }
 
 impl<A: Analysis> Calls<A> {
     pub fn new(rules: Vec<RowRules>, analysis: A) -> Self {
         Self {
+            displaced: vec![0; rules.len()],
+            orphans: vec![0; rules.len()],
             analysis,
             rules,
             processes: FxHashMap::default(),
@@ -124,7 +129,10 @@ impl<A: Analysis> Calls<A> {
         }
         let Some(process) = self.processes.get_mut(&owner(at.task, hit)) else { return };
         if let Step::End | Step::Unwind = hit.step {
-            let Some(open) = process.take(at.task.tid, hit) else { return };
+            let Some(open) = process.take(at.task.tid, hit) else {
+                // Code that is shared ends other functions' calls too.
+                return self.orphans[hit.row] += u64::from(hit.return_address.is_none());
+            };
             if !is_same_caller(open.return_address, hit.return_address) {
                 return self.displace(open, at.time);
             }
@@ -203,6 +211,7 @@ impl<A: Analysis> Calls<A> {
 
     /// Another call has taken this one's id.
     fn displace(&mut self, open: Open<A::Call>, time: u64) {
+        self.displaced[open.row] += 1;
         let is_sure =
             matches!(open.id, CallId::Frame { .. }) && self.rules[open.row].sees_every_return;
         self.end(open, if is_sure { Fate::Replaced } else { Fate::Unfinished }, time, None);
@@ -225,7 +234,7 @@ impl<A: Analysis> Calls<A> {
             let is_below = matches!(open.id, CallId::Frame { stack: 0, position } if landing.wrapping_sub(position) < STACK_REACH);
             is_below && open.tid == at.task.tid && self.rules[open.row].is_plain_function
         };
-        for open in process.extract(is_gone) {
+        for open in process.extract_shared(is_gone) {
             // A call that may have ended unseen long ago is not known to end here.
             let fate = if self.rules[open.row].sees_every_return {
                 Fate::Unwound
@@ -270,8 +279,17 @@ impl<A: Analysis> Calls<A> {
         let Some(process) = self.processes.get_mut(&task.pid) else { return };
         let mut open =
             process.threads.remove(&task.tid).map(|thread| thread.open).unwrap_or_default();
-        if process.threads.is_empty() {
-            open.splice(..0, process.extract(|_| true).into_iter().rev());
+        let is_last = process.threads.is_empty();
+        let is_on_its_stack = |open: &Open<_>| {
+            open.tid == task.tid
+                && matches!(open.id, CallId::Frame { stack: 0, .. })
+                && !self.rules[open.row].is_future
+        };
+        open.splice(
+            ..0,
+            process.extract_shared(|open| is_last || is_on_its_stack(open)).into_iter().rev(),
+        );
+        if is_last {
             self.processes.remove(&task.pid);
         }
         open.into_iter().rev().for_each(|open| self.end(open, Fate::Unfinished, time, None));

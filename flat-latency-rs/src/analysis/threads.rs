@@ -117,12 +117,22 @@ impl<T> Process<T> {
 
     /// Takes the chosen calls out, the latest first.
     pub fn extract(&mut self, is_chosen: impl Fn(&Open<T>) -> bool) -> Vec<Open<T>> {
-        let mut chosen =
-            Vec::from_iter(self.open.extract_if(|_, open| is_chosen(open)).map(|(_, open)| open));
+        let mut chosen = self.extract_shared(&is_chosen);
         for thread in self.threads.values_mut() {
             chosen.extend(thread.open.extract_if(.., |open| is_chosen(open)));
         }
-        chosen.sort_by_key(|open| std::cmp::Reverse(open.start));
-        chosen
+        latest_first(chosen)
     }
+
+    /// The same, of those that are not paired by thread.
+    pub fn extract_shared(&mut self, is_chosen: impl Fn(&Open<T>) -> bool) -> Vec<Open<T>> {
+        latest_first(
+            self.open.extract_if(|_, open| is_chosen(open)).map(|(_, open)| open).collect(),
+        )
+    }
+}
+
+fn latest_first<T>(mut calls: Vec<Open<T>>) -> Vec<Open<T>> {
+    calls.sort_by_key(|open| std::cmp::Reverse(open.start));
+    calls
 }

@@ -195,9 +195,9 @@ impl Trees {
             state: if is_call { State::Running } else { State::Instant },
             interrupt: match hit.context {
                 Context::Task => None,
-                Context::Softirq => Some("softirq"),
-                Context::Irq => Some("irq"),
-                Context::Nmi => Some("nmi"),
+                Context::Softirq => Some("softirq".into()),
+                Context::Irq => Some("irq".into()),
+                Context::Nmi => Some("nmi".into()),
             },
             is_async: *is_future || hit.call.is_keyed(),
             polls: None,

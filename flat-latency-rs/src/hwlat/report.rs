@@ -3,7 +3,7 @@
 use crate::error::Error;
 use crate::report::{Header, Times};
 use flat::__private::Histogram;
-use serde::Serialize;
+use serde::{Deserialize, Serialize};
 use std::collections::BTreeMap;
 use std::fmt;
 
@@ -13,7 +13,7 @@ const MAX_LISTED: usize = 10_000;
 const MAX_NAMES: usize = 1000;
 
 /// The result of a [`Hwlat`](super::Hwlat).
-#[derive(Clone, Debug, Serialize)]
+#[derive(Clone, Debug, Serialize, Deserialize)]
 #[non_exhaustive]
 pub struct Report {
     /// When and where it was measured.
@@ -48,7 +48,7 @@ pub struct Report {
 }
 
 /// One CPU's gaps.
-#[derive(Clone, Debug, Serialize)]
+#[derive(Clone, Debug, Serialize, Deserialize)]
 #[non_exhaustive]
 pub struct CpuReport {
     /// Its number.
@@ -79,7 +79,7 @@ pub struct CpuReport {
 }
 
 /// A time in which a sampling thread did not run.
-#[derive(Clone, Debug, Serialize)]
+#[derive(Clone, Debug, Serialize, Deserialize)]
 #[non_exhaustive]
 pub struct Gap {
     /// Where.
@@ -97,7 +97,7 @@ pub struct Gap {
 }
 
 /// One cause's part of a gap.
-#[derive(Clone, Debug, Serialize)]
+#[derive(Clone, Debug, Serialize, Deserialize)]
 #[non_exhaustive]
 pub struct Share {
     /// What took it.
@@ -109,7 +109,7 @@ pub struct Share {
 }
 
 /// One cause's part of all gaps.
-#[derive(Clone, Debug, Serialize)]
+#[derive(Clone, Debug, Serialize, Deserialize)]
 #[non_exhaustive]
 pub struct CauseTotal {
     /// What took it.
@@ -125,7 +125,7 @@ pub struct CauseTotal {
 }
 
 /// What can take a CPU from a thread. Made from its name with [`str::parse`].
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 #[serde(rename_all = "kebab-case")]
 #[non_exhaustive]
 pub enum Cause {

@@ -71,8 +71,11 @@ impl Sampler {
                 ((sample as *const ()).addr(), NEARBY_BYTES),
             ];
             let locks = regions.map(|(start, length)| realtime::Locked::new(start, length));
-            let _ = introduce
-                .send(settled.map(|()| (sys::thread_id(), locks.iter().all(Option::is_some))));
+            let is_locked = locks.iter().all(Option::is_some);
+            // Unlocking these would undo a lock that the program has on them itself.
+            let [_buffer, shared_pages @ ..] = locks;
+            std::mem::forget(shared_pages);
+            let _ = introduce.send(settled.map(|()| (sys::thread_id(), is_locked)));
             for order in ordered {
                 let _ = report.send(sample(cpu, order, &shared.stop, &mut gaps));
                 let _ = shared.bell.write(1);

@@ -33,6 +33,8 @@ pub(crate) struct Price {
     pub floor: u64,
     /// What the target pays for each hit.
     pub hit: u64,
+    /// For tracepoints, what it pays for a system call that is not wanted.
+    pub miss: u64,
 }
 
 /// An empty call that is probed as some row is.
@@ -79,6 +81,10 @@ impl Trial {
     }
 
     /// Nanoseconds a call.
+    fn time(self) -> u64 {
+        median((0..BATCHES).map(|_| self.time_batch()).collect()).unwrap_or(0)
+    }
+
     fn time_batch(self) -> u64 {
         let start = sys::now();
         (0..BATCH).for_each(|_| self.call());
@@ -137,8 +143,7 @@ impl Calibration {
                 None => self.sites.push(Site { place, actions: vec![action] }),
             }
         }
-        self.trials
-            .push((trial, median((0..BATCHES).map(|_| trial.time_batch()).collect()).unwrap_or(0)));
+        self.trials.push((trial, trial.time()));
         Ok(())
     }
 
@@ -200,6 +205,7 @@ impl Calibration {
                 .map_err(|cause| open_error("probe this program's own code", cause))?;
             let id = event
                 .redirect(&rings.rings[0].owner)
+                .and_then(|()| stream.filter.iter().try_for_each(|filter| event.set_filter(filter)))
                 .and_then(|()| event.enable())
                 .and_then(|()| event.id());
             events.push((id.or_cannot("enable a perf event")?, stream, event));
@@ -227,9 +233,16 @@ impl Calibration {
                 });
             });
         }
-        Ok(median(floors)
-            .zip(median(calls))
-            .map(|(floor, call)| Price { floor, hit: call.saturating_sub(unprobed) / 2 }))
+        let miss = if trial == Trial::Tracepoint {
+            Trial::Kprobe.time().saturating_sub(unprobed)
+        } else {
+            0
+        };
+        Ok(median(floors).zip(median(calls)).map(|(floor, call)| Price {
+            floor,
+            hit: call.saturating_sub(unprobed) / 2,
+            miss,
+        }))
     }
 }
 

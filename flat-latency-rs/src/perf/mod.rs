@@ -27,6 +27,7 @@ use crate::sys::perf::Sideband;
 use crate::sys::{self, ring::page_size};
 use crate::target::Scope;
 use attach::{Attachment, Order};
+use counters::Total;
 use definitions::{Definitions, UPROBES};
 use floor::Calibration;
 use nix::errno::Errno;
@@ -92,6 +93,8 @@ pub(crate) struct Setup {
 
 /// Fields drop in order: the events must close before their definitions can go.
 pub(crate) struct PerfEngine {
+    /// Every system call, where only some are sampled.
+    syscalls: Option<Total>,
     attachment: Attachment,
     rings: Rings,
     streams: Streams,
@@ -123,9 +126,18 @@ impl PerfEngine {
         let order =
             Order { scope, streams: &streams.all, counters: &counters, sideband, rings: &rings };
         let mut attachment = Attachment::open(order, setup.reader)?;
+        let samples_all = has_syscalls
+            && streams.all.iter().all(|stream| !stream.is_of_syscalls() || stream.filter.is_none());
+        let syscalls = (!samples_all && streams.all.iter().any(Stream::burdens_other_syscalls))
+            .then(|| {
+                let format = Tracefs::open()?.format(crate::kernel::syscalls::TRACEPOINTS[0])?;
+                Total::open(stream::trace_event(&format), scope, setup.reader)
+            });
+        let syscalls = syscalls.and_then(Result::ok);
         // With the target's events open, closing the calibration's is not the slow, last close.
         let prices = calibration.measure(&streams)?;
         if !scope.is_before_exec() {
+            syscalls.iter().try_for_each(Total::enable)?;
             attachment.enable()?;
         }
         let start = sys::now();
@@ -141,6 +153,7 @@ impl PerfEngine {
             start,
         };
         Ok(Self {
+            syscalls,
             attachment,
             rings,
             streams,
@@ -185,6 +198,12 @@ impl PerfEngine {
     pub fn drain(&mut self, until: u64, mut sink: impl FnMut(&Event)) {
         self.attachment.pins.iter_mut().for_each(pins::Pins::poll);
         self.rings.drain(until, |entry| self.sieve.accept(&entry, &self.streams.all, &mut sink));
+    }
+
+    /// What the system calls that are filtered out have cost the target since it attached.
+    pub fn cost_of_filtering(&self) -> u64 {
+        let price = self.prices.iter().map(|price| price.miss).max().unwrap_or(0);
+        self.syscalls.as_ref().map_or(0, |syscalls| syscalls.read().value * price)
     }
 
     /// What has gone unseen since it attached.

@@ -96,6 +96,11 @@ impl Sieve {
                     _ => {}
                 }
                 let is_followed = match (kind, self.rules.follows) {
+                    (EventKind::SwitchedIn | EventKind::SwitchedOut { .. }, _)
+                        if entry.is_blind =>
+                    {
+                        false
+                    }
                     (EventKind::Started { .. }, Some(Inherit::Nothing)) => false,
                     (EventKind::Started { parent }, Some(Inherit::Threads)) => {
                         parent.pid == task.pid

@@ -163,6 +163,11 @@ impl Stream {
             .map_or(Context::Task, |flags| Context::of_flags(*flags))
     }
 
+    /// Whether it slows the system calls that it gives no sample of.
+    pub fn burdens_other_syscalls(&self) -> bool {
+        self.name.starts_with("syscalls:") || self.is_of_syscalls() && self.filter.is_some()
+    }
+
     pub fn is_of_syscalls(&self) -> bool {
         matches!(self.selector, Selector::Syscall(..))
     }
@@ -181,7 +186,7 @@ impl Stream {
     }
 }
 
-fn trace_event(format: &Format) -> Counter {
+pub(super) fn trace_event(format: &Format) -> Counter {
     Counter { kind: PERF_TYPE_TRACEPOINT, config: format.id }
 }
 

@@ -118,6 +118,19 @@ pub(crate) fn resolve(request: &Request, binaries: &Binaries) -> Result<Plan> {
         })));
     }
 
+    // A program that starts later catches its exceptions in a library that may not be loaded now.
+    if files.len() > binaries.loaded.len() && request.inherit.is_some() && request.options.nests() {
+        for runtime in ["libstdc++", "libc"]
+            .into_iter()
+            .filter_map(|name| binaries.select(Some(name)).ok())
+            .flatten()
+        {
+            if is_native(&runtime) && files.iter().all(|known| known.open.id != runtime.open.id) {
+                files.push(runtime);
+            }
+        }
+    }
+
     let files: Vec<_> = files.iter().map(|binary| Code::new(binary)).collect();
     let mut resolver = Resolver::new(request, &files, binaries.loaded.len());
     resolver

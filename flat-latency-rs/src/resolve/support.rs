@@ -72,6 +72,12 @@ impl Resolver<'_> {
         self.add_landings()?;
         self.add_readings()?;
         if options.explains {
+            if let Some(row) = self.builder.plan.rows.iter().find(|row| row.key.is_some()) {
+                self.builder.warn(format!(
+                    "{} is not explained: a span with a --key is on no thread",
+                    row.name
+                ));
+            }
             self.add_switches()?;
             self.add_point(
                 Purpose::Cause(Cause::Wakeup),
@@ -215,17 +221,9 @@ impl Resolver<'_> {
     /// unknown, unless what happens next would be taken to be inside it.
     fn add_landings(&mut self) -> Result<()> {
         let options = self.request.options;
-        let encloses = |row: &Row| match row.purpose {
-            Purpose::Measured => options.view == View::Trace || options.explains,
-            purpose => matches!(purpose, Purpose::Within | Purpose::Outside),
-        };
-        if !self
-            .builder
-            .plan
-            .rows
-            .iter()
-            .any(|row| row.kind == Kind::Uprobe && row.instant.is_none() && encloses(row))
-        {
+        if !self.builder.plan.rows.iter().any(|row| {
+            row.kind == Kind::Uprobe && row.instant.is_none() && options.encloses(row.purpose)
+        }) {
             return Ok(());
         }
         let buffer = values::function_argument(&Arg::plain(Which::Index(0)), false, false).ok();

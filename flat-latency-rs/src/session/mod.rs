@@ -5,7 +5,7 @@ mod perf_run;
 mod period;
 mod reader;
 mod start;
-mod throttling;
+mod starving;
 mod views;
 
 pub use measurement::{Latency, Locks, Measurement, Stat, Trace};

@@ -8,7 +8,7 @@ use crate::analysis::{Analysis, Calls, Gated, MAX_OPEN_CALLS, RowRules};
 use crate::error::Result;
 use crate::event::{Event, EventKind, Moment};
 use crate::perf::{Losses, PerfEngine, Price, Setup, UNANCHORED};
-use crate::plan::{Place, Plan, Purpose, Row, Tap};
+use crate::plan::{Place, Plan, Purpose, Row, Step, Tap};
 use crate::report::{Coverage, Kind, share_of_time};
 use crate::resolve::some_of;
 use crate::spec::{Options, View};
@@ -52,6 +52,8 @@ pub(super) struct PerfRun<A: Analysis> {
     window: (u64, Vec<u64>),
     /// Each row's hits at the last report.
     reported_hits: Vec<u64>,
+    /// The engine's cost of filtering, at those two times.
+    filtering: [u64; 2],
     lost_by_earlier_engines: Losses,
     reported_losses: Losses,
 }
@@ -80,6 +82,14 @@ impl<A: Analysis> PerfRun<A> {
                 kind: EventKind::Named(name.as_bytes()),
             });
         }
+        let first_call = |row: &&Row| row.purpose == Purpose::Outside && !scope.is_before_exec();
+        let note = plan.rows.iter().find(first_call).map(|row| {
+            format!(
+                "a thread that was already inside {} counts as outside it until that call ends",
+                row.name
+            )
+        });
+        plan.warnings.extend(note);
         let no_hits = vec![0; plan.rows.len()];
         Ok(Self {
             prices: engine.prices.clone(),
@@ -96,6 +106,7 @@ impl<A: Analysis> PerfRun<A> {
             window: (start, no_hits.clone()),
             reported_hits: no_hits.clone(),
             hits: no_hits,
+            filtering: [0; 2],
             lost_by_earlier_engines: Losses::default(),
             reported_losses: Losses::default(),
         })
@@ -169,6 +180,12 @@ impl<A: Analysis> PerfRun<A> {
             .collect()
     }
 
+    /// The same for what belongs to no row.
+    fn cost_of_filtering(&mut self, which: usize) -> u64 {
+        let all = self.engine.as_ref().map_or(0, PerfEngine::cost_of_filtering);
+        all.saturating_sub(std::mem::replace(&mut self.filtering[which], all))
+    }
+
     fn percent(&self, cost: u64, duration: u64) -> f64 {
         share_of_time(cost, duration, self.busy_threads.len())
     }
@@ -176,11 +193,12 @@ impl<A: Analysis> PerfRun<A> {
     fn keep_overhead_below(&mut self, limit: f64, now: u64) {
         let duration = now - std::mem::replace(&mut self.window.0, now);
         let costs = Self::costs(&self.hits, &self.prices, &mut self.window.1);
+        let shared = self.cost_of_filtering(0);
         // The others would be wrong without the rows that serve them, so those go only with all.
         let is_measured = |row: &usize| self.plan.rows[*row].purpose == Purpose::Measured;
         let mut rows: Vec<_> = (0..costs.len()).collect();
         rows.sort_by_key(|row| (is_measured(row), costs[*row]));
-        let mut kept_cost = 0;
+        let mut kept_cost = shared;
         let kept = rows.iter().take_while(|row| {
             kept_cost += costs[**row];
             self.percent(kept_cost, duration) <= limit
@@ -200,7 +218,7 @@ impl<A: Analysis> PerfRun<A> {
                 "every probe".into()
             }
         };
-        let percent = self.percent(costs.iter().sum(), duration);
+        let percent = self.percent(shared + costs.iter().sum::<u64>(), duration);
         self.plan.warnings.push(format!(
             "detached {names} when probing cost {percent:.0}%, above --max-overhead {limit}: later calls are not counted"
         ));
@@ -233,6 +251,7 @@ impl<A: Analysis> PerfRun<A> {
         self.lost_by_earlier_engines = self.losses();
         (self.calls.forgotten, self.engine) = (0, successor);
         self.window.1.clone_from(&self.hits);
+        self.filtering = [0; 2];
     }
 
     fn losses(&self) -> Losses {
@@ -258,13 +277,44 @@ impl<A: Analysis> PerfRun<A> {
         self.plan.rows.iter().flat_map(|row| &row.file).for_each(|file| coverage.add_file(file));
         self.report_losses(coverage);
         self.report_overhead(coverage);
-        let gate = &self.calls.analysis;
-        if ending != Ending::Interval && gate.openings == 0 && !gate.starts_open() {
-            coverage.warnings.push("the gate never opened. A call that was under way before the run began does not open it".into());
-        }
+        self.report_doubts(ending, coverage);
         if self.scope.follows().is_some() {
             warn_of_survivors(coverage, ending, self.calls.processes());
         }
+    }
+
+    /// Of what may have been put inside the wrong call, or on the wrong side of the gate.
+    fn report_doubts(&mut self, ending: Ending, coverage: &mut Coverage) {
+        let gate = &self.calls.analysis;
+        if ending != Ending::Interval && gate.openings == 0 && !gate.starts_open() {
+            coverage.warnings.push(
+                "the gate never opened. A call that began before the run does not open it".into(),
+            );
+        }
+        let (mut unseen, mut begun_unseen, mut blind) = (Vec::new(), Vec::new(), Vec::new());
+        for (index, row) in self.plan.rows.iter().enumerate() {
+            let [displaced, orphans] = [&mut self.calls.displaced, &mut self.calls.orphans]
+                .map(|counts| std::mem::take(&mut counts[index]));
+            let is_gate = matches!(row.purpose, Purpose::Within | Purpose::Outside);
+            let encloses =
+                row.instant.is_none() && row.key.is_none() && self.options.encloses(row.purpose);
+            unseen.extend((encloses && displaced > 0).then_some(&row.name));
+            begun_unseen.extend((is_gate && orphans > 0).then_some(&row.name));
+            blind.extend(
+                row.blind_spot
+                    .as_ref()
+                    .filter(|_| {
+                        row.kind == Kind::Uprobe && (is_gate || row.instant == Some(Step::End))
+                    })
+                    .map(|cause| (&row.name, cause)),
+            );
+        }
+        let warnings = [
+            blind.first().map(|(name, cause)| format!("{name} can end unseen, because {cause}. Such an end is no event, and moves no gate. Where nothing unwinds, --return-probe trampoline sees every return")),
+            (!unseen.is_empty()).then(|| format!("calls of {} ended unseen, so what came after them was taken to be inside them", some_of(&unseen))),
+            (!begun_unseen.is_empty()).then(|| format!("calls of {} ended that began before the run, or before a fork. The gate did not know of them", some_of(&begun_unseen))),
+        ];
+        coverage.warnings.extend(warnings.into_iter().flatten());
     }
 
     fn report_losses(&mut self, coverage: &mut Coverage) {
@@ -319,7 +369,9 @@ impl<A: Analysis> PerfRun<A> {
     }
 
     fn report_overhead(&mut self, coverage: &mut Coverage) {
-        let cost = Self::costs(&self.hits, &self.prices, &mut self.reported_hits).iter().sum();
+        let cost =
+            Self::costs(&self.hits, &self.prices, &mut self.reported_hits).iter().sum::<u64>()
+                + self.cost_of_filtering(1);
         let percent = coverage.add_overhead(cost, std::mem::take(&mut self.busy_threads).len());
         if percent > HIGH_OVERHEAD_PERCENT {
             let could_record = self.options.view == View::Latency

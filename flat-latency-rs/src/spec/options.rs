@@ -2,6 +2,7 @@
 
 use super::{Arg, By, Filter, Gate, Point, Probe, ReturnProbe};
 use crate::error::{Error, Result};
+use crate::plan::Purpose;
 use crate::report::Engine;
 use std::time::Duration;
 
@@ -70,6 +71,22 @@ impl Options {
         matches!(self.view, View::Latency | View::Trace)
             && self.probes.is_empty()
             && self.events.is_empty()
+    }
+
+    /// Whether what happens inside a call of this purpose is put down to it.
+    pub fn encloses(&self, purpose: Purpose) -> bool {
+        match purpose {
+            Purpose::Measured => self.view == View::Trace || self.explains,
+            Purpose::Within => !self.gate.within.is_empty(),
+            Purpose::Outside => !self.gate.outside.is_empty(),
+            _ => false,
+        }
+    }
+
+    pub fn nests(&self) -> bool {
+        [Purpose::Measured, Purpose::Within, Purpose::Outside]
+            .into_iter()
+            .any(|purpose| self.encloses(purpose))
     }
 
     pub fn reads_arguments(&self) -> bool {

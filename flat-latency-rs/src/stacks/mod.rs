@@ -12,13 +12,13 @@ use module::Module;
 use rustc_hash::FxHashMap;
 use std::collections::HashMap;
 use std::collections::hash_map::Entry;
-use std::sync::Arc;
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
 /// Perf marks the parts of a call chain with the highest addresses.
 const FIRST_CONTEXT_MARK: u64 = -4095_i64 as u64;
 
-/// Each is held open, so this many come near the usual limit on descriptors.
-const MANY_FILES: usize = 200;
+/// Each is held open. With this many, those that no process maps are closed.
+const MANY_FILES: usize = 100;
 
 /// A function on a stack.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
@@ -50,16 +50,15 @@ impl SavedStack {
 
 struct Region {
     mapping: Mapping,
-    /// Its index in `Stacks::modules`.
-    module: usize,
+    module: Arc<Mutex<Module>>,
 }
 
 #[derive(Default)]
 pub(crate) struct Stacks {
     /// Each process's code, the latest mapping last.
     spaces: FxHashMap<u32, Vec<Arc<Region>>>,
-    modules: Vec<Module>,
-    known: HashMap<(String, u64), usize>,
+    /// By device and inode.
+    modules: HashMap<(String, u64), Arc<Mutex<Module>>>,
     kernel: Option<Symbols>,
     cache: CacheNative<MayAllocateDuringUnwind>,
 }
@@ -69,7 +68,7 @@ impl Stacks {
     pub fn prepared(processes: &[u32], with_kernel: bool) -> Self {
         let mut stacks = Self::default();
         processes.iter().for_each(|pid| stacks.load(*pid));
-        stacks.modules.iter_mut().for_each(|module| drop(module.frame(0)));
+        stacks.modules.values().for_each(|module| drop(lock(module).frame(0)));
         // They may map more before they are watched.
         stacks.spaces.clear();
         stacks.kernel = with_kernel.then(|| Symbols::read().unwrap_or_default());
@@ -114,16 +113,18 @@ impl Stacks {
             old.mapping.addresses.start < new.start || old.mapping.addresses.end > new.end
         });
         // Code without a file comes and goes by the thousand in a program that compiles at run time.
-        if mapping.file.1 != 0 {
-            let module = *self.known.entry(mapping.file.clone()).or_insert_with(|| {
-                if self.modules.len() == MANY_FILES {
-                    let _ = crate::sys::allow_most_descriptors();
-                }
-                self.modules.push(Module::open(pid, mapping));
-                self.modules.len() - 1
-            });
-            space.push(Arc::new(Region { mapping: mapping.clone(), module }));
+        if mapping.file.1 == 0 {
+            return;
         }
+        if self.modules.len() >= MANY_FILES && !self.modules.contains_key(&mapping.file) {
+            self.modules.retain(|_, module| Arc::strong_count(module) > 1);
+            if self.modules.len() >= MANY_FILES {
+                let _ = crate::sys::allow_most_descriptors();
+            }
+        }
+        let module = self.modules.entry(mapping.file.clone()).or_default();
+        lock(module).open(pid, mapping);
+        space.push(Arc::new(Region { mapping: mapping.clone(), module: Arc::clone(module) }));
     }
 
     /// Innermost first. It ends early where the copy of the stack does.
@@ -147,7 +148,7 @@ impl Stacks {
                 frames.push(Frame::named(&format!("{address:#x}")));
                 break;
             };
-            let module = &mut self.modules[*module];
+            let mut module = lock(module);
             let in_file = module.address_in_file(mapping, address);
             let at = FrameAddress::from_return_address(in_file).filter(|_| !frames.is_empty());
             let at = at.unwrap_or(FrameAddress::from_instruction_pointer(in_file));
@@ -191,11 +192,16 @@ impl Stacks {
             self.spaces[&pid].iter().filter(|region| region.mapping.addresses.start <= address);
         let Region { mapping, module } =
             below.max_by_key(|region| region.mapping.addresses.start)?.as_ref();
-        let (module, start) = (&mut self.modules[*module], mapping.addresses.end - 1);
+        let (mut module, start) = (lock(module), mapping.addresses.end - 1);
         let in_file =
             module.address_in_file(mapping, start).wrapping_add(address.wrapping_sub(start));
         module.variable(in_file)
     }
+}
+
+/// One thread at a time has the stacks, so this never waits.
+fn lock(module: &Mutex<Module>) -> MutexGuard<'_, Module> {
+    module.lock().unwrap_or_else(PoisonError::into_inner)
 }
 
 #[cfg(target_arch = "x86_64")]

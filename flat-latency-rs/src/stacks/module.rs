@@ -38,6 +38,7 @@ impl Table {
     }
 }
 
+#[derive(Default)]
 pub(super) struct Module {
     name: String,
     /// Held open, since the process may exit, and the file be deleted, before it is needed.
@@ -50,14 +51,11 @@ pub(super) struct Module {
 }
 
 impl Module {
-    pub fn open(pid: u32, mapping: &Mapping) -> Self {
-        Self {
-            name: mapping.path.file_name().unwrap_or_default().to_string_lossy().into_owned(),
-            binary: Binary::mapped(pid, mapping).ok(),
-            unwinder: None,
-            functions: None,
-            variables: None,
-            frames: FxHashMap::default(),
+    /// Unless it is open already. A process that has gone may have failed to give it.
+    pub fn open(&mut self, pid: u32, mapping: &Mapping) {
+        if self.binary.is_none() {
+            let name = mapping.path.file_name().unwrap_or_default().to_string_lossy().into_owned();
+            *self = Self { name, binary: Binary::mapped(pid, mapping).ok(), ..Self::default() };
         }
     }
 

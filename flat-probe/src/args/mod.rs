@@ -1,14 +1,18 @@
 //! The command line.
 
+mod examples;
 mod shared;
 mod values;
 
-pub use shared::{Output, Run};
+pub use shared::{Output, Run, Streams};
 pub use values::{Format, flatten};
 
 use clap::error::ErrorKind;
 use clap::{ArgGroup, Args, CommandFactory, FromArgMatches, Parser, Subcommand};
+use examples::*;
 use flat::__private::Scale;
+use flat_latency::budget::Budget;
+use flat_latency::diff::Tolerance;
 use flat_latency::{Arg, Point, parse_duration};
 use shared::Probes;
 use std::ffi::OsString;
@@ -19,56 +23,10 @@ use values::*;
 /// The most rows that `--bucket-range` may make.
 const MAX_ROWS: u128 = 1000;
 
-const EXAMPLES: &str = "\
-Examples:
-  flat-probe -p $(pidof shop) -d 10         every #[flat::probe] function, for 10 s
-  flat-probe --uprobe libc:malloc -- ls     any function, in a command
-  flat-probe --syscall '*' -- ls            every system call
-  flat-probe -T vfs_read -a -d 5            a kernel function, on the whole machine
-  flat-probe checkout --explain -p 812      why its slowest calls are slow
-  flat-probe list /usr/bin/python3          the markers of a file";
-
-const TRACE_EXAMPLES: &str = "\
-Examples:
-  flat-probe trace handle_request --syscall write -T vfs_write -p 812
-  flat-probe trace --sdt postgresql:query__start,query__done --show arg0:str --slower-than 50ms -p 812
-  flat-probe trace -e sched:sched_process_exec -- make
-  flat-probe trace --format chrome -o timeline.json -- ./shop";
-
-const STAT_EXAMPLES: &str = "\
-Events:
-  sdt:[FILE:]PROVIDER:NAME                  a marker
-  uprobe:[FILE:]FUNC, uretprobe:[FILE:]FUNC a function is entered, or returns
-  kprobe:FUNC, kretprobe:FUNC               the same in the kernel
-  SYS:NAME                                  a tracepoint
-  page-faults, task-clock, cycles ...       a counter, by perf's name
-
-Examples:
-  flat-probe stat -e page-faults,task-clock --within parse -- ./shop
-  flat-probe stat -e raw_syscalls:sys_enter --outside flush -p 812 -d 10";
-
-const LOCKS_EXAMPLES: &str = "\
-It sees a program's lock when a thread sleeps on it (a futex), and the kernel's locks. It cannot see
-async mutexes, or locks that only spin: time the function that takes one with `flat-probe latency`,
-or put two markers around the wait.
-
-Examples:
-  flat-probe locks -p $(pidof shop) -d 10
-  flat-probe locks --stack 5 --within checkout -- ./shop";
-
-const HWLAT_EXAMPLES: &str = "\
-A thread on each CPU reads the clock without pause. Spinning keeps the CPU awake, so the cost of waking
-from an idle state is not seen. Telling the causes takes root.
-
-Examples:
-  flat-probe hwlat                          every CPU in turn, for 10 s
-  flat-probe hwlat -C 3 --fifo 50 --watch   one CPU, ahead of ordinary tasks
-  flat-probe hwlat --cause unattributed --hard-limit 100us -d 10m";
-
 /// How long does this function take, here, right now?
 #[derive(Parser)]
-#[command(version, after_help = EXAMPLES, arg_required_else_help = true, max_term_width = 100)]
-struct Cli {
+#[command(name = "flat-probe", version, after_help = EXAMPLES, arg_required_else_help = true, max_term_width = 100)]
+pub struct Cli {
     #[command(subcommand)]
     view: View,
 }
@@ -81,6 +39,9 @@ pub enum View {
     /// Each call or event as it happens, nested, with durations
     #[command(after_help = TRACE_EXAMPLES, override_usage = "flat-probe trace [PROBES] [-e EVENTS] [OPTIONS] <TARGET>")]
     Trace(Box<Trace>),
+    /// A live table of the same figures as latency, with the selected probe's histogram
+    #[command(after_help = TOP_EXAMPLES, override_usage = "flat-probe top [PROBES] [OPTIONS] <TARGET>")]
+    Top(Box<Timing>),
     /// How often events happen, in all and while a gate is open
     #[command(after_help = STAT_EXAMPLES, override_usage = "flat-probe stat -e EVENTS [OPTIONS] <TARGET>")]
     Stat(Box<Stat>),
@@ -91,9 +52,24 @@ pub enum View {
     #[command(after_help = HWLAT_EXAMPLES)]
     Hwlat(Box<Hwlat>),
     /// The markers and functions of files or of running processes, or what the kernel has
+    #[command(after_help = LIST_EXAMPLES)]
     List(List),
+    /// Draws saved results again, and merges the latencies of several runs or hosts
+    #[command(after_help = REPORT_EXAMPLES)]
+    Report(Report),
+    /// Sets two saved latency results side by side
+    #[command(after_help = DIFF_EXAMPLES)]
+    Diff(Diff),
     /// What works on this machine for this user, and the fix for what does not
     Doctor(Output),
+    /// Prints a shell's completions
+    #[command(after_help = COMPLETIONS_EXAMPLES)]
+    Completions {
+        /// The shell
+        shell: clap_complete::Shell,
+    },
+    /// Prints the manual page: read it with `flat-probe man | man -l -`
+    Man,
 }
 
 #[derive(Args)]
@@ -124,18 +100,63 @@ pub struct List {
 #[derive(Args)]
 pub struct Latency {
     #[command(flatten)]
-    pub probes: Probes,
-    #[command(flatten)]
-    pub run: Run,
+    pub timing: Timing,
     /// Split each function's time into running, preempted and blocked, and say why its slowest calls
     /// are slow
     #[arg(long, help_heading = "Measuring")]
     pub explain: bool,
+    /// Serve metrics at /metrics: PORT for loopback, or HOST:PORT
+    #[arg(long, value_name = "ADDR", conflicts_with = "explain", help_heading = "Output")]
+    pub prometheus: Option<String>,
+}
+
+/// What `latency` and `top` both take.
+#[derive(Args)]
+pub struct Timing {
+    #[command(flatten)]
+    pub probes: Probes,
+    #[command(flatten)]
+    pub run: Run,
     /// What does the measuring
     #[arg(long, default_value = "auto", help_heading = "Measuring")]
     pub engine: EngineChoice,
     #[command(flatten)]
+    pub budgets: Budgets,
+    #[command(flatten)]
     pub buckets: Buckets,
+}
+
+#[derive(Args)]
+pub struct Budgets {
+    /// Exit with 3 unless this holds: 'parse:p99<2ms', with any percentile, max or mean (repeatable)
+    #[arg(long = "budget", value_name = "LIMIT", help_heading = "Output")]
+    pub limits: Vec<Budget>,
+}
+
+#[derive(Args)]
+pub struct Report {
+    /// Results that were saved as JSON; - is standard input
+    #[arg(value_name = "FILE", required = true)]
+    pub files: Vec<PathBuf>,
+    #[command(flatten)]
+    pub budgets: Budgets,
+    #[command(flatten)]
+    pub buckets: Buckets,
+    #[command(flatten)]
+    pub output: Output,
+}
+
+#[derive(Args)]
+pub struct Diff {
+    /// The earlier result, as JSON
+    pub old: PathBuf,
+    /// The later one
+    pub new: PathBuf,
+    /// Exit with 3 if a figure has grown by more: p99:10%, or NAME:p99:10% (repeatable)
+    #[arg(long, value_name = "LIMIT")]
+    pub fail_above: Vec<Tolerance>,
+    #[command(flatten)]
+    pub output: Output,
 }
 
 #[derive(Args)]
@@ -249,9 +270,9 @@ pub fn parse() -> View {
     let mut view = Cli::from_arg_matches(&matches).unwrap_or_else(|error| error.exit()).view;
     if let Some((name, matches)) = matches.subcommand()
         && let Err(message) = match &mut view {
-            View::Latency(latency) => {
-                latency.probes.bind_keys(matches).and_then(|()| latency.buckets.check())
-            }
+            View::Latency(latency) => latency.timing.check(matches),
+            View::Top(timing) => timing.check(matches),
+            View::Report(report) => report.buckets.check(),
             View::Trace(trace) => trace.probes.bind_keys(matches),
             View::Hwlat(hwlat) => hwlat.buckets.check(),
             _ => Ok(()),
@@ -282,6 +303,12 @@ fn normalize(words: Vec<OsString>, command: &clap::Command) -> Vec<OsString> {
     }
     normal.extend(words);
     normal
+}
+
+impl Timing {
+    fn check(&mut self, matches: &clap::ArgMatches) -> Result<(), String> {
+        self.probes.bind_keys(matches).and_then(|()| self.buckets.check())
+    }
 }
 
 impl Buckets {

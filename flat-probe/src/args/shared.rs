@@ -4,8 +4,9 @@ use super::values::*;
 use clap::{ArgGroup, ArgMatches, Args};
 use flat_latency::{Arg, By, Filter, Measurement, Point, Probe};
 use std::ffi::OsString;
+use std::io::{self, IsTerminal};
 use std::path::PathBuf;
-use std::process::Command;
+use std::process::{Command, Stdio};
 use std::time::Duration;
 
 #[derive(Args)]
@@ -143,16 +144,39 @@ pub struct Target {
     command: Vec<OsString>,
 }
 
+/// Where a started command reads and writes.
+#[derive(Clone, Copy)]
+pub enum Streams {
+    Inherited,
+    /// Its output goes to standard error.
+    OffStdout,
+    /// It neither takes the keys nor writes over the screen.
+    OffTerminal,
+}
+
+impl Streams {
+    fn apply(self, command: &mut Command) {
+        let unless_terminal =
+            |is_terminal| if is_terminal { Stdio::null() } else { Stdio::inherit() };
+        match self {
+            Self::Inherited => command,
+            Self::OffStdout => command.stdout(io::stderr()),
+            Self::OffTerminal => command
+                .stdin(unless_terminal(io::stdin().is_terminal()))
+                .stdout(Stdio::null())
+                .stderr(unless_terminal(io::stderr().is_terminal())),
+        };
+    }
+}
+
 impl Target {
-    pub fn build(&self, keep_stdout_clean: bool) -> flat_latency::Target {
+    pub fn build(&self, streams: Streams) -> flat_latency::Target {
         use flat_latency::Target;
         let target = match (&self.command[..], &self.cgroup) {
             ([program, words @ ..], _) => {
                 let mut command = Command::new(program);
                 command.args(words);
-                if keep_stdout_clean {
-                    command.stdout(std::io::stderr());
-                }
+                streams.apply(&mut command);
                 Target::command(command)
             }
             (_, Some(cgroup)) => Target::cgroup(cgroup),
@@ -208,7 +232,10 @@ pub struct Output {
     /// Write JSON
     #[arg(long)]
     pub json: bool,
-    /// Write to this file; a name that ends in .json implies --json
+    /// Write to this file; a name that ends in .json or .html implies that format
     #[arg(short, long, value_name = "FILE")]
     pub output: Option<PathBuf>,
+    /// Also write a self-contained page with charts
+    #[arg(long, value_name = "FILE")]
+    pub html: Option<PathBuf>,
 }

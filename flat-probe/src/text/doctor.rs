@@ -11,7 +11,7 @@ pub fn draw(diagnosis: &Diagnosis) -> String {
             Status::Limited => "limited",
             _ => "NO",
         };
-        paragraph(&mut out, &format!("{status:8}{:19}", check.name), &check.detail);
+        paragraph(&mut out, &format!("{status:8}{:19}", Safe(&check.name)), &check.detail);
     }
     out
 }

@@ -9,8 +9,8 @@ use std::fmt::Write;
 const MAX_CAUSES: usize = 8;
 const WORST_GAPS: usize = 5;
 
-pub fn draw(report: &Report, scale: Scale) -> String {
-    let mut out = String::new();
+/// What was looked for, and how.
+pub fn opening(report: &Report) -> String {
     let only = Vec::from_iter(report.only.iter().map(Cause::to_string)).join(" or ");
     let only = if only.is_empty() { only } else { format!(", counting only what is {only}") };
     let clock = match &*report.clock {
@@ -21,14 +21,12 @@ pub fn draw(report: &Report, scale: Scale) -> String {
         format!(" This is a virtual machine ({name}): what its host takes is unattributed.")
     });
     let (duration, threshold) = (Nanos(report.duration_ns), Nanos(report.threshold_ns));
-    paragraph(
-        &mut out,
-        "",
-        &format!(
-            "Gaps over {threshold} in {duration}, by {clock}{only}.{}",
-            machine.unwrap_or_default()
-        ),
-    );
+    format!("Gaps over {threshold} in {duration}, by {clock}{only}.{}", machine.unwrap_or_default())
+}
+
+pub fn draw(report: &Report, scale: Scale) -> String {
+    let mut out = String::new();
+    paragraph(&mut out, "", &opening(report));
     out.push('\n');
     let mut table =
         Table::for_counts(&mut out, "gaps", report.cpus.iter().map(|cpu| cpu.times.count));
@@ -48,7 +46,7 @@ pub fn draw(report: &Report, scale: Scale) -> String {
     out
 }
 
-fn detail(out: &mut String, cpu: &CpuReport, scale: Scale) {
+pub fn facts(cpu: &CpuReport) -> String {
     let mut facts = format!(
         "sampled {} ({:.1}% of the run), every {}; lost {:.3}% of that",
         Nanos(cpu.sampled_ns),
@@ -64,8 +62,12 @@ fn detail(out: &mut String, cpu: &CpuReport, scale: Scale) {
             format!("; steal time {}", Nanos(steal))
         }
     }));
+    facts
+}
+
+fn detail(out: &mut String, cpu: &CpuReport, scale: Scale) {
     out.push('\n');
-    paragraph(out, &format!("CPU {}: ", cpu.cpu), &facts);
+    paragraph(out, &format!("CPU {}: ", cpu.cpu), &facts(cpu));
     if cpu.gaps.is_empty() {
         return;
     }
@@ -116,11 +118,11 @@ fn seconds(gap: &Gap) -> f64 {
     gap.at_ns as f64 / 1e9
 }
 
-fn label(cause: Cause, name: &Option<String>) -> String {
+pub fn label(cause: Cause, name: &Option<String>) -> String {
     name.as_ref().map_or(cause.to_string(), |name| format!("{cause} {name}"))
 }
 
-fn causes(gap: &Gap) -> String {
+pub fn causes(gap: &Gap) -> String {
     match &gap.causes[..] {
         [only] => label(only.cause, &only.name),
         several => Vec::from_iter(several.iter().map(|share| {

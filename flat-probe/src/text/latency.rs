@@ -1,9 +1,9 @@
 //! Draws a latency report: a table, then a histogram for each of the busiest probes.
 
 use super::table::Table;
-use super::{chart, counted, explain, opening, paragraph, warnings};
+use super::{chart, counted, explain, opening, paragraph, verdicts, warnings};
 use flat::__private::{Count, Nanos, Scale};
-use flat_latency::report::{Figures, Kind, ProbeReport, Report};
+use flat_latency::report::{Figures, ProbeReport, Report};
 use std::fmt::Write;
 
 const MAX_HISTOGRAMS: usize = 10;
@@ -12,10 +12,7 @@ const MAX_IDLE_LINES: usize = 5;
 
 pub fn draw(report: &Report, scale: Scale) -> String {
     let mut out = opening(&report.coverage);
-    let mut probes: Vec<_> = report.probes.iter().collect();
-    probes.sort_by_key(|probe| {
-        (is_idle(&probe.figures), std::cmp::Reverse(probe.figures.times.total_ns))
-    });
+    let probes = by_weight(report);
     let active = probes.iter().filter(|probe| !is_idle(&probe.figures)).count();
     let idle = probes.len() - active;
     table(&mut out, report, &probes[..if idle > MAX_IDLE_LINES { active } else { probes.len() }]);
@@ -36,28 +33,22 @@ pub fn draw(report: &Report, scale: Scale) -> String {
             "\nHistograms are drawn for the {MAX_HISTOGRAMS} greatest totals; --json has them all."
         );
     }
+    verdicts(&mut out, &report.budgets);
     warnings(&mut out, &report.coverage.warnings);
     out
 }
 
-fn is_idle(figures: &Figures) -> bool {
-    figures.times.count + figures.unwound + figures.unfinished == 0 && figures.running.is_none()
+/// The greatest total first, and those without a call last.
+pub fn by_weight(report: &Report) -> Vec<&ProbeReport> {
+    let mut probes = Vec::from_iter(&report.probes);
+    probes.sort_by_key(|probe| {
+        (is_idle(&probe.figures), std::cmp::Reverse(probe.figures.times.total_ns))
+    });
+    probes
 }
 
-/// The name, and the file too if another probe has the same name.
-fn title(report: &Report, probe: &ProbeReport) -> String {
-    let namesakes = || report.probes.iter().filter(|other| other.name == probe.name);
-    let file = probe.file.as_deref().and_then(|path| path.rsplit('/').next()).unwrap_or_default();
-    match namesakes().count() {
-        1 => probe.name.clone(),
-        _ if namesakes().any(|other| other.kind != probe.kind) => {
-            format!("{} ({})", probe.name, probe.kind)
-        }
-        _ if matches!(probe.kind, Kind::Sdt | Kind::Tracepoint) => {
-            format!("{} by {}", probe.name, probe.paired_by.as_deref().unwrap_or("thread"))
-        }
-        _ => format!("{file}:{}", probe.name),
-    }
+fn is_idle(figures: &Figures) -> bool {
+    figures.times.count + figures.unwound + figures.unfinished == 0 && figures.running.is_none()
 }
 
 pub fn table(out: &mut String, report: &Report, probes: &[&ProbeReport]) {
@@ -65,7 +56,7 @@ pub fn table(out: &mut String, report: &Report, probes: &[&ProbeReport]) {
     let mut table = Table::new(out, &heading, probes.iter().map(|probe| &probe.figures));
     for probe in probes {
         let mark = if probe.near_floor { " ~" } else { "" };
-        table.figures("", &(title(report, probe) + mark), &probe.figures);
+        table.figures("", &(report.title(probe) + mark), &probe.figures);
         table.groups(&probe.groups);
     }
     if probes.iter().any(|probe| probe.near_floor) {
@@ -83,7 +74,7 @@ fn detail(out: &mut String, report: &Report, probe: &ProbeReport, scale: Scale) 
         "",
         &format!(
             "{} ({kind}, {engine} engine, floor {})",
-            title(report, probe),
+            report.title(probe),
             Nanos(probe.floor_ns)
         ),
     );

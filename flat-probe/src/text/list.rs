@@ -50,7 +50,7 @@ fn draw_kernel(kernel: &Kernel) -> String {
         counted(kernel.tracepoints.len() as u64, "tracepoint"),
     );
     let mut out = format!("kernel: {syscalls}, {tracepoints}; {functions}\n");
-    out.extend(kernel.syscalls.iter().map(|name| format!("  syscall     {name}\n")));
+    out.extend(kernel.syscalls.iter().map(|name| format!("  syscall     {}\n", Safe(name))));
     for tracepoint in &kernel.tracepoints {
         let fields = Vec::from_iter(
             tracepoint.fields.iter().map(|field| format!("{}: {}", field.name, field.type_name)),
@@ -133,7 +133,7 @@ fn draw_file(out: &mut String, file: &File, check: bool) {
 fn argument(out: &mut String, argument: &Argument) {
     let _ = match (&argument.name, &argument.location) {
         (_, None) => write!(out, "?{}", Safe(&argument.text)),
-        (Some(name), _) => write!(out, "{}: {}", Safe(name), argument.value_type),
-        (None, _) => out.write_str(argument.value_type),
+        (Some(name), _) => write!(out, "{}: {}", Safe(name), Safe(&argument.value_type)),
+        (None, _) => write!(out, "{}", Safe(&argument.value_type)),
     };
 }

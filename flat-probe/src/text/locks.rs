@@ -13,7 +13,7 @@ pub fn draw(contention: &Contention) -> String {
     let mut out = opening(&contention.coverage);
     if contention.locks.is_empty() {
         out.push_str(
-            "No thread waited for a lock. Async mutexes and pure spinning are not seen.\n",
+            "No wait for a lock was seen. Waits that began before the run, async mutexes and\npure spinning cannot be.\n",
         );
     }
     section(&mut out, "lock", &contention.locks, MAX_LOCKS);

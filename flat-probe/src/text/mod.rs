@@ -1,16 +1,18 @@
 //! Results as text for a terminal of 80 columns.
 
+pub mod diff;
 pub mod doctor;
-mod explain;
+pub mod explain;
 pub mod hwlat;
 pub mod latency;
 pub mod list;
 pub mod locks;
 pub mod stat;
-mod table;
+pub mod table;
 pub mod trace;
 
 use flat::__private::{Bucket, Chart, Count, Nanos, Scale};
+use flat_latency::budget::Verdict;
 use flat_latency::report::{Coverage, Times};
 use std::fmt::{self, Write};
 
@@ -63,7 +65,7 @@ fn paragraph(out: &mut String, prefix: &str, text: &str) {
 }
 
 /// A report's first line, and an empty one.
-fn opening(coverage: &Coverage) -> String {
+pub fn opening(coverage: &Coverage) -> String {
     let overhead = match coverage.overhead_percent {
         ..0.1 => "under 0.1%".into(),
         percent => format!("about {percent:.1}%"),
@@ -72,10 +74,23 @@ fn opening(coverage: &Coverage) -> String {
     format!("Measured for {duration}; {lost} lost; probing cost the target {overhead}.\n\n")
 }
 
-fn chart(out: &mut String, times: &Times, scale: Scale) {
+pub fn chart(out: &mut String, times: &Times, scale: Scale) {
     let buckets =
         Vec::from_iter(times.buckets.iter().map(|&[low, high, count]| Bucket { low, high, count }));
     let _ = write!(out, "{}", Chart { buckets: &buckets, scale });
+}
+
+pub fn verdicts(out: &mut String, verdicts: &[Verdict]) {
+    out.push_str(if verdicts.is_empty() { "" } else { "\n" });
+    for verdict in verdicts {
+        let doubt =
+            verdict.warning.as_ref().map(|warning| format!("; but {warning}")).unwrap_or_default();
+        paragraph(
+            out,
+            if verdict.passed { "ok      " } else { "FAILED  " },
+            &format!("{verdict}{doubt}"),
+        );
+    }
 }
 
 fn warnings(out: &mut String, warnings: &[String]) {
@@ -84,7 +99,7 @@ fn warnings(out: &mut String, warnings: &[String]) {
 }
 
 /// A mean of counts: `0.02`, `1.5`, `1,200`.
-fn fraction(value: f64) -> String {
+pub fn fraction(value: f64) -> String {
     match value {
         100.0.. => Count(value.round() as u64).to_string(),
         _ if value > 0.0 && value < 0.005 => "<0.01".into(),

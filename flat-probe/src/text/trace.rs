@@ -12,15 +12,25 @@ const DEEPEST_INDENT: u32 = 32;
 const MARGIN: usize = 42;
 
 pub fn draw(batch: &Batch, is_first: bool) -> String {
-    let mut out = String::new();
-    if is_first && !batch.entries.is_empty() {
-        let _ =
-            writeln!(out, "{:>10} {:>7} {:12} {:>8}  call", "seconds", "thread", "", "duration");
-    }
-    batch.entries.iter().for_each(|entry| line(&mut out, entry));
+    let mut out = entries(&batch.entries, is_first);
     if let Some(totals) = batch.totals.as_ref().filter(|totals| !totals.probes.is_empty()) {
         out.push('\n');
         latency::table(&mut out, totals, &Vec::from_iter(&totals.probes));
+    }
+    out
+}
+
+pub fn entries<'a>(entries: impl IntoIterator<Item = &'a Entry>, is_first: bool) -> String {
+    let mut out = String::new();
+    for entry in entries {
+        if is_first && out.is_empty() {
+            let _ = writeln!(
+                out,
+                "{:>10} {:>7} {:12} {:>8}  call",
+                "seconds", "thread", "", "duration"
+            );
+        }
+        line(&mut out, entry);
     }
     out
 }
@@ -58,7 +68,7 @@ fn line(out: &mut String, entry: &Entry) {
     }
     let notes = [
         entry.group.as_ref().map(|group| format!("group {group}")),
-        entry.interrupt.map(|context| format!("in {context}")),
+        entry.interrupt.as_ref().map(|context| format!("in {context}")),
         entry.polls.map(|polls| {
             format!("busy {} in {}", compact(polls.busy_ns), counted(polls.polls, "poll"))
         }),

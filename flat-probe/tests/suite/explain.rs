@@ -101,6 +101,24 @@ fn a_rival_on_the_same_cpu_is_named() {
 }
 
 #[test]
+fn a_wait_for_a_cpu_after_a_sleep_is_not_passed_off_as_sleep() {
+    needs_host!();
+    needs!("root");
+    let mut rival = Running::start(&[&subject(), "cpu 0", "busy 4"]);
+    assert_eq!([rival.line(), rival.line()], ["done\n"; 2]);
+    // An idle task never preempts another when it wakes.
+    let (report, _) = measure(
+        &["--probe", &format!("{}:nap", subject()), "--explain"],
+        &["chrt", "--idle", "0", &subject(), "cpu 0", "naps 100"],
+    );
+    let is_preempted = report.probe("nap")["explain"]["reason"] == "preempted";
+    assert!(
+        is_preempted || report.warnings().contains("was spent waiting for a CPU"),
+        "{report:?}"
+    );
+}
+
+#[test]
 fn a_futures_waiting_and_a_functions_faults() {
     needs!("root");
     let request = explained("request", &[&program("tasks")]);

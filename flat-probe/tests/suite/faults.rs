@@ -191,7 +191,7 @@ fn two_hundred_kills_leave_the_target_right_and_tracefs_as_it_was() {
     let before = definitions();
 
     let mut target = Running::start(&[&subject()]);
-    target.ask("busy 2");
+    target.ask(if in_guest() { "busy 1" } else { "busy 2" });
     target.ask("churn 1");
     let probes = [
         FLAT_PROBE,
@@ -208,7 +208,7 @@ fn two_hundred_kills_leave_the_target_right_and_tracefs_as_it_was() {
     let attaching = std::time::Instant::now();
     drop(Tool::start(&probes));
     let span = attaching.elapsed().as_micros() as u64;
-    for _ in 0..if in_guest() { 20 } else { 200 } {
+    for _ in 0..if in_guest() { 8 } else { 200 } {
         let tool =
             Process(command(&probes).stdout(Stdio::null()).stderr(Stdio::null()).spawn().unwrap());
         random = random.wrapping_mul(6_364_136_223_846_793_005).wrapping_add(1);

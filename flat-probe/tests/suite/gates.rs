@@ -120,6 +120,25 @@ fn a_gate_closes_after_recursion_that_is_unwound() {
         ],
         [[20, 60], [40, 60]]
     );
+    assert_eq!(gated(&["--within", &format!("{program}:thrower")], &["env", &program]), [20, 60]);
+}
+
+#[test]
+fn a_gate_that_may_be_wrong_says_so() {
+    needs!("root");
+    let scratch = Scratch::new();
+    let warnings = |gate: &[&str], target: &[&str]| {
+        measure(&[&["stat", "-e", "cs"], gate].concat(), target).0.warnings()
+    };
+    let tail_call = warnings(
+        &["--within", "through_pointer"],
+        &[&scratch.compile("returns.c", "returns", &[])],
+    );
+    assert_mentions(&tail_call, &["through_pointer can end unseen", "was taken to be inside them"]);
+    assert_mentions(
+        &warnings(&["--outside", "uprobe:processes::split"], &[&subject(), "forks 1 1"]),
+        &["before a fork"],
+    );
 }
 
 #[test]

@@ -161,6 +161,8 @@ fn without_privilege_gaps_are_found_and_their_causes_unknown() {
 
 #[test]
 fn cpus_take_turns_or_go_at_once_and_watching_streams_the_same_gaps() {
+    // A guest's test takes a CPU offline, and must wait for this one.
+    needs!("sh");
     let (cpus, count) = (allowed(), allowed().len().to_string());
     let windows = |report: &Report| {
         Vec::from_iter(
@@ -184,6 +186,7 @@ fn cpus_take_turns_or_go_at_once_and_watching_streams_the_same_gaps() {
 
 #[test]
 fn an_interrupt_ends_a_long_window_with_a_report() {
+    needs!("sh");
     let tool =
         Tool::start(&[FLAT_PROBE, "hwlat", "-C", &last_cpu(), "--width", "1h", "--count", "1"]);
     let is_spinning = || {

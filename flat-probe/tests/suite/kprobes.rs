@@ -3,8 +3,8 @@
 use crate::support::*;
 
 /// The kernel's side of a system call, which is never inlined.
-fn entry(syscall: &str) -> String {
-    format!("__x64_sys_{syscall}")
+pub fn entry(syscall: &str) -> String {
+    format!("__{}_sys_{syscall}", if cfg!(target_arch = "x86_64") { "x64" } else { "arm64" })
 }
 
 #[test]
@@ -68,8 +68,15 @@ fn sixty_four_sleepers_give_sixty_four_samples() {
 fn sleepers_past_the_kernels_limit_are_a_stated_shortfall() {
     needs_guest!();
     // So many functions leave each room for about 500 calls.
-    let (report, _) =
-        try_measure(&["-T", "pipe_read", "-T", "__ia32_*"], &[&subject(), "sleepers 700"]);
+    let (report, _) = try_measure(
+        &[
+            "-T",
+            "pipe_read",
+            "-T",
+            if cfg!(target_arch = "x86_64") { "__ia32_*" } else { "__arm64_sys_[!r]*" },
+        ],
+        &[&subject(), "sleepers 700"],
+    );
     let [count, unwound, unfinished] = report.fates("pipe_read");
     assert!(
         unfinished > 0 && (count + unfinished, unwound) == (700, 0) && report.lost() >= unfinished,
@@ -80,6 +87,7 @@ fn sleepers_past_the_kernels_limit_are_a_stated_shortfall() {
 
 #[test]
 fn a_forbidden_function_is_skipped_from_a_glob_and_an_error_when_named() {
+    needs_x86!();
     needs_guest!();
     let (report, _) = measure(&["-T", "do_syscall_6*", "-T", "vfs_fsync*"], &["true"]);
     assert_eq!(report.counts(), [("vfs_fsync", 0), ("vfs_fsync_range", 0)]);
@@ -102,7 +110,10 @@ fn a_bare_name_a_module_and_a_name_that_several_functions_share() {
         &["cat", "/proc/self/mounts"],
     );
     assert!(report.get("v9fs_file_open", "count") > 0);
-    assert_eq!(report.get("m_show", "count"), finished.stdout.lines().count() as u64);
+    // It is also called for the mounts outside the root, and shows nothing.
+    assert!(
+        (0..4).contains(&(report.get("m_show", "count") - finished.stdout.lines().count() as u64))
+    );
     assert!(report.probe("vfs_write")["kind"] == "kprobe" && report.get("m_start", "count") > 0);
 }
 

@@ -61,21 +61,25 @@ fn under_every_linker(profile: &str, directory: &str) {
 
 #[test]
 fn debug_builds() {
+    needs_host!();
     under_every_linker("dev", "debug");
 }
 
 #[test]
 fn release_builds() {
+    needs_x86!();
     under_every_linker("release", "release");
 }
 
 #[test]
 fn fat_lto_builds() {
+    needs_host!();
     under_every_linker("fat-lto", "fat-lto");
 }
 
 #[test]
 fn without_a_semaphore_a_function_is_nops_alone() {
+    needs_x86!();
     let disassembly = succeed(&["objdump", "-d", "-C", "--no-show-raw-insn", &program("linking")]);
     let body =
         disassembly.split_once("<linking::ungated>:\n").unwrap().1.split_once("ret").unwrap().0;

@@ -32,7 +32,24 @@ fn the_contended_pthread_lock_comes_first_beside_a_pool_and_a_stranger() {
             .iter()
             .all(|lock| lock["name"] != "calm" && lock["pid"] != stranger.process.0.id())
     );
-    assert_eq!(other_waits(&report), ["condition", "join", "timed-out"].into());
+    assert_eq!(other_waits(&report), ["condition", "join", "semaphore", "timed-out"].into());
+
+    // Most machines lack the C library's debug symbols.
+    let hide = [
+        "unshare",
+        "--mount",
+        "sh",
+        "-ec",
+        "mount -t tmpfs none /usr/lib/debug || true; exec \"$@\"",
+        "sh",
+    ];
+    let bare = Report::parse(&succeed(
+        &[&hide[..], &[FLAT_PROBE, "locks", "--json", "--", &program]].concat(),
+    ));
+    assert_eq!(
+        (&user_locks(&bare)[0]["name"], other_waits(&bare)),
+        (&first["name"], other_waits(&report))
+    );
 }
 
 #[test]
@@ -59,8 +76,11 @@ fn a_running_processs_locks_are_named_and_waits_under_way_are_shown() {
     needs!("root");
     let scratch = Scratch::new();
     let target = Running::start(&[&scratch.compile("contention.c", "contention", &[]), "for ever"]);
-    let text = succeed(&[FLAT_PROBE, "locks", "-d", "1", "-p", &target.pid()]);
-    assert_mentions(&text, &["total hot", "+ unfinished", "from book"]);
+    let text = succeed(&[FLAT_PROBE, "locks", "-d", "1", "-i", "0.6", "-p", &target.pid()]);
+    assert_mentions(
+        text.split("Measured").nth(1).unwrap(),
+        &["total hot", "+ unfinished", "from book"],
+    );
     assert!(text.lines().all(|line| line.chars().count() <= 80), "{text}");
 }
 

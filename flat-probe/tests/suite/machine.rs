@@ -38,7 +38,8 @@ fn two_cgroups_are_measured_at_once_and_each_exactly() {
     let cgroups = ["web", "docker-0123456789abcdef0123.scope"].map(Cgroup::new);
     let mut targets =
         [cgroups[0].start(&subject()), cgroups[1].start(&subject()), Running::start(&[&subject()])];
-    let probes = ["handle_request", "--syscall", "pwrite64", "-T", "__x64_sys_pwrite64", "-G"];
+    let function = crate::kprobes::entry("pwrite64");
+    let probes = ["handle_request", "--syscall", "pwrite64", "-T", &function, "-G"];
     let tools = ["/web", "0123456789ab"].map(|name| tool(&[&probes[..], &[name]].concat()));
     let counting =
         tool(&["stat", "-e", "page-faults,syscalls:sys_enter_pwrite64", "-G", &cgroups[0].0]);
@@ -53,7 +54,7 @@ fn two_cgroups_are_measured_at_once_and_each_exactly() {
     drop(cgroups);
     for (report, calls) in tools.map(Tool::report).into_iter().zip([300, 500]) {
         assert_eq!(
-            ["handle_request", "pwrite64", "__x64_sys_pwrite64"].map(|name| report.fates(name)),
+            ["handle_request", "pwrite64", &function].map(|name| report.fates(name)),
             [[calls, 0, 0]; 3]
         );
     }
@@ -69,22 +70,24 @@ fn a_cpu_sees_what_runs_on_it_and_everything_sees_all_but_the_tool() {
     let (waits, own) = (tool(&["stat", "-e", "cs", "-a"]), all.process.pid());
     succeed(&[&subject(), "cpu 0", "calls 10", "phases 1", "cpu 1", "calls 200", "phases 4"]);
     assert!(waits.interrupt().counted("cs")[1] > 0);
-    // Each move to a CPU makes one more call of getppid.
     let (one, all) = (one.interrupt(), all.interrupt());
+    let own_calls = |report: &Report| {
+        let groups = report.probe("getppid")["groups"].as_array().unwrap();
+        groups.iter().find(|group| group["key"] == all.probe("work")["groups"][0]["key"]).unwrap()["count"].as_u64().unwrap()
+    };
+    // Each move makes one more call, and the first may start from either CPU.
     assert_eq!(
-        [one.get("work", "count"), all.get("work", "count"), all.get("getppid", "count")],
+        [one.get("work", "count"), all.get("work", "count"), own_calls(&all)],
         [200, 210, 27]
     );
-    assert!(
-        [20, 21].contains(&one.get("getppid", "count")),
-        "the first move may start from either CPU"
-    );
+    assert!([20, 21].contains(&own_calls(&one)), "{one:?}");
     assert_eq!(all.probe("work")["groups"][0]["name"], "subject");
     // Each tool waits in this call, and is seen by the others alone.
     let waiters = Vec::from_iter(
-        ["epoll_wait", "epoll_pwait"]
+        all.counts()
             .into_iter()
-            .flat_map(|name| all.groups(name))
+            .filter(|(name, _)| name.starts_with("epoll"))
+            .flat_map(|(name, _)| all.groups(name))
             .map(|(pid, _)| pid),
     );
     assert!(!waiters.is_empty() && !waiters.contains(&&*own), "{waiters:?}");
@@ -93,7 +96,10 @@ fn a_cpu_sees_what_runs_on_it_and_everything_sees_all_but_the_tool() {
 #[test]
 fn interrupts_and_idle_tasks_pair_on_each_cpu() {
     needs_guest!();
-    let timer = "irq_vectors:local_timer_entry,irq_vectors:local_timer_exit";
+    let timer = match cfg!(target_arch = "x86_64") {
+        true => "irq_vectors:local_timer_entry,irq_vectors:local_timer_exit",
+        false => "irq:irq_handler_entry,irq:irq_handler_exit",
+    };
     let options = ["-T", "hrtimer_interrupt", "-T", "schedule_idle", "--tracepoint", timer, "-a"];
     let (timing, tracing) =
         (tool(&options), tool(&[&["trace"], &options[..2], &options[4..]].concat()));

@@ -1,6 +1,6 @@
 //! The command and the library, on real programs and a real kernel.
 
-#![cfg(all(target_os = "linux", target_arch = "x86_64"))]
+#![cfg(target_os = "linux")]
 
 #[macro_use]
 mod support;

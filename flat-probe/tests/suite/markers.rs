@@ -4,6 +4,7 @@ use crate::support::*;
 
 #[test]
 fn sys_sdt_h_counts_the_same_wherever_it_is_loaded() {
+    needs_x86!();
     needs!("root");
     let scratch = Scratch::new();
     let host = scratch.path("empty.c");
@@ -34,6 +35,7 @@ fn argument(span: &str, argument: &str, target: &[&str]) -> String {
 
 #[test]
 fn every_kind_of_operand_is_read() {
+    needs_x86!();
     needs!("root");
     let scratch = Scratch::new();
     let program = scratch.compile("markers.c", "markers", &[]);
@@ -88,6 +90,7 @@ fn a_key_pairs_markers_across_threads_for_the_probe_before_it() {
 
 #[test]
 fn a_faulty_site_is_skipped_and_named() {
+    needs_x86!();
     needs!("root");
     let scratch = Scratch::new();
     let faulty = scratch.compile("faulty.c", "faulty", &[]);
@@ -108,6 +111,7 @@ fn a_faulty_site_is_skipped_and_named() {
 
 #[test]
 fn version_1_of_the_format_is_read_and_a_later_one_is_named() {
+    needs_x86!();
     needs!("root");
     let scratch = Scratch::new();
     let program = scratch.compile("format_1.c", "old", &[]);
@@ -137,6 +141,7 @@ fn the_probe_crates_markers_fire() {
 
 #[test]
 fn a_semaphore_on_relros_page_is_worked_round() {
+    needs_x86!();
     needs!("root", "ld.lld");
     let scratch = Scratch::new();
     let program = scratch.compile("markers.c", "markers", &["-fuse-ld=lld"]);

@@ -28,7 +28,10 @@ fn rust_under_both_manglings_and_every_engine() {
         "v0",
         &["rustc", "-p", "programs", "--bin", "subject", "--", "-Csymbol-mangling-version=v0"],
     ));
-    for file in [subject(), built("v0/debug/subject")] {
+    for file in [subject(), built("v0/debug/subject")]
+        .into_iter()
+        .take(if cfg!(target_arch = "x86_64") { 2 } else { 1 })
+    {
         let target = [&*file, "names"];
         for engine in engines() {
             assert_eq!(
@@ -77,6 +80,7 @@ fn cpp_with_and_without_a_signature() {
 
 #[test]
 fn symbol_versions_and_ifuncs() {
+    needs_x86!();
     needs!("root");
     let scratch = Scratch::new();
     std::fs::write(

@@ -112,12 +112,16 @@ fn rust_panics() {
 
 #[test]
 fn go_stacks_that_grow_and_change_threads() {
-    needs!("root", "go");
+    needs!("root", if in_guest() { "sh" } else { "go" });
     let program = built("goroutines");
-    build(
-        command(&["go", "build", "-o", &program, &source("goroutines.go")])
-            .env("GOCACHE", built("go-cache")),
-    );
+    for (architecture, output) in [("amd64", program.clone()), ("arm64", built("arm64/goroutines"))]
+    {
+        build(
+            command(&["go", "build", "-o", &output, &source("goroutines.go")])
+                .env("GOARCH", architecture)
+                .env("GOCACHE", built("go-cache")),
+        );
+    }
     let report =
         measure_unchanged(&["--uprobe", "main.grow", "--uprobe", "(*Worker).Run"], &[&program]);
     assert_eq!(

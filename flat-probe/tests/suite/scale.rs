@@ -37,6 +37,7 @@ fn many_functions(scratch: &Scratch, count: usize) -> String {
 
 #[test]
 fn five_thousand_functions_in_a_gigabyte_file() {
+    needs_x86!();
     needs!("root");
     let scratch = Scratch::new();
     let program = many_functions(&scratch, 5000);
@@ -47,6 +48,7 @@ fn five_thousand_functions_in_a_gigabyte_file() {
 
 #[test]
 fn too_many_functions_are_refused_with_what_to_narrow() {
+    needs_x86!();
     let scratch = Scratch::new();
     let finished = flat_probe(&["--uprobe", "many_*", "--", &many_functions(&scratch, 10_001)]);
     assert_eq!(finished.code, 1);

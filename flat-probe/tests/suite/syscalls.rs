@@ -55,6 +55,16 @@ fn system_calls_mix_with_user_probes_of_either_engine() {
 }
 
 #[test]
+fn the_calls_that_are_not_wanted_are_in_the_cost() {
+    needs!("root");
+    let (report, _) = measure(&["--syscall", "fsync"], &[&subject(), "phases 2000"]);
+    assert!(
+        report.get("fsync", "count") == 0 && report.0["overhead_ns"].as_u64().unwrap() >= 10_000,
+        "{report:?}"
+    );
+}
+
+#[test]
 fn arguments_and_results_group_and_filter() {
     needs!("root");
     let target = [&*subject(), "requests 4", "oddities"];
@@ -111,6 +121,7 @@ fn a_bare_name_is_the_first_kind_that_has_it() {
 
 #[test]
 fn a_32_bit_programs_calls_are_not_given_the_wrong_names() {
+    needs_x86!();
     needs!("root");
     let scratch = Scratch::new();
     // Its getpid has the number of writev.

@@ -89,6 +89,23 @@ struct Absence {
     woken: Option<u64>,
 }
 
+/// A thread's absences since it was first seen, in nanoseconds.
+#[derive(Clone, Copy, Default)]
+pub(crate) struct Waited {
+    /// Known to be for a CPU, in calls or not.
+    pub for_cpu: u64,
+    /// In calls, and with no wake-up seen, so that the wait for a CPU after it is in this.
+    pub unsplit: u64,
+}
+
+/// What is known of the run as a whole.
+#[derive(Clone, Copy, Default)]
+pub(crate) struct Conditions {
+    pub is_throttled: bool,
+    /// Whether much of the time that counts as blocked was spent waiting for a CPU.
+    pub is_queued: bool,
+}
+
 #[derive(Default)]
 struct Thread {
     running: Vec<Running>,
@@ -96,6 +113,7 @@ struct Thread {
     successor: Comm,
     absence: Option<Absence>,
     kernel_tid: Option<u64>,
+    waits: Waited,
 }
 
 impl Thread {
@@ -105,6 +123,9 @@ impl Thread {
         let runnable = if is_preempted { since } else { woken.unwrap_or(time) };
         let (blocked, preempted) =
             (runnable.saturating_sub(since) as f64, time.saturating_sub(runnable) as f64);
+        self.waits.for_cpu += preempted as u64;
+        self.waits.unsplit +=
+            if woken.is_none() && !self.running.is_empty() { blocked as u64 } else { 0 };
         let item = if is_preempted { Item::Preemptor(self.successor) } else { Item::RunQueue };
         for Running { breakdown, .. } in &mut self.running {
             breakdown.blocked += blocked;
@@ -158,8 +179,17 @@ impl Explainer {
     }
 
     /// Explains a row's calls so far, and starts a new interval for it.
-    pub fn take(&mut self, row: usize, is_throttled: bool) -> Option<crate::explain::Explanation> {
-        std::mem::take(&mut self.summaries[row]).explain(&self.rows, self.origin, is_throttled)
+    pub fn take(
+        &mut self,
+        row: usize,
+        conditions: Conditions,
+    ) -> Option<crate::explain::Explanation> {
+        std::mem::take(&mut self.summaries[row]).explain(&self.rows, self.origin, conditions)
+    }
+
+    /// Each thread that has run a measured call.
+    pub fn threads(&self) -> impl Iterator<Item = (u32, Waited)> {
+        self.threads.iter().map(|(tid, thread)| (*tid, thread.waits))
     }
 
     fn enter(&mut self, id: u64, at: Moment) -> Option<u32> {

@@ -3,7 +3,7 @@
 //! Which calls are the slowest 1% is known only at the end, so breakdowns are summed by the
 //! histogram's buckets, and a band takes its share of the buckets at its edges.
 
-use super::{Breakdown, Item};
+use super::{Breakdown, Conditions, Item};
 use crate::event::Moment;
 use crate::explain::{Explanation, Part, Reason, SlowCall, Split};
 use crate::plan::Row;
@@ -45,7 +45,12 @@ impl Summary {
         band
     }
 
-    pub fn explain(&self, rows: &[Row], origin: u64, is_throttled: bool) -> Option<Explanation> {
+    pub fn explain(
+        &self,
+        rows: &[Row],
+        origin: u64,
+        conditions: Conditions,
+    ) -> Option<Explanation> {
         let calls = Some(self.buckets.values().map(|bucket| bucket.calls).sum::<f64>())
             .filter(|calls| *calls > 0.0)?;
         let band = |from: f64, to: f64| split(&self.band(from, to), rows);
@@ -54,7 +59,7 @@ impl Summary {
             (band(quarter, calls - quarter), band(calls - (calls / 100.0).ceil(), calls));
         let slow_call = |(began, call): &(Moment, Breakdown)| {
             let split = split(call, rows);
-            let (reason, cause, _) = diagnose(&split, &typical, is_throttled);
+            let (reason, cause, _) = diagnose(&split, &typical, conditions);
             SlowCall {
                 at_ns: began.time.saturating_sub(origin),
                 pid: began.task.pid,
@@ -64,7 +69,7 @@ impl Summary {
                 split,
             }
         };
-        let (reason, cause, share) = diagnose(&slow, &typical, is_throttled);
+        let (reason, cause, share) = diagnose(&slow, &typical, conditions);
         let excess = slow.mean_ns.saturating_sub(typical.mean_ns);
         let verdict = match excess {
             0 => format!(
@@ -126,7 +131,7 @@ fn split(sums: &Breakdown, rows: &[Row]) -> Split {
 }
 
 /// What `slow` spends most of its extra time on, in words, and what percentage that is.
-fn diagnose(slow: &Split, typical: &Split, is_throttled: bool) -> (Reason, String, f64) {
+fn diagnose(slow: &Split, typical: &Split, conditions: Conditions) -> (Reason, String, f64) {
     let nothing = Split::default();
     let typical = if slow.mean_ns > typical.mean_ns { typical } else { &nothing };
     let states = |split: &Split| {
@@ -153,12 +158,12 @@ fn diagnose(slow: &Split, typical: &Split, is_throttled: bool) -> (Reason, Strin
     };
     let (lock, syscall) = (culprit(|split| &split.locks), culprit(|split| &split.syscalls));
     let faults = slow.minor_faults - typical.minor_faults;
-    let cause = match (reason, lock, syscall) {
+    let cause: String = match (reason, lock, syscall) {
         (Reason::Suspended, ..) => {
             "suspended: the future waits to be woken, or for its turn to be polled".into()
         }
         (Reason::Preempted, ..) => match culprit(|split| &split.preempted_by) {
-            _ if is_throttled => {
+            _ if conditions.is_throttled => {
                 "kept off the CPU, in a cgroup that its CPU limit throttles".into()
             }
             Some(Part::RUN_QUEUE) => "waiting for a CPU after being woken".into(),
@@ -181,6 +186,12 @@ fn diagnose(slow: &Split, typical: &Split, is_throttled: bool) -> (Reason, Strin
         }
         _ => "running: computing, or stalled by the hardware".into(),
     };
+    let cause = cause
+        + if reason == Reason::Blocked && conditions.is_queued {
+            ", or waiting for a CPU after that"
+        } else {
+            ""
+        };
     let whole = slow.mean_ns.saturating_sub(typical.mean_ns).max(1);
     (reason, cause, (100.0 * excess as f64 / whole as f64).min(100.0))
 }

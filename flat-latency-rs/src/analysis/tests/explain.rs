@@ -28,7 +28,7 @@ fn explain(name: &str, slow: &[Event]) -> Explanation {
         }
         calls.accept(&of_row(start + if is_slow { 1010 } else { 10 }, 1, 0, End));
     }
-    calls.analysis.explainer.unwrap().take(0, false).unwrap()
+    calls.analysis.explainer.unwrap().take(0, Default::default()).unwrap()
 }
 
 fn point<'a>(time: u64, tid: u32, row: usize, shown: &'a [(&str, Reading)]) -> Event<'a> {

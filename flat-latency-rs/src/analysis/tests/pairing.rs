@@ -72,7 +72,7 @@ fn no_pair_spans_a_gap_or_an_exec() {
             PLAIN,
             &[step(0, 1, Begin, frame(8)), at(5, 1, barrier), step(9, 1, End, frame(8))],
         );
-        assert_eq!(lengths(&tally), []);
+        assert!(lengths(&tally).is_empty());
     }
 }
 

@@ -1,7 +1,7 @@
 //! The `latency` view, in which both engines may take part.
 
 use super::too_many_keys;
-use crate::analysis::explain::Explainer;
+use crate::analysis::explain::{Conditions, Explainer};
 use crate::analysis::{Analysis, Latencies, Ledger};
 use crate::error::Result;
 use crate::in_process::Recorder;
@@ -11,7 +11,7 @@ use crate::session::perf_run::PerfRun;
 use crate::session::period::{Period, warn_of_survivors};
 use crate::session::reader::LONGEST_SLEEP;
 use crate::session::start::Parts;
-use crate::session::throttling::Limits;
+use crate::session::starving::Limits;
 use crate::session::{Ending, Run};
 use crate::sys;
 use flat::__private::{Count, Nanos};
@@ -58,7 +58,11 @@ impl Run<Report> for Engines {
     fn poll(&mut self) -> Duration {
         if let Some(perf) = &mut self.perf {
             perf.poll();
-            self.limits.iter_mut().for_each(|limits| limits.search(perf.calls.processes()));
+            let threads =
+                || perf.calls.analysis.inner.explainer.iter().flat_map(Explainer::threads);
+            self.limits
+                .iter_mut()
+                .for_each(|limits| limits.search(perf.calls.processes(), threads()));
         }
         self.recorder.as_mut().map_or(LONGEST_SLEEP, |recorder| recorder.poll().min(LONGEST_SLEEP))
     }
@@ -66,14 +70,26 @@ impl Run<Report> for Engines {
     fn report(&mut self, ending: Ending) -> Report {
         let now = sys::now();
         let throttled = self.limits.as_mut().map(Limits::take).unwrap_or_default();
-        let mut report = Report { coverage: self.period.next(now), probes: Vec::new(), throttled };
+        let mut report = Report { throttled, ..Report::new(self.period.next(now), Vec::new()) };
         if let Some(recorder) = &mut self.recorder {
             recorder.report(ending != Ending::Interval, &mut report);
             warn_of_survivors(&mut report.coverage, ending, recorder.processes());
         }
         if let Some(perf) = &mut self.perf {
             perf.cover(now, ending, &mut report.coverage);
-            add_rows(perf, now, &mut report);
+            let queued = self.limits.as_mut().and_then(Limits::take_queued);
+            add_rows(
+                perf,
+                now,
+                Conditions {
+                    is_throttled: !report.throttled.is_empty(),
+                    is_queued: queued.is_some(),
+                },
+                &mut report,
+            );
+            report.coverage.warnings.extend(queued.map(|queued| {
+                format!("up to {} of the time that counts as blocked was spent waiting for a CPU, after wake-ups from outside the target: its CPUs are busy", Nanos(queued))
+            }));
         }
         report.coverage.warnings.extend(report.throttled.iter().map(|limit| {
             format!(
@@ -87,7 +103,7 @@ impl Run<Report> for Engines {
     }
 }
 
-fn add_rows(perf: &mut PerfRun<Latencies>, now: u64, report: &mut Report) {
+fn add_rows(perf: &mut PerfRun<Latencies>, now: u64, conditions: Conditions, report: &mut Report) {
     let mut running = vec![None::<Running>; perf.plan.rows.len()];
     for (row, start, _) in perf
         .calls
@@ -101,9 +117,7 @@ fn add_rows(perf: &mut PerfRun<Latencies>, now: u64, report: &mut Report) {
     let rows = rows(perf, &perf.calls.analysis.inner.ledger, &running, &mut report.coverage);
     let Latencies { ledger, explainer, .. } = perf.analysis();
     for (row, mut probe) in rows {
-        probe.explain = explainer
-            .as_mut()
-            .and_then(|explainer| explainer.take(row, !report.throttled.is_empty()));
+        probe.explain = explainer.as_mut().and_then(|explainer| explainer.take(row, conditions));
         report.probes.push(probe);
     }
     ledger.rows.iter_mut().for_each(|groups| groups.clear());

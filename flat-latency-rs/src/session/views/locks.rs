@@ -1,7 +1,7 @@
 //! The `locks` view.
 
-use crate::analysis::Grouping;
 use crate::analysis::locks::{MAX_LOCKS, Waits};
+use crate::analysis::{self, Fate, Grouping};
 use crate::error::Result;
 use crate::locks::Contention;
 use crate::session::perf_run::PerfRun;
@@ -40,7 +40,28 @@ impl Run<Contention> for Watcher {
         let now = sys::now();
         let mut coverage = self.period.next(now);
         self.perf.cover(now, ending, &mut coverage);
-        let waits = self.perf.analysis();
+        // A thread that is stuck must show in every interval.
+        let running = self
+            .perf
+            .calls
+            .running()
+            .filter_map(|(row, start, call)| Some((row, start, call.inner()?.clone())));
+        let (running, waits) = (Vec::from_iter(running), self.perf.analysis());
+        for (row, start, call) in running {
+            let length = now.saturating_sub(start);
+            waits.record(
+                &call,
+                &analysis::Ending {
+                    row,
+                    fate: Fate::Unfinished,
+                    start,
+                    time: now,
+                    length,
+                    polls: Default::default(),
+                    hit: None,
+                },
+            );
+        }
         if std::mem::take(&mut waits.has_merged) {
             coverage.warnings.push(format!(
                 "there were more than {} locks: the later ones are merged by caller",

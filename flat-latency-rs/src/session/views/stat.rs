@@ -92,7 +92,7 @@ impl Line {
             count: None,
             total: None,
             per_opening: None,
-            unit: counted.is_some_and(|(_, counter, _)| counter.is_clock()).then_some("ns"),
+            unit: counted.is_some_and(|(_, counter, _)| counter.is_clock()).then(|| "ns".into()),
             unavailable,
             counted_percent: None,
             groups: Vec::new(),
@@ -137,7 +137,7 @@ impl Line {
                 let active = groups.all.iter().filter(|group| group.figures.total > 0);
                 event.groups.extend(active.map(|group| GroupCount {
                     key: group.key.clone(),
-                    name: group.name.clone(),
+                    name: group.name.text(),
                     count: group.figures.gated,
                     total: group.figures.total,
                 }));

@@ -101,10 +101,6 @@ impl Tracer {
         let mut probes =
             rows(&self.perf, &self.perf.calls.analysis.inner.ledger, &[], &mut coverage);
         probes.retain(|(_, probe)| !probe.groups.is_empty());
-        Report {
-            coverage,
-            probes: probes.into_iter().map(|(_, probe)| probe).collect(),
-            throttled: Vec::new(),
-        }
+        Report::new(coverage, probes.into_iter().map(|(_, probe)| probe).collect())
     }
 }

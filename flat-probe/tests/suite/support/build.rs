@@ -2,11 +2,13 @@
 //!
 //! A guest is slow and cannot write to `target/`, so it uses what the run outside it built.
 
-use super::{Scratch, command, in_guest, succeed, text, workspace};
+use super::{Scratch, command, in_guest, run, succeed, text, workspace};
 use std::hash::{BuildHasher, BuildHasherDefault, DefaultHasher};
 use std::path::Path;
 use std::process::Command;
 use std::sync::LazyLock;
+
+const CROSS_GCC: &str = "aarch64-linux-gnu-gcc";
 
 /// Cargo in the workspace, with a target directory apart from the one that runs the tests.
 pub fn cargo_in(directory: &str, words: &[&str]) -> Command {
@@ -18,7 +20,7 @@ pub fn cargo_in(directory: &str, words: &[&str]) -> Command {
 }
 
 pub fn built(path: &str) -> String {
-    format!("{}/{path}", env!("CARGO_TARGET_TMPDIR"))
+    format!("{}/{path}", std::env::var("FLAT_BUILT").unwrap_or(env!("CARGO_TARGET_TMPDIR").into()))
 }
 
 #[track_caller]
@@ -63,6 +65,16 @@ impl Scratch {
         }
         let hash = BuildHasherDefault::<DefaultHasher>::default()
             .hash_one((std::fs::read(source(file)).unwrap(), flags));
+        // The arm64 guest has no compiler. A source that is for x86-64 alone fails here, and is not run there.
+        if !in_guest()
+            && std::env::split_paths(&std::env::var_os("PATH").unwrap())
+                .any(|directory| directory.join(CROSS_GCC).exists())
+        {
+            let (cross, draft) = (CROSS_GCC.replace("gcc", compiler), self.path("for-arm64"));
+            if run(&[&[&*cross, "-O2", &source(file), "-o", &draft], flags].concat()).code == 0 {
+                store(&draft, &built(&format!("arm64/kept/{hash:x}")));
+            }
+        }
         self.keep(&format!("{hash:x}"), output, compile)
     }
 
@@ -74,11 +86,15 @@ impl Scratch {
         }
         make(&self.path(output));
         if !in_guest() {
-            // Another test may be keeping the same file.
-            let draft = format!("{kept}.{}", nix::unistd::gettid());
-            succeed(&["install", "-D", &self.path(output), &draft]);
-            std::fs::rename(draft, kept).unwrap();
+            store(&self.path(output), &kept);
         }
         self.path(output)
     }
+}
+
+/// Another test may be storing the same file.
+fn store(file: &str, place: &str) {
+    let draft = format!("{place}.{}", nix::unistd::gettid());
+    succeed(&["install", "-D", file, &draft]);
+    std::fs::rename(draft, place).unwrap();
 }

@@ -50,11 +50,20 @@ macro_rules! needs_guest {
     };
 }
 
-/// For a test that needs cargo, a true clock or full speed.
+/// For a test that needs cargo, a true clock or full speed, or that asks the kernel nothing new.
 macro_rules! needs_host {
     () => {
         if $crate::support::in_guest() {
             return $crate::support::skip("this test runs outside the guest");
+        }
+    };
+}
+
+/// For a test of x86-64's own instructions or tools.
+macro_rules! needs_x86 {
+    () => {
+        if cfg!(not(target_arch = "x86_64")) {
+            return $crate::support::skip("this test is for x86-64");
         }
     };
 }
@@ -92,7 +101,7 @@ pub fn is_met(need: impl AsRef<Path>) -> bool {
 
 /// A lock on a file, which works when each test has a process of its own too.
 pub fn take_turn(kind: FlockArg) -> Flock<File> {
-    Flock::lock(File::open(env!("CARGO_TARGET_TMPDIR")).unwrap(), kind).unwrap()
+    Flock::lock(File::open(built("")).unwrap(), kind).unwrap()
 }
 
 pub fn workspace() -> PathBuf {

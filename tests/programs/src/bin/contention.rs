@@ -2,7 +2,7 @@
 //!
 //! It prints how long it waited for `HOT`, by its own clock.
 
-use std::sync::{Barrier, Condvar, Mutex, RwLock, mpsc};
+use std::sync::{Condvar, Mutex, RwLock, mpsc};
 use std::thread;
 use std::time::{Duration, Instant};
 
@@ -37,16 +37,15 @@ fn read_prices(prices: &RwLock<u64>) {
 fn main() {
     let (is_done, finished, prices) = (Mutex::new(false), Condvar::new(), Box::new(RwLock::new(0)));
     let (close, closed) = mpsc::channel::<()>();
-    let has_started = Barrier::new(2);
+    let (introduce, reader) = mpsc::channel();
     thread::scope(|scope| {
         for _ in 0..4 {
             scope.spawn(|| drop(finished.wait_while(is_done.lock().unwrap(), |is_done| !*is_done)));
         }
         scope.spawn(move || closed.recv());
         let writing = prices.write().unwrap();
-        scope.spawn(|| (has_started.wait(), read_prices(&prices)));
-        has_started.wait();
-        thread::sleep(Duration::from_millis(50));
+        scope.spawn(|| (introduce.send(programs::thread_id()), read_prices(&prices)));
+        programs::wait_until_in(libc::SYS_futex, reader.recv().unwrap());
         drop(writing);
 
         let customers = [(); 3].map(|()| scope.spawn(customer));

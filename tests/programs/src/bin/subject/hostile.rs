@@ -5,12 +5,10 @@ use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use std::thread;
 
 /// What glibc's loader and Rust's runtime need.
-#[cfg(target_arch = "x86_64")]
 pub const STARTING_A_PROGRAM: &[libc::c_long] = {
     use libc::*;
     &[
         SYS_execve,
-        SYS_access,
         SYS_openat,
         SYS_close,
         SYS_pread64,
@@ -18,22 +16,28 @@ pub const STARTING_A_PROGRAM: &[libc::c_long] = {
         SYS_fstat,
         SYS_mmap,
         SYS_mprotect,
-        SYS_arch_prctl,
         SYS_set_tid_address,
         SYS_set_robust_list,
         SYS_rseq,
         SYS_prlimit64,
-        SYS_poll,
         SYS_rt_sigaction,
         SYS_rt_sigprocmask,
         SYS_getrandom,
         SYS_sched_getaffinity,
         SYS_gettid,
+        SYS_faccessat,
+        SYS_ppoll,
+        SYS_readlinkat,
+        #[cfg(target_arch = "x86_64")]
+        SYS_access,
+        #[cfg(target_arch = "x86_64")]
+        SYS_arch_prctl,
+        #[cfg(target_arch = "x86_64")]
+        SYS_poll,
+        #[cfg(target_arch = "x86_64")]
         SYS_readlink,
     ]
 };
-#[cfg(not(target_arch = "x86_64"))]
-pub const STARTING_A_PROGRAM: &[libc::c_long] = &[];
 
 /// From here on, any system call but a few and `more` kills the process.
 pub fn sandbox(more: &[libc::c_long]) {

@@ -1,6 +1,6 @@
 //! Work that the kernel takes part in.
 
-use programs::thread_time;
+use programs::{thread_id, thread_time, wait_until_in};
 use std::fs::File;
 use std::hint::black_box;
 use std::io::{Read, Write};
@@ -34,20 +34,11 @@ pub fn sleepers(threads: u64) {
     thread::scope(|scope| {
         for _ in 0..threads {
             scope.spawn(|| {
-                // SAFETY: it has no preconditions.
-                introduce.send(unsafe { libc::gettid() }).unwrap();
+                introduce.send(thread_id()).unwrap();
                 (&reader).read_exact(&mut [0]).unwrap();
             });
         }
-        for tid in ids.iter().take(threads as usize) {
-            let path = format!("/proc/self/task/{tid}/syscall");
-            while !std::fs::read_to_string(&path)
-                .unwrap()
-                .starts_with(&format!("{} ", libc::SYS_read))
-            {
-                thread::sleep(Duration::from_millis(1));
-            }
-        }
+        ids.iter().take(threads as usize).for_each(|tid| wait_until_in(libc::SYS_read, tid));
         writer.write_all(&vec![0; threads as usize]).unwrap();
     });
 }

@@ -98,8 +98,7 @@ impl Waiting {
         for _ in 0..threads {
             let ((wake, woken), introduce) = (mpsc::channel(), introduce.clone());
             let wait = move || {
-                // SAFETY: it has no preconditions.
-                introduce.send(unsafe { libc::gettid() }).unwrap();
+                introduce.send(programs::thread_id()).unwrap();
                 woken.recv().into_iter().for_each(calls);
             };
             self.threads

@@ -1,0 +1,75 @@
+//! What `--help` ends with.
+
+pub const EXAMPLES: &str = "\
+Examples:
+  flat-probe -p $(pidof shop) -d 10         every #[flat::probe] function, for 10 s
+  flat-probe --uprobe libc:malloc -- ls     any function, in a command
+  flat-probe --syscall '*' -- ls            every system call
+  flat-probe -T vfs_read -a -d 5            a kernel function, on the whole machine
+  flat-probe checkout --explain -p 812      why its slowest calls are slow
+  flat-probe list /usr/bin/python3          the markers of a file";
+
+pub const TRACE_EXAMPLES: &str = "\
+Examples:
+  flat-probe trace handle_request --syscall write -T vfs_write -p 812
+  flat-probe trace --sdt postgresql:query__start,query__done --show arg0:str --slower-than 50ms -p 812
+  flat-probe trace -e sched:sched_process_exec -- make
+  flat-probe trace --format chrome -o timeline.json -- ./shop";
+
+pub const STAT_EXAMPLES: &str = "\
+Events:
+  sdt:[FILE:]PROVIDER:NAME                  a marker
+  uprobe:[FILE:]FUNC, uretprobe:[FILE:]FUNC a function is entered, or returns
+  kprobe:FUNC, kretprobe:FUNC               the same in the kernel
+  SYS:NAME                                  a tracepoint
+  page-faults, task-clock, cycles ...       a counter, by perf's name
+
+Examples:
+  flat-probe stat -e page-faults,task-clock --within parse -- ./shop
+  flat-probe stat -e raw_syscalls:sys_enter --outside flush -p 812 -d 10";
+
+pub const LOCKS_EXAMPLES: &str = "\
+It sees a program's lock when a thread sleeps on it (a futex), and the kernel's locks. It cannot see
+async mutexes, or locks that only spin: time the function that takes one with `flat-probe latency`,
+or put two markers around the wait.
+
+Examples:
+  flat-probe locks -p $(pidof shop) -d 10
+  flat-probe locks --stack 5 --within checkout -- ./shop";
+
+pub const HWLAT_EXAMPLES: &str = "\
+A thread on each CPU reads the clock without pause. Spinning keeps the CPU awake, so the cost of waking
+from an idle state is not seen. Telling the causes takes root.
+
+Examples:
+  flat-probe hwlat                          every CPU in turn, for 10 s
+  flat-probe hwlat -C 3 --fifo 50 --watch   one CPU, ahead of ordinary tasks
+  flat-probe hwlat --cause unattributed --hard-limit 100us -d 10m";
+
+pub const TOP_EXAMPLES: &str = "\
+Keys: up and down select; left and right sort; r reverses; c shows all calls so far; q quits.
+
+Examples:
+  flat-probe top -p $(pidof shop)
+  flat-probe top --syscall '*' -G system.slice/nginx.service";
+
+pub const REPORT_EXAMPLES: &str = "\
+Examples:
+  flat-probe report run.json                 any view's result, drawn again
+  flat-probe report host*.json -o all.html   latencies merged, as a page
+  flat-probe report run.json --budget 'parse:p99<2ms'";
+
+pub const DIFF_EXAMPLES: &str = "\
+Examples:
+  flat-probe diff main.json branch.json --fail-above p99:10%";
+
+pub const LIST_EXAMPLES: &str = "\
+Examples:
+  flat-probe list /usr/bin/python3
+  flat-probe list -p 812 --functions --match '*alloc'
+  flat-probe list --kernel --match 'sched:*'";
+
+pub const COMPLETIONS_EXAMPLES: &str = "\
+Examples:
+  flat-probe completions bash >~/.local/share/bash-completion/completions/flat-probe
+  flat-probe completions fish >~/.config/fish/completions/flat-probe.fish";

@@ -1,0 +1,134 @@
+//! Where results and remarks go, and in which format.
+
+mod sink;
+
+use crate::args::{self, Streams};
+use crate::html;
+use crate::text::{Safe, is_unsafe};
+use anyhow::Result;
+use flat_latency::report::Coverage;
+use serde::Serialize;
+use sink::Sink;
+use std::fmt::{Display, Write as _};
+use std::io::{self, Write};
+
+/// The most text that a page holds, of a view that has no charts.
+const LONGEST_PAGE: usize = 8 << 20;
+
+/// One line on standard error, in one write, so that a command's own output cannot split it.
+pub fn say(remark: impl Display) {
+    let line = format!("flat-probe: {}\n", Safe(&remark.to_string()));
+    let _ = io::stderr().write_all(line.as_bytes());
+}
+
+pub struct Output {
+    /// `None` if the page is all that is wanted.
+    sink: Option<Sink>,
+    pages: Vec<Sink>,
+    /// What has been drawn, if there is a page for it.
+    drawn: String,
+    pub is_json: bool,
+    warned: Vec<String>,
+}
+
+impl Output {
+    /// Fails now, rather than after the run, if a file cannot be written.
+    pub fn open(arguments: &args::Output) -> Result<Self> {
+        let path = arguments.output.as_deref();
+        let has_extension = |wanted| {
+            path.and_then(|path| path.extension())
+                .is_some_and(|extension| extension.eq_ignore_ascii_case(wanted))
+        };
+        let is_page = has_extension("html") && !arguments.json;
+        let pages = path.filter(|_| is_page).into_iter().chain(arguments.html.as_deref());
+        Ok(Self {
+            sink: (!is_page).then(|| Sink::open(path)).transpose()?,
+            pages: pages.map(|path| Sink::open(Some(path))).collect::<Result<_>>()?,
+            drawn: String::new(),
+            is_json: arguments.json || has_extension("json"),
+            warned: Vec::new(),
+        })
+    }
+
+    fn is_stdout(&self) -> bool {
+        matches!(self.sink, Some(Sink::Stdout))
+    }
+
+    pub fn is_closed(&self) -> bool {
+        matches!(self.sink, Some(Sink::Closed))
+    }
+
+    pub fn has_page(&self) -> bool {
+        !self.pages.is_empty()
+    }
+
+    pub fn streams(&self) -> Streams {
+        if self.is_json && self.is_stdout() { Streams::OffStdout } else { Streams::Inherited }
+    }
+
+    /// Writes `result` as one line of JSON, or else what `draw` makes of it.
+    pub fn write<T: Serialize>(
+        &mut self,
+        result: &T,
+        draw: impl FnOnce(&T) -> String,
+    ) -> Result<()> {
+        self.write_either(|| json_line(result), || draw(result))
+    }
+
+    pub fn write_either(
+        &mut self,
+        json: impl FnOnce() -> Result<String>,
+        draw: impl FnOnce() -> String,
+    ) -> Result<()> {
+        let has_room = self.has_page() && self.drawn.len() < LONGEST_PAGE;
+        let text = if has_room || !self.is_json { draw() } else { String::new() };
+        if has_room {
+            self.drawn += &text;
+            self.drawn +=
+                if self.drawn.len() < LONGEST_PAGE { "" } else { "\n(The rest is left out.)\n" };
+        }
+        let text = if self.is_json { json()? } else { text };
+        self.sink.iter_mut().try_for_each(|sink| sink.write(&text))
+    }
+
+    /// Text on standard output has its warnings in it; otherwise nobody may be looking.
+    pub fn warn(&mut self, warnings: &[String]) {
+        if self.is_json || !self.is_stdout() {
+            self.warn_aloud(warnings);
+        }
+    }
+
+    /// Says each kind of warning once.
+    pub fn warn_aloud(&mut self, warnings: &[String]) {
+        for warning in warnings {
+            if !self.warned.iter().any(|known| Coverage::is_same_warning(known, warning)) {
+                say(format_args!("warning: {warning}"));
+                self.warned.push(warning.clone());
+            }
+        }
+    }
+
+    /// Writes the page, if one is wanted: `charts`, or else what has been drawn.
+    pub fn finish(mut self, charts: Option<String>) -> Result<()> {
+        let page = || html::page(&charts.unwrap_or_else(|| html::verbatim(&self.drawn)));
+        let page = (!self.pages.is_empty()).then(page).unwrap_or_default();
+        self.pages.iter_mut().try_for_each(|sink| sink.write(&page))
+    }
+}
+
+/// JSON lets some characters through that a terminal would act on.
+pub fn json_line(result: &impl Serialize) -> Result<String> {
+    let json = serde_json::to_string(result)?;
+    if json.bytes().all(|byte| byte < 0x7f) {
+        return Ok(json + "\n");
+    }
+    let mut line = String::with_capacity(json.len() + 1);
+    for letter in json.chars() {
+        if is_unsafe(letter) {
+            write!(line, "\\u{:04x}", u32::from(letter))?
+        } else {
+            line.push(letter)
+        }
+    }
+    Ok(line + "\n")
+}

@@ -1,0 +1,104 @@
+//! Standard output or a file, which holds whole results or is left as it was.
+
+use anyhow::{Context, Result};
+use std::fs::{self, File, OpenOptions, Permissions};
+use std::io::{self, Write};
+use std::os::unix::fs::PermissionsExt;
+use std::path::{Path, PathBuf};
+use tempfile::NamedTempFile;
+
+pub enum Sink {
+    Stdout,
+    /// Nothing is written yet. The first result replaces the file whole, or not at all.
+    Pending(PathBuf),
+    /// Later results are appended. `length` is where the last whole one ended.
+    Open {
+        file: File,
+        path: PathBuf,
+        length: u64,
+    },
+    /// The reader has gone.
+    Closed,
+}
+
+impl Sink {
+    /// Fails now, rather than after the run, if the file cannot be written.
+    pub fn open(path: Option<&Path>) -> Result<Self> {
+        let Some(path) = path.filter(|path| *path != Path::new("-")) else {
+            return Ok(Self::Stdout);
+        };
+        // A device, a pipe or /dev/stdout cannot be replaced.
+        let is_special = path.starts_with("/dev/fd")
+            || path.starts_with("/proc")
+            || path.parent() == Some(Path::new("/dev"));
+        let sink = if is_special || fs::metadata(path).is_ok_and(|found| !found.is_file()) {
+            OpenOptions::new().append(true).open(path).map(|file| Self::Open {
+                length: file.metadata().map_or(0, |found| found.len()),
+                file,
+                path: path.into(),
+            })
+        } else {
+            let path = path.canonicalize().unwrap_or_else(|_| path.into());
+            draft(&path).map(|_| Self::Pending(path))
+        };
+        sink.with_context(|| cannot_write(path))
+    }
+
+    pub fn write(&mut self, text: &str) -> Result<()> {
+        let outcome = match self {
+            Self::Closed => Ok(()),
+            Self::Stdout => {
+                io::stdout().write_all(text.as_bytes()).and_then(|()| io::stdout().flush())
+            }
+            Self::Open { file, length, .. } => {
+                let written =
+                    file.write_all(text.as_bytes()).map(|()| *length += text.len() as u64);
+                written.inspect_err(|_| drop(file.set_len(*length)))
+            }
+            Self::Pending(path) => {
+                let path = path.clone();
+                replace(&path, text)
+                    .map(|file| *self = Self::Open { file, path, length: text.len() as u64 })
+            }
+        };
+        match (outcome, &*self) {
+            (Err(error), _) if error.kind() == io::ErrorKind::BrokenPipe => *self = Self::Closed,
+            (outcome, Self::Pending(path) | Self::Open { path, .. }) => {
+                // The measurement may have been hard to come by.
+                let rescue = |_: &io::Error| drop(io::stderr().write_all(text.as_bytes()));
+                outcome
+                    .inspect_err(rescue)
+                    .with_context(|| cannot_write(path) + " (the result is above)")?;
+            }
+            (outcome, _) => outcome.context("cannot write to standard output")?,
+        }
+        Ok(())
+    }
+}
+
+fn cannot_write(path: &Path) -> String {
+    format!("cannot write {}", path.display())
+}
+
+/// An empty file beside `path`, with the permissions that `path` has or would get.
+fn draft(path: &Path) -> io::Result<NamedTempFile> {
+    let directory =
+        path.parent().filter(|parent| *parent != Path::new("")).unwrap_or(Path::new("."));
+    // Its absence is the likely mistake, and this names no temporary file.
+    fs::metadata(directory)?;
+    let draft = tempfile::Builder::new()
+        .prefix(".flat-probe")
+        .permissions(Permissions::from_mode(0o666))
+        .tempfile_in(directory)?;
+    if let Ok(existing) = fs::metadata(path) {
+        draft.as_file().set_permissions(existing.permissions())?;
+    }
+    Ok(draft)
+}
+
+fn replace(path: &Path, text: &str) -> io::Result<File> {
+    let draft = draft(path)?;
+    draft.as_file().write_all(text.as_bytes())?;
+    draft.as_file().sync_data()?;
+    Ok(draft.persist(path)?)
+}
