@@ -86,7 +86,7 @@ impl Document {
             (Some(1..), Some(view)) => view,
             _ => {
                 return Err(
-                    "it is JSON, but not a result of flat's: it has no `schema` and `view`".into()
+                    "it is JSON, but not a result of flat's: it has no `schema` and `view`".into(),
                 );
             }
         };

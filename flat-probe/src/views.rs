@@ -26,7 +26,8 @@ pub fn doctor(arguments: &args::Output) -> Result<u8> {
 pub fn completions(shell: clap_complete::Shell) -> Result<u8> {
     let mut script = Vec::new();
     clap_complete::generate(shell, &mut Cli::command(), "flat-probe", &mut script);
-    print(&script)
+    // For a name with a hyphen, the generator spells bash's cases otherwise than it tests them.
+    print(String::from_utf8(script)?.replace("flat__subcmd__probe", "flat__probe").as_bytes())
 }
 
 /// One page, with a section for each view.

@@ -180,7 +180,7 @@ impl Board {
     fn detail(&self, Row { name, figures, .. }: &Row) -> Vec<String> {
         let running = figures.running.map(|running| {
             format!(
-                ", {} running (the oldest for {})",
+                ", {} running (up to {})",
                 Count(running.running),
                 compact(running.oldest_running_ns)
             )

@@ -187,7 +187,7 @@ pub struct Tool {
     pub process: Process,
     pub announcement: String,
     reports: BufReader<ChildStdout>,
-    _remarks: BufReader<ChildStderr>,
+    remarks: BufReader<ChildStderr>,
 }
 
 impl Tool {
@@ -206,7 +206,14 @@ impl Tool {
         let (process, mut announcement) = (Process(child), String::new());
         remarks.read_line(&mut announcement).unwrap();
         assert!(announcement.starts_with("flat-probe: attached"), "{announcement}");
-        Self { process, announcement, reports, _remarks: remarks }
+        Self { process, announcement, reports, remarks }
+    }
+
+    /// The next line of its standard error.
+    pub fn remark(&mut self) -> String {
+        let mut line = String::new();
+        self.remarks.read_line(&mut line).unwrap();
+        line
     }
 
     /// The next interval's report, or the last.

@@ -1,0 +1,111 @@
+//! flat outside its checkout: from git, from packages, and in shells.
+
+use crate::support::*;
+use std::fs;
+
+const SERVICE: &str =
+    "#[flat::probe]\nfn greet() {}\n\nfn main() {\n    (0..3).for_each(|_| greet());\n}\n";
+
+#[test]
+fn it_installs_from_git_and_from_its_packages() {
+    needs!("git");
+    let scratch = Scratch::new();
+    let (clone, service) = (scratch.path("flat"), scratch.path("service"));
+    let script = "mkdir $1 && cd $0 && git ls-files -z -co --exclude-standard | tar -c --null --ignore-failed-read -T - | tar -x -C $1 && cd $1 &&
+        git init -q && git add . && git -c user.name=test -c user.email=test@example.org commit -qm test";
+    succeed(&["sh", "-c", script, &text(workspace()), &clone]);
+    // Cargo keeps a copy of each repository that it fetches, so it gets a home that is thrown away.
+    let home =
+        std::env::var("CARGO_HOME").unwrap_or_else(|_| std::env::var("HOME").unwrap() + "/.cargo");
+    succeed(&[
+        "sh",
+        "-c",
+        "mkdir $1 && for entry in $0/registry $0/config*; do ln -s $entry $1; done",
+        &home,
+        &scratch.path("home"),
+    ]);
+    let cargo = |directory: &str, words: &[&str]| {
+        build(
+            cargo_in("installing", words)
+                .current_dir(directory)
+                .env("CARGO_HOME", scratch.path("home"))
+                .env("CARGO_PROFILE_DEV_DEBUG", "0"),
+        )
+    };
+
+    let url = format!("file://{clone}");
+    cargo(
+        "/",
+        &[
+            "install",
+            "--debug",
+            "--locked",
+            "--git",
+            &url,
+            "--root",
+            &scratch.path("installed"),
+            "flat-probe",
+        ],
+    );
+    fs::create_dir_all(format!("{service}/src")).unwrap();
+    fs::write(format!("{service}/src/main.rs"), SERVICE).unwrap();
+    fs::write(format!("{service}/Cargo.toml"), format!("[package]\nname = \"service\"\nedition = \"2021\"\n\n[dependencies]\nflat-sdt = {{ git = \"{url}\" }}\n")).unwrap();
+    cargo(&service, &["build"]);
+    let calls = |tool: &str| {
+        Report::parse(&succeed(&[tool, "--json", "--", &built("installing/debug/service")]))
+            .get("greet", "count")
+    };
+    assert_eq!(calls(&scratch.path("installed/bin/flat-probe")), 3);
+
+    // This builds each package from its archive, against the archives of the others.
+    fs::remove_file(built("installing/debug/flat-probe")).ok();
+    cargo(&clone, &["package", "--workspace", "--locked"]);
+    assert_eq!(calls(&built("installing/debug/flat-probe")), 3);
+}
+
+#[test]
+fn bash_completes_views_and_options() {
+    let script = r#"source <("$0" completions bash); COMP_WORDS=(flat-probe "$@"); COMP_CWORD=$#
+        $(complete -p flat-probe | grep -o '_flat[^ ]*') flat-probe "${COMP_WORDS[-1]}" "${COMP_WORDS[-2]}"; echo "${COMPREPLY[@]}""#;
+    let complete = |words: &[&str]| succeed(&[&["bash", "-c", script, FLAT_PROBE], words].concat());
+    assert_eq!([complete(&["hw"]), complete(&["trace", "--slow"])], ["hwlat\n", "--slower-than\n"]);
+    assert!(
+        ["zsh", "fish"]
+            .iter()
+            .all(|shell| succeed(&[FLAT_PROBE, "completions", shell]).contains("hard-limit"))
+    );
+}
+
+#[test]
+fn the_manual_page_has_every_view_and_no_warning() {
+    needs!("man");
+    let finished = run(&["sh", "-c", "$0 man | LC_ALL=C.UTF-8 man --warnings -l -", FLAT_PROBE]);
+    assert_eq!((finished.code, &*finished.stderr), (0, ""));
+    assert_mentions(
+        &finished.stdout,
+        &[
+            "FLAT-PROBE LATENCY",
+            "--prometheus",
+            "FLAT-PROBE HWLAT",
+            "flat-probe hwlat -C 3",
+            "EXIT STATUS",
+        ],
+    );
+}
+
+#[test]
+fn help_has_examples_and_no_color_turns_its_styles_off() {
+    let help = |setting: &str, view: &str| {
+        succeed(&[
+            "script",
+            "-qec",
+            &format!("env -u NO_COLOR TERM=xterm {setting} {FLAT_PROBE} {view} --help"),
+            "/dev/null",
+        ])
+    };
+    assert!(help("", "").contains('\x1b'));
+    for view in ["latency", "trace", "top", "stat", "locks", "hwlat", "list", "report", "diff"] {
+        let text = help("NO_COLOR=1", view);
+        assert!(text.contains("Examples:") && !text.contains('\x1b'), "{text}");
+    }
+}

@@ -1,0 +1,98 @@
+//! HTML pages, as Chromium reads them.
+
+use crate::saved::sample;
+use crate::support::*;
+
+/// The document that the browser has built.
+fn in_browser(scratch: &Scratch, page: &str) -> String {
+    let profile = format!("--user-data-dir={}", scratch.path("profile"));
+    let quiet = [
+        "--disable-gpu",
+        "--disable-quic",
+        "--no-first-run",
+        "--disable-background-networking",
+        "--disable-component-update",
+        "--disable-sync",
+    ];
+    let as_root = nix::unistd::geteuid().is_root().then_some("--no-sandbox");
+    succeed(
+        &[
+            &["chromium", "--headless", &profile],
+            &quiet[..],
+            as_root.as_slice(),
+            &["--dump-dom", &format!("file://{page}")],
+        ]
+        .concat(),
+    )
+}
+
+fn tags(document: &str, tag: &str) -> usize {
+    document.matches(&format!("<{tag}")).count()
+}
+
+#[test]
+fn a_run_with_intervals_has_a_histogram_a_curve_and_a_heat_map() {
+    needs!("chromium");
+    let scratch = Scratch::new();
+    let (page, saved) = (scratch.path("live.html"), scratch.path("run.json"));
+    succeed(&[
+        FLAT_PROBE,
+        "nap",
+        "-i",
+        "20ms",
+        "--html",
+        &page,
+        "-o",
+        &saved,
+        "--",
+        &subject(),
+        "naps 100",
+    ]);
+    assert_eq!(succeed(&[FLAT_PROBE, "report", &saved, "-o", &scratch.path("again.html")]), "");
+    assert_eq!(std::fs::read(&page).unwrap(), std::fs::read(scratch.path("again.html")).unwrap());
+    let document = in_browser(&scratch, &page);
+    assert_mentions(
+        &document,
+        &["<td>subject::nap</td><td>100</td>", "Percentiles", "Histogram", "Heat map"],
+    );
+    assert_eq!([tags(&document, "svg"), tags(&document, "polyline")], [3, 1]);
+    assert!(
+        !["src=", "href=", "url(", "NaN", "inf"].iter().any(|text| document.contains(text)),
+        "{document}"
+    );
+}
+
+#[test]
+fn every_view_makes_a_page_in_which_names_stay_text() {
+    needs!("chromium");
+    const HOSTILE: &str =
+        r#"</pre></title></svg><img id=\"bad\" src=x><script>1</script>'\"\u001b&lt;"#;
+    let (scratch, mut files) = (Scratch::new(), Vec::new());
+    for view in ["latency", "trace", "stat", "locks", "hwlat", "list", "diff"] {
+        let mut json = std::fs::read_to_string(sample(view)).unwrap();
+        for field in ["name", "host", "kernel", "key", "path", "by", "hypervisor"] {
+            json = json.replace(&format!("\"{field}\":\""), &format!("\"{field}\":\"{HOSTILE}"));
+        }
+        files.push(scratch.path(view));
+        std::fs::write(scratch.path(view), json).unwrap();
+    }
+    let page = scratch.path("all.html");
+    let text = succeed(
+        &[
+            &[FLAT_PROBE, "report", "--html", &page],
+            &Vec::from_iter(files.iter().map(String::as_str))[..],
+        ]
+        .concat(),
+    );
+    let document = in_browser(&scratch, &page);
+    assert!(
+        !text.contains('\x1b')
+            && document.contains("&lt;script&gt;1&lt;/script&gt;'\"\\u{1b}&amp;lt;")
+    );
+    assert_eq!(
+        [tags(&document, "img"), tags(&document, "script"), tags(&document, "h1")],
+        [0, 0, 2]
+    );
+    let gaps = Lines::parse(&std::fs::read_to_string(sample("hwlat")).unwrap()).0.len() - 1;
+    assert_eq!(tags(&document, "circle"), gaps);
+}
