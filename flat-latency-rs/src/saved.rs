@@ -25,7 +25,7 @@ pub enum Document {
     Gap(Header, hwlat::Gap),
     List(Listing),
     Doctor(Diagnosis),
-    Diff(diff::Comparison),
+    Diff(Box<diff::Comparison>),
 }
 
 /// Every document of a file: one, one after another, or an array of them. Any indentation, line

@@ -13,11 +13,14 @@ use crate::spec::{Arg, Interrupt, Options, View, Which};
 use crate::waits::BLOCKING_FUTEX_OPERATIONS;
 
 /// Where control lands, or is about to, when frames are left without a return.
-const LANDINGS: [(&str, Step); 6] = [
+const LANDINGS: [(&str, Step); 8] = [
     ("__cxa_begin_catch", Step::Catch),
     ("std::panicking::try::cleanup", Step::Catch),
     ("std::panicking::catch_unwind::cleanup", Step::Catch),
     ("__sigsetjmp", Step::SetJump),
+    // On aarch64 these two jump past the first instruction of that one.
+    ("setjmp", Step::SetJump),
+    ("_setjmp", Step::SetJump),
     ("siglongjmp", Step::LongJump),
     ("__longjmp_chk", Step::LongJump),
 ];

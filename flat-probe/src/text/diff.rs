@@ -23,7 +23,8 @@ fn line(out: &mut String, label: &str, [old, new, change]: [String; 3], remark: 
 fn probe(out: &mut String, pair: &Pair) {
     let _ = writeln!(out, "{}", Safe(&pair.name));
     let sides = [pair.old, pair.new];
-    let counts: [(_, fn(Side) -> u64); 3] = [
+    type Count = fn(Side) -> u64;
+    let counts: [(_, Count); 3] = [
         ("calls", |side| side.count),
         ("unwound", |side| side.unwound),
         ("unfinished", |side| side.unfinished),

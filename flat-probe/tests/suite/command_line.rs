@@ -32,7 +32,7 @@ fn failures_exit_with_1_before_anything_runs() {
     for (words, cause) in [
         (&["-p", "2147483647"][..], "no process 2147483647"),
         (&["--", "no-such-program"], "no such program"),
-        (&["--", "/etc/passwd"], "Permission denied"),
+        (&["--", &source("host.c")], "Permission denied"),
         (&["-o", "/no/such/place.json", "--", &subject], "cannot write /no/such/place.json"),
     ] {
         let finished = flat_probe(words);

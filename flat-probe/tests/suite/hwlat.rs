@@ -111,7 +111,8 @@ fn ticks_are_the_timers_and_each_gap_is_split_whole() {
                 && parts[0]["cause"] == gap["cause"]
         );
     }
-    let is_virtual = std::fs::read_to_string("/proc/cpuinfo").unwrap().contains(" hypervisor");
+    let is_virtual =
+        in_guest() || std::fs::read_to_string("/proc/cpuinfo").unwrap().contains(" hypervisor");
     assert_eq!(
         [report.0["hypervisor"].is_string(), report.list("cpus")[0]["steal_ns"].is_u64()],
         [is_virtual; 2]

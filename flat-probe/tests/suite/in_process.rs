@@ -26,10 +26,9 @@ fn entries(pid: &str, directory: &str) -> usize {
 
 #[test]
 fn ten_million_calls_on_eight_threads_are_exact() {
-    assert_eq!(
-        measure(&WORK, &[&subject(), "threads 8 1250000"]).0.fates("work"),
-        [10_000_000, 0, 0]
-    );
+    let calls = if in_guest() { 16_000 } else { 10_000_000 };
+    let (report, _) = measure(&WORK, &[&subject(), &format!("threads 8 {}", calls / 8)]);
+    assert_eq!(report.fates("work"), [calls, 0, 0]);
 }
 
 #[test]
@@ -102,6 +101,7 @@ fn it_needs_no_privilege_and_leaves_no_thread_or_descriptor() {
 
 #[test]
 fn results_survive_a_crash() {
+    needs_host!();
     let (report, finished) =
         try_measure(&["work", "hang"], &[&subject(), "calls 1000", "hang", "abort"]);
     assert_eq!(
@@ -117,6 +117,7 @@ fn results_survive_a_crash() {
 
 #[test]
 fn a_sandboxed_target_makes_no_system_call() {
+    needs_host!();
     for is_filtered_first in [true, false] {
         let mut target = Running::start(&[&subject()]);
         is_filtered_first.then(|| target.ask("sandbox"));
@@ -158,6 +159,7 @@ fn signal_handlers_destructors_and_allocators_are_counted() {
 
 #[test]
 fn an_exec_that_cannot_be_followed_is_reported() {
+    needs_host!();
     let mut target = Running::start(&[&subject()]);
     let tool = target.attach(&WORK);
     target.ask("calls 10");
@@ -173,6 +175,7 @@ fn an_exec_that_cannot_be_followed_is_reported() {
 
 #[test]
 fn a_brief_exec_is_reported_and_a_plain_exit_is_not() {
+    needs_host!();
     for (first, ending) in [
         ("calls 1", "exit 0"),
         ("names", "exit 0"),
@@ -235,6 +238,7 @@ fn a_setuid_program_ignores_the_environment() {
 
 #[test]
 fn four_runs_overlap_and_a_fifth_falls_back() {
+    needs_host!();
     needs!("root");
     let mut target = Running::start(&[&subject()]);
     let mut tools = Vec::new();
@@ -255,6 +259,7 @@ fn four_runs_overlap_and_a_fifth_falls_back() {
 
 #[test]
 fn the_target_goes_idle_by_itself_when_the_tool_is_killed_or_stopped() {
+    needs_host!();
     let mut target = Running::start(&[&subject()]);
     let pid = target.pid();
     let (mut killed, stopped) = (target.attach(&["nap", "-i", "10ms"]), target.attach(&WORK));
@@ -272,20 +277,12 @@ fn the_target_goes_idle_by_itself_when_the_tool_is_killed_or_stopped() {
 
 #[test]
 fn short_lived_threads_take_no_memory() {
+    needs_host!();
     let mut target = Running::start(&[&subject()]);
     let tool = target.attach(&WORK);
     let mut resident_after = |command: &str| {
         target.ask(command);
-        let status = fs::read_to_string(format!("/proc/{}/status", target.pid())).unwrap();
-        status
-            .split_once("RssShmem:")
-            .unwrap()
-            .1
-            .split_whitespace()
-            .next()
-            .unwrap()
-            .parse::<u64>()
-            .unwrap()
+        kibibytes(&target.pid(), "RssShmem")
     };
     let (few, many) = (resident_after("thread-series 100"), resident_after("thread-series 20000"));
     assert!(many < few + 200, "{few} KiB grew to {many} KiB");

@@ -113,17 +113,7 @@ fn memory_stays_level_over_many_intervals() {
                 && std::fs::read_to_string(scratch.path("log.json"))
                     .is_ok_and(|log| log.lines().count() >= intervals)
         });
-        let status =
-            std::fs::read_to_string(format!("/proc/{}/status", tool.process.pid())).unwrap();
-        status
-            .split_once("RssAnon:")
-            .unwrap()
-            .1
-            .split_whitespace()
-            .next()
-            .unwrap()
-            .parse::<u64>()
-            .unwrap()
+        kibibytes(&tool.process.pid(), "RssAnon")
     };
     let (early, late) = (resident_after(100), resident_after(600));
     assert!(late < early + 1024, "it grew from {early} to {late} KiB");

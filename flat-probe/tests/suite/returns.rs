@@ -2,16 +2,21 @@
 
 use crate::support::*;
 
+const ARM_PROTECTION: &str = "-mbranch-protection=standard";
+
 #[test]
 fn c_functions() {
     needs!("root");
     let scratch = Scratch::new();
+    if !in_guest() {
+        scratch.cross_compile("returns.c", &[ARM_PROTECTION]);
+    }
     let names = "leaf* cloned empty inner outer deep jumper swapper with_* chooser through_pointer countdown libc:swapcontext libc:_setjmp";
     for flags in [
         &["-fcf-protection=none"][..],
-        &["-fcf-protection=full"],
         &["-fno-plt", "-fno-omit-frame-pointer"],
         &["-O0"],
+        &[if cfg!(target_arch = "x86_64") { "-fcf-protection=full" } else { ARM_PROTECTION }],
     ] {
         let program = scratch.compile("returns.c", "returns", flags);
         let specs = Vec::from_iter(names.split(' ').map(|name| {

@@ -2,13 +2,11 @@
 //!
 //! A guest is slow and cannot write to `target/`, so it uses what the run outside it built.
 
-use super::{Scratch, command, in_guest, run, succeed, text, workspace};
+use super::{Scratch, command, in_guest, succeed, text, workspace};
 use std::hash::{BuildHasher, BuildHasherDefault, DefaultHasher};
 use std::path::Path;
 use std::process::Command;
 use std::sync::LazyLock;
-
-const CROSS_GCC: &str = "aarch64-linux-gnu-gcc";
 
 /// Cargo in the workspace, with a target directory apart from the one that runs the tests.
 pub fn cargo_in(directory: &str, words: &[&str]) -> Command {
@@ -54,28 +52,30 @@ pub fn source(name: &str) -> String {
 impl Scratch {
     /// Compiles a C or C++ file of `tests/sources`, or at an absolute path, with `-O2` and `flags`.
     pub fn compile(&self, file: &str, output: &str, flags: &[&str]) -> String {
-        let compiler = if file.ends_with(".cpp") { "g++" } else { "gcc" };
         let compile = |output: &str| {
-            drop(succeed(&[&[compiler, "-O2", &source(file), "-o", output], flags].concat()))
+            drop(succeed(&[&[compiler(file), "-O2", &source(file), "-o", output], flags].concat()))
         };
         // The result may hold such a path, which is another in each run.
         if flags.iter().any(|flag| flag.contains(&self.path(""))) {
             compile(&self.path(output));
             return self.path(output);
         }
-        let hash = BuildHasherDefault::<DefaultHasher>::default()
-            .hash_one((std::fs::read(source(file)).unwrap(), flags));
-        // The arm64 guest has no compiler. A source that is for x86-64 alone fails here, and is not run there.
-        if !in_guest()
-            && std::env::split_paths(&std::env::var_os("PATH").unwrap())
-                .any(|directory| directory.join(CROSS_GCC).exists())
-        {
-            let (cross, draft) = (CROSS_GCC.replace("gcc", compiler), self.path("for-arm64"));
-            if run(&[&[&*cross, "-O2", &source(file), "-o", &draft], flags].concat()).code == 0 {
-                store(&draft, &built(&format!("arm64/kept/{hash:x}")));
-            }
+        if !in_guest() {
+            self.cross_compile(file, flags);
         }
-        self.keep(&format!("{hash:x}"), output, compile)
+        self.keep(&key(file, flags), output, compile)
+    }
+
+    /// Keeps a build for the arm64 guest, which has no compiler. A source that is for x86-64 alone
+    /// fails here, and is not run there.
+    pub fn cross_compile(&self, file: &str, flags: &[&str]) {
+        let cross = format!("aarch64-linux-gnu-{}", compiler(file));
+        let draft = self.path("for-arm64");
+        let result =
+            command(&[&[&*cross, "-O2", &source(file), "-o", &draft], flags].concat()).output();
+        if result.is_ok_and(|output| output.status.success()) {
+            store(&draft, &built(&format!("arm64/kept/{}", key(file, flags))));
+        }
     }
 
     /// Has `make` write the file `output`, and keeps a copy as `key` for the guests.
@@ -90,6 +90,15 @@ impl Scratch {
         }
         self.path(output)
     }
+}
+
+fn compiler(file: &str) -> &'static str {
+    if file.ends_with(".cpp") { "g++" } else { "gcc" }
+}
+
+fn key(file: &str, flags: &[&str]) -> String {
+    let inputs = (std::fs::read(source(file)).unwrap(), flags);
+    format!("{:x}", BuildHasherDefault::<DefaultHasher>::default().hash_one(inputs))
 }
 
 /// Another test may be storing the same file.

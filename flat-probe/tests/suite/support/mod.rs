@@ -176,3 +176,10 @@ pub fn assert_mentions(text: &str, phrases: &[&str]) {
         assert!(joined.contains(phrase), "no `{phrase}` in:\n{text}");
     }
 }
+
+/// A size from the process's status.
+pub fn kibibytes(pid: &str, key: &str) -> u64 {
+    let status = fs::read_to_string(format!("/proc/{pid}/status")).unwrap();
+    let size = status.lines().find_map(|line| line.strip_prefix(key)?.strip_suffix("kB"));
+    size.unwrap().trim_matches([':', ' ', '\t']).parse().unwrap()
+}
