@@ -41,6 +41,20 @@ impl Series {
         self.total.get_or_insert_with(|| report.clone())
     }
 
+    /// Adds saved reports in order of time. One that is among them twice counts once, and the number
+    /// of such copies is returned.
+    pub fn add_all(&mut self, reports: impl IntoIterator<Item = Report>) -> usize {
+        let mut reports = Vec::from_iter(reports);
+        let given = reports.len();
+        let moment = |report: &Report| {
+            (report.header.start_time_ns, report.header.host.clone(), report.duration_ns)
+        };
+        reports.sort_by_key(moment);
+        reports.dedup_by_key(|report| moment(report));
+        reports.iter().for_each(|report| _ = self.add(report));
+        given - reports.len()
+    }
+
     fn add_step(&mut self, report: &Report) {
         if let Some(last) = self.steps.last_mut().filter(|_| self.in_last < self.stride) {
             self.in_last += 1;

@@ -5,24 +5,38 @@ use crate::error::{Error, Result};
 use crate::list::Listing;
 use crate::report::{Header, ProbedFile, Report, SCHEMA};
 use crate::{diff, hwlat, locks, stat, trace};
-use serde::Deserialize;
 use serde::de::IgnoredAny;
+use serde::{Deserialize, Serialize};
 use serde_json::from_str;
 use serde_json::value::RawValue;
 
-/// One saved result.
-#[derive(Clone, Debug)]
+/// One saved result. Serialised, it is that JSON again.
+#[derive(Clone, Debug, Serialize)]
+#[serde(untagged)]
 #[non_exhaustive]
 #[allow(missing_docs, reason = "each is named after its view")]
 pub enum Document {
     Latency(Report),
     /// One line of a trace, with the files that were probed.
-    Trace(Header, trace::Entry, Vec<ProbedFile>),
+    #[non_exhaustive]
+    Trace {
+        #[serde(flatten)]
+        header: Header,
+        #[serde(flatten)]
+        entry: trace::Entry,
+        files: Vec<ProbedFile>,
+    },
     Stat(stat::Counts),
     Locks(locks::Contention),
     Hwlat(hwlat::Report),
     /// A gap that `hwlat --watch` wrote before its report.
-    Gap(Header, hwlat::Gap),
+    #[non_exhaustive]
+    Gap {
+        #[serde(flatten)]
+        header: Header,
+        #[serde(flatten)]
+        gap: hwlat::Gap,
+    },
     List(Listing),
     Doctor(Diagnosis),
     Diff(Box<diff::Comparison>),
@@ -86,19 +100,20 @@ impl Document {
             (Some(1..), Some(view)) => view,
             _ => {
                 return Err(
-                    "it is JSON, but not a result of flat's: it has no `schema` and `view`".into(),
+                    "it is JSON, but not a result of flat's: it has no `view` with a whole number as its `schema`".into(),
                 );
             }
         };
         let document = match view {
             "latency" => from_str(json).map(Self::Latency),
             "trace" => from_str(json).and_then(|header| {
-                Ok(Self::Trace(header, from_str(json)?, from_str::<Files>(json)?.files))
+                let files = from_str::<Files>(json)?.files;
+                Ok(Self::Trace { header, entry: from_str(json)?, files })
             }),
             "stat" => from_str(json).map(Self::Stat),
             "locks" => from_str(json).map(Self::Locks),
             "hwlat" if label.cause.is_some() => {
-                from_str(json).and_then(|header| Ok(Self::Gap(header, from_str(json)?)))
+                from_str(json).and_then(|header| Ok(Self::Gap { header, gap: from_str(json)? }))
             }
             "hwlat" => from_str(json).map(Self::Hwlat),
             "list" => from_str(json).map(Self::List),

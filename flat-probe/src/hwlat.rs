@@ -18,10 +18,6 @@ struct Found<'a> {
     gap: &'a Gap,
 }
 
-pub fn line(header: &Header, gap: &Gap) -> Result<String> {
-    json_line(&Found { header, gap })
-}
-
 pub fn run(arguments: &args::Hwlat) -> Result<u8> {
     let mut output = Output::open(&arguments.output)?;
     let mut sampling = options(arguments).stop_on(run::catch_signals()?).start()?;
@@ -31,7 +27,7 @@ pub fn run(arguments: &args::Hwlat) -> Result<u8> {
     while let Some(window) = sampling.next_window()?.filter(|_| !output.is_closed()) {
         progress.clear();
         if arguments.watch {
-            let line = |gap| line(sampling.header(), gap);
+            let line = |gap| json_line(&Found { header: sampling.header(), gap });
             output.write_either(
                 || window.gaps.iter().map(line).collect(),
                 || window.gaps.iter().map(text::hwlat::gap).collect(),

@@ -62,7 +62,7 @@ pub fn finished(batch: &Batch) -> impl Iterator<Item = &Entry> {
     batch.entries.iter().filter(|entry| entry.state != State::Running)
 }
 
-pub fn line(header: &Header, entry: &Entry, files: &[ProbedFile]) -> Result<String> {
+fn line(header: &Header, entry: &Entry, files: &[ProbedFile]) -> Result<String> {
     json_line(&Line { header, entry, files })
 }
 

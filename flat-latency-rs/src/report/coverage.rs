@@ -1,0 +1,106 @@
+//! What every result says of itself: when and where it was measured, and what it lacks.
+
+use crate::binaries::OpenFile;
+use serde::{Deserialize, Serialize};
+use std::time::{SystemTime, UNIX_EPOCH};
+
+pub(crate) const SCHEMA: u32 = 1;
+
+/// What every document starts with.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+#[non_exhaustive]
+pub struct Header {
+    /// The version of the JSON format.
+    pub schema: u32,
+    /// The view that made it, such as `latency`.
+    pub view: String,
+    /// When it began, in nanoseconds since 1970.
+    #[serde(deserialize_with = "date")]
+    pub start_time_ns: u64,
+    /// The machine's name.
+    pub host: String,
+    /// The kernel's release.
+    pub kernel: String,
+}
+
+impl Header {
+    pub(crate) fn new(view: &str, start: SystemTime) -> Self {
+        let system = nix::sys::utsname::uname().ok();
+        let text = |value: Option<&std::ffi::OsStr>| {
+            value.unwrap_or_default().to_string_lossy().into_owned()
+        };
+        Self {
+            schema: SCHEMA,
+            view: view.into(),
+            start_time_ns: start.duration_since(UNIX_EPOCH).unwrap_or_default().as_nanos() as u64,
+            host: text(system.as_ref().map(|system| system.nodename())),
+            kernel: text(system.as_ref().map(|system| system.release())),
+        }
+    }
+}
+
+/// What a result covers, what it lacks, and what it cost.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+#[non_exhaustive]
+pub struct Coverage {
+    /// When and where it was measured.
+    #[serde(flatten)]
+    pub header: Header,
+    /// The time that it covers.
+    pub duration_ns: u64,
+    /// Hits that were dropped. The calls that they belonged to are in no figure.
+    pub lost_events: u64,
+    /// An estimate of the time that the target spent in probes.
+    pub overhead_ns: u64,
+    /// That, as a share of the time of the threads that hit them.
+    pub overhead_percent: f64,
+    /// What the groups are keyed by, if there are any.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub by: Option<String>,
+    /// What a reader of the figures must know.
+    pub warnings: Vec<String>,
+    /// The files that were probed.
+    pub files: Vec<ProbedFile>,
+}
+
+impl Coverage {
+    pub(crate) fn add_file(&mut self, file: &OpenFile) {
+        if self
+            .files
+            .iter()
+            .all(|known| known.build_id != file.build_id || *known.path != file.path)
+        {
+            self.files.push(ProbedFile { path: file.name(), build_id: file.build_id.clone() });
+        }
+    }
+
+    /// `cost` was shared among this many threads.
+    pub(crate) fn add_overhead(&mut self, cost: u64, threads: usize) -> f64 {
+        let percent = share_of_time(cost, self.duration_ns, threads);
+        self.overhead_ns = self.overhead_ns.saturating_add(cost);
+        self.overhead_percent =
+            ((self.overhead_percent + percent).min(100.0) * 100.0).round() / 100.0;
+        percent
+    }
+}
+
+/// In percent.
+pub(crate) fn share_of_time(cost: u64, duration: u64, threads: usize) -> f64 {
+    (100.0 * cost as f64 / (duration.max(1) as f64 * threads.max(1) as f64)).min(100.0)
+}
+
+/// A file that holds probed code.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[non_exhaustive]
+pub struct ProbedFile {
+    /// As the target sees it.
+    pub path: String,
+    /// The GNU build id, in hexadecimal.
+    pub build_id: Option<String>,
+}
+
+/// A tool that holds numbers as doubles, as `jq` does, writes a date back with an exponent.
+fn date<'de, D: serde::Deserializer<'de>>(deserializer: D) -> Result<u64, D::Error> {
+    let number = serde_json::Number::deserialize(deserializer)?;
+    Ok(number.as_u64().unwrap_or_else(|| number.as_f64().unwrap_or_default() as u64))
+}

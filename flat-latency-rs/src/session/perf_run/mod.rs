@@ -1,0 +1,239 @@
+//! The perf engine's share of a session: its events paired, gated, priced and handed to a view.
+
+mod cost;
+mod warnings;
+
+use super::Ending;
+use super::period::warn_of_survivors;
+use super::reader::Waker;
+use super::start::Parts;
+use crate::analysis::{Analysis, Calls, Gated, RowRules};
+use crate::error::Result;
+use crate::event::{Event, EventKind, Moment};
+use crate::perf::{Losses, PerfEngine, Price, Setup};
+use crate::plan::{Place, Plan, Purpose, Row, Tap};
+use crate::report::{Coverage, Kind};
+use crate::resolve::some_of;
+use crate::spec::Options;
+use crate::stacks::Stacks;
+use crate::target::Scope;
+use crate::{procfs, sys};
+use cost::Paid;
+
+/// What a view's analysis is made from.
+pub(super) struct Start<'a> {
+    pub plan: &'a Plan,
+    pub rules: &'a [RowRules],
+    /// With the code that the target has now, if the plan takes stacks.
+    pub stacks: Stacks,
+    /// When every probe was live.
+    pub time: u64,
+}
+
+pub(super) struct PerfRun<A: Analysis> {
+    /// `None` once every probe has been detached.
+    engine: Option<PerfEngine>,
+    pub plan: Plan,
+    pub prices: Vec<Price>,
+    pub calls: Calls<Gated<A>>,
+    pub start: u64,
+    /// For each row, whether the kernel accepted it.
+    is_live: Vec<bool>,
+    scope: Scope,
+    options: Options,
+    waker: Waker,
+    /// The threads that have hit a probe, up to one for each CPU.
+    busy_threads: Vec<u32>,
+    cpus: usize,
+    hits: Vec<u64>,
+    /// When the overhead was last judged, and what had been paid for then.
+    judged: (u64, Paid),
+    /// The same at the last report.
+    reported: Paid,
+    lost_by_earlier_engines: Losses,
+    reported_losses: Losses,
+}
+
+impl<A: Analysis> PerfRun<A> {
+    pub fn attach(parts: Parts, analysis: impl FnOnce(Start) -> A) -> Result<Self> {
+        let Parts { mut plan, scope, options, waker, .. } = parts;
+        let is_running =
+            plan.stack_bytes > 0 && scope.follows().is_some() && !scope.is_before_exec();
+        let has_kernel_stacks =
+            plan.taps.iter().flat_map(Tap::all_actions).any(|action| action.callers.kernel);
+        let mut stacks = Stacks::prepared(
+            &if is_running { scope.processes() } else { Vec::new() },
+            has_kernel_stacks,
+        );
+        let mut engine = attach_engine(&plan, scope, options, &waker)?;
+        plan.warnings.append(&mut engine.warnings);
+        let (rules, start) = (RowRules::of(&plan.rows), engine.start());
+        engine.tasks().iter().filter(|_| is_running).for_each(|task| stacks.load(task.pid));
+        let analysis = analysis(Start { plan: &plan, rules: &rules, stacks, time: start });
+        let mut calls = Calls::new(rules.clone(), Gated::new(&options.gate, &rules, analysis));
+        for &task in engine.tasks() {
+            let name = procfs::stat(task.tid).map(|stat| stat.name).unwrap_or_default();
+            calls.accept(&Event {
+                at: Moment { task, ..Moment::default() },
+                kind: EventKind::Named(name.as_bytes()),
+            });
+        }
+        let first_call = |row: &&Row| row.purpose == Purpose::Outside && !scope.is_before_exec();
+        let note = plan.rows.iter().find(first_call).map(|row| {
+            format!(
+                "a thread that was already inside {} counts as outside it until that call ends",
+                row.name
+            )
+        });
+        plan.warnings.extend(note);
+        let no_hits = vec![0; plan.rows.len()];
+        Ok(Self {
+            prices: engine.prices.clone(),
+            is_live: engine.live_rows().to_vec(),
+            cpus: scope.cpus()?.len(),
+            engine: Some(engine),
+            plan,
+            start,
+            scope: scope.clone(),
+            options: options.clone(),
+            waker,
+            calls,
+            busy_threads: Vec::new(),
+            judged: (start, Paid::of(&no_hits)),
+            reported: Paid::of(&no_hits),
+            hits: no_hits,
+            lost_by_earlier_engines: Losses::default(),
+            reported_losses: Losses::default(),
+        })
+    }
+
+    pub fn analysis(&mut self) -> &mut A {
+        &mut self.calls.analysis.inner
+    }
+
+    /// The rows that were asked for and are probed, each with its index.
+    pub fn measured(&self) -> impl Iterator<Item = (usize, &Row)> {
+        self.plan
+            .rows
+            .iter()
+            .enumerate()
+            .filter(|(index, row)| row.purpose == Purpose::Measured && self.is_live[*index])
+    }
+
+    pub fn summary(&self) -> String {
+        // The name that `*` gives a number is no system call that anyone knows.
+        let rows = self
+            .measured()
+            .map(|(_, row)| row)
+            .filter(|row| !(row.is_optional && row.name.starts_with("syscall_")));
+        let names = Vec::from_iter(rows.map(|row| match row.kind {
+            Kind::Syscall | Kind::Kprobe if row.instant.is_none() => {
+                format!("{}:{}", row.kind, row.name)
+            }
+            _ => row.name.clone(),
+        }));
+        let reason = self.measured().find_map(|(_, row)| row.engine_reason.as_ref());
+        format!(
+            "{} (perf engine{})",
+            some_of(&names),
+            reason.map(|reason| format!(", because {reason}")).unwrap_or_default()
+        )
+    }
+
+    pub fn poll(&mut self) {
+        let now = sys::now();
+        self.drain(now);
+        self.keep_overhead_in_limit(now);
+    }
+
+    fn drain(&mut self, until: u64) {
+        let Some(engine) = &mut self.engine else { return };
+        let mut latest = 0;
+        engine.drain(until, |event| {
+            if let EventKind::Hit(hit) = &event.kind {
+                let tid = event.at.task.tid;
+                self.hits[hit.row] += 1;
+                if self.busy_threads.len() < self.cpus
+                    && std::mem::replace(&mut latest, tid) != tid
+                    && !self.busy_threads.contains(&tid)
+                {
+                    self.busy_threads.push(tid);
+                }
+            }
+            self.calls.accept(event);
+        });
+    }
+
+    /// Sites cannot leave a trace event, so a new engine takes over with the rest. The two overlap,
+    /// and the rows that stay miss nothing.
+    fn detach(&mut self, rows: &[usize], keeps_others: bool) {
+        self.plan.detach(rows);
+        let scope = match self.scope {
+            Scope::Held { .. } | Scope::Processes { .. } => {
+                Scope::of_survivors(self.calls.processes(), self.scope.has_descendants())
+            }
+            _ => self.scope.clone(),
+        };
+        let mut successor = None;
+        if keeps_others && self.plan.needs_perf() {
+            match attach_engine(&self.plan, &scope, &self.options, &self.waker) {
+                Ok(engine) => successor = Some(engine),
+                Err(error) => {
+                    self.plan.warnings.push(format!("the other probes were detached too: {error}"))
+                }
+            }
+        }
+        let handover = sys::now();
+        self.drain(handover);
+        self.calls.close(handover, |row| successor.is_none() || rows.contains(&row));
+        successor.iter_mut().for_each(|engine| engine.start_at(handover + 1));
+        self.lost_by_earlier_engines = self.losses();
+        (self.calls.forgotten, self.engine) = (0, successor);
+        self.judged.1 = Paid::of(&self.hits);
+        self.reported.filtering = 0;
+    }
+
+    fn losses(&self) -> Losses {
+        let forgotten = Losses { to_rings: self.calls.forgotten, ..Losses::default() };
+        let all = self.engine.iter().map(PerfEngine::losses).chain([forgotten]);
+        all.fold(self.lost_by_earlier_engines, |sum, losses| {
+            sum.combine(losses, u64::saturating_add)
+        })
+    }
+
+    /// Brings the analysis up to `now`, and says what its figures lack and what they cost.
+    pub fn cover(&mut self, now: u64, ending: Ending, coverage: &mut Coverage) {
+        self.drain(now);
+        if ending != Ending::Interval {
+            self.calls.close(now, |_| true);
+        }
+        coverage.warnings.extend_from_slice(&self.plan.warnings);
+        for site in &self.plan.sites {
+            if let Place::User { file, .. } = &site.place {
+                coverage.add_file(file);
+            }
+        }
+        self.plan.rows.iter().flat_map(|row| &row.file).for_each(|file| coverage.add_file(file));
+        self.report_losses(coverage);
+        self.report_overhead(coverage);
+        self.report_doubts(ending, coverage);
+        if self.scope.follows().is_some() {
+            warn_of_survivors(coverage, ending, self.calls.processes());
+        }
+    }
+}
+
+fn attach_engine(
+    plan: &Plan,
+    scope: &Scope,
+    options: &Options,
+    waker: &Waker,
+) -> Result<PerfEngine> {
+    let engine = PerfEngine::attach(
+        plan,
+        scope,
+        Setup { buffer_size: options.buffer_size, reader: waker.tid, calibrates: true },
+    )?;
+    engine.wakers().try_for_each(|ring| waker.watch(ring))?;
+    Ok(engine)
+}

@@ -1,0 +1,97 @@
+//! What a run's figures lack, or may have wrong.
+
+use super::{Ending, PerfRun};
+use crate::analysis::{Analysis, MAX_OPEN_CALLS};
+use crate::perf::{PerfEngine, UNANCHORED};
+use crate::plan::{Purpose, Step};
+use crate::report::{Coverage, Kind};
+use crate::resolve::some_of;
+use crate::spec::View;
+use flat::__private::Count;
+
+impl<A: Analysis> PerfRun<A> {
+    /// Of what may have been put inside the wrong call, or on the wrong side of the gate.
+    pub(super) fn report_doubts(&mut self, ending: Ending, coverage: &mut Coverage) {
+        let gate = &self.calls.analysis;
+        if ending != Ending::Interval && gate.openings == 0 && !gate.starts_open() {
+            coverage.warnings.push(
+                "the gate never opened. A call that began before the run does not open it".into(),
+            );
+        }
+        let (mut unseen, mut begun_unseen, mut blind) = (Vec::new(), Vec::new(), Vec::new());
+        for (index, row) in self.plan.rows.iter().enumerate() {
+            let [displaced, orphans] = [&mut self.calls.displaced, &mut self.calls.orphans]
+                .map(|counts| std::mem::take(&mut counts[index]));
+            let is_gate = matches!(row.purpose, Purpose::Within | Purpose::Outside);
+            let encloses =
+                row.instant.is_none() && row.key.is_none() && self.options.encloses(row.purpose);
+            unseen.extend((encloses && displaced > 0).then_some(&row.name));
+            begun_unseen.extend((is_gate && orphans > 0).then_some(&row.name));
+            blind.extend(
+                row.blind_spot
+                    .as_ref()
+                    .filter(|_| {
+                        row.kind == Kind::Uprobe && (is_gate || row.instant == Some(Step::End))
+                    })
+                    .map(|cause| (&row.name, cause)),
+            );
+        }
+        let warnings = [
+            blind.first().map(|(name, cause)| format!("{name} can end unseen, because {cause}. Such an end is no event, and moves no gate. Where nothing unwinds, --return-probe trampoline sees every return")),
+            (!unseen.is_empty()).then(|| format!("calls of {} ended unseen, so what came after them was taken to be inside them", some_of(&unseen))),
+            (!begun_unseen.is_empty()).then(|| format!("calls of {} ended that began before the run, or before a fork. The gate did not know of them", some_of(&begun_unseen))),
+        ];
+        coverage.warnings.extend(warnings.into_iter().flatten());
+    }
+
+    pub(super) fn report_losses(&mut self, coverage: &mut Coverage) {
+        let all = self.losses();
+        let new =
+            all.combine(std::mem::replace(&mut self.reported_losses, all), u64::saturating_sub);
+        coverage.lost_events += new.to_rings + new.to_kprobes;
+        let mut warn =
+            |applies: bool, warning: String| coverage.warnings.extend(applies.then_some(warning));
+        let gates = if self.options.gate.is_always_open() {
+            ""
+        } else {
+            ". Each loss also puts every gate back in its first state"
+        };
+        let effect = match self.options.view {
+            View::Stat => "They are in no count",
+            _ => {
+                "Their calls, and those under way then, are in no figure, which favours short calls"
+            }
+        };
+        warn(
+            new.to_rings > 0,
+            format!(
+                "{} events were lost to a full ring. {effect}: raise --buffer-size, or probe less{gates}",
+                Count(new.to_rings)
+            ),
+        );
+        warn(
+            new.to_kprobes > 0,
+            format!(
+                "the kernel missed {} hits of its probed functions, of any task: too many calls were inside one at once, or one probe interrupted another. Such calls are unfinished or uncounted: probe fewer functions",
+                Count(new.to_kprobes)
+            ),
+        );
+        warn(
+            all.narrow_programs > 0,
+            "the system calls of 32-bit programs are left out, since those number them otherwise"
+                .into(),
+        );
+        warn(self.engine.as_ref().is_some_and(PerfEngine::may_have_lost_probes), UNANCHORED.into());
+        warn(
+            self.engine.as_ref().is_some_and(PerfEngine::has_lost_counters),
+            "something else took the CPU's counters, which stopped every event: these counts are too low".into(),
+        );
+        warn(
+            std::mem::take(&mut self.calls.has_shed),
+            format!(
+                "more than {} calls were open at once: the oldest were given up as unfinished",
+                Count(MAX_OPEN_CALLS as u64)
+            ),
+        );
+    }
+}
