@@ -5,8 +5,11 @@ use syscalls::Sysno;
 pub(crate) const TRACEPOINTS: [&str; 2] = ["raw_syscalls:sys_enter", "raw_syscalls:sys_exit"];
 /// Numbers below this that have no name yet are timed as `syscall_N`.
 const NUMBERS: u64 = 600;
-/// What a return from a signal handler leaves in the place of its number.
+/// What a return from a signal handler, or from a probe, leaves in the place of its number.
 pub(crate) const RESTORED: u64 = u64::MAX;
+/// `uretprobe` and `uprobe`, through which newer kernels enter a probe in place of a trap. The
+/// program does not make them.
+pub(crate) const OF_PROBES: &[u64] = if cfg!(target_arch = "x86_64") { &[335, 336] } else { &[] };
 
 #[derive(Clone, Debug)]
 pub(crate) struct Syscall {
@@ -16,7 +19,7 @@ pub(crate) struct Syscall {
 }
 
 pub(crate) fn all() -> impl Iterator<Item = Syscall> {
-    (0..NUMBERS).map(|number| {
+    (0..NUMBERS).filter(|number| !OF_PROBES.contains(number)).map(|number| {
         let known = Sysno::new(number as usize).map(|call| match call.name() {
             // strace and the tracepoints call it this on every architecture.
             "fstatat" => "newfstatat",

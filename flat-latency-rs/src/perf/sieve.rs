@@ -1,9 +1,12 @@
-//! From the records of the rings to events: without duplicates, strangers or this program's own.
+//! From the records of the rings to events: without duplicates, strangers, this program's own or
+//! the probes' own.
 
 use super::record::{self, Record, Sample};
 use super::rings::Entry;
 use super::stream::Stream;
 use crate::event::{Context, Event, EventKind, Moment, Task};
+use crate::kernel::syscalls::{OF_PROBES, RESTORED};
+use crate::plan::Step;
 use crate::sys::perf::Inherit;
 use rustc_hash::{FxHashMap, FxHashSet};
 
@@ -41,6 +44,8 @@ pub(super) struct Sieve {
     narrow: FxHashSet<u32>,
     /// How many such programs there have been.
     pub narrow_programs: u64,
+    /// The threads that have entered a system call of a probe's, and not been seen to leave it.
+    in_probe: FxHashSet<u32>,
 }
 
 impl Sieve {
@@ -53,6 +58,7 @@ impl Sieve {
             readings: FxHashMap::default(),
             advances: Vec::new(),
             discarded: 0,
+            in_probe: FxHashSet::default(),
             reported_lost: 0,
             narrow_programs: narrow.len() as u64,
             narrow,
@@ -153,6 +159,9 @@ impl Sieve {
         {
             return Some(());
         }
+        if self.is_of_a_probe(at.task, stream.raw_syscall(&sample)) {
+            return Some(());
+        }
         if is_blind {
             return None;
         }
@@ -161,6 +170,18 @@ impl Sieve {
                 sink(&Event { at, kind: EventKind::Hit(hit) })
             }
         })
+    }
+
+    #[inline]
+    fn is_of_a_probe(&mut self, task: Task, syscall: Option<(Step, u64)>) -> bool {
+        match syscall {
+            Some((Step::End, RESTORED)) => self.in_probe.remove(&task.tid),
+            Some((step, number)) if OF_PROBES.contains(&number) => {
+                self.in_probe.extend((step == Step::Begin).then_some(task.tid));
+                true
+            }
+            _ => false,
+        }
     }
 
     fn advance(&mut self, at: Moment, values: &[[u8; 8]]) {
@@ -176,6 +197,7 @@ impl Sieve {
 
     /// Another task may take this id, with other events.
     fn forget(&mut self, task: Task, has_exited: bool) {
+        self.in_probe.remove(&task.tid);
         self.previous
             .iter_mut()
             .filter(|previous| previous.tid == task.tid)

@@ -10,8 +10,8 @@ use crate::binaries::descriptor_path;
 use crate::decode::Cost;
 use crate::error::{Error, Result};
 use crate::event::{Context, Hit};
-use crate::kernel::{Counter, Format, Tracefs};
-use crate::plan::{Action, Callers, Place, Plan, Site, Tap, TapSource};
+use crate::kernel::{Counter, Format, Tracefs, syscalls};
+use crate::plan::{Action, Callers, Place, Plan, Site, Step, Tap, TapSource};
 use crate::sys::perf::{Shape, Sideband, Source};
 use nix::errno::Errno;
 use perf_event_open_sys::bindings::PERF_TYPE_TRACEPOINT;
@@ -40,6 +40,8 @@ pub(super) struct Stream {
     layout: Layout,
     selector: Selector,
     common: Option<Common>,
+    /// For the two tracepoints of every system call: which it is, and the offset of the number.
+    raw_syscall: Option<(Step, usize)>,
 }
 
 /// How a sample says which of the layout's sites it is from.
@@ -82,6 +84,7 @@ impl Stream {
             layout,
             selector: Selector::Only,
             common: None,
+            raw_syscall: None,
         }
     }
 
@@ -120,19 +123,29 @@ impl Stream {
             Self::new(name.clone(), trace_event(format), layout, tap.all_actions(), plan)
                 .traced(format);
         stream.filter.clone_from(&tap.filter);
+        let mut ends = syscalls::TRACEPOINTS.into_iter().zip([Step::Begin, Step::End]);
+        stream.raw_syscall = ends
+            .find(|(known, _)| known == name)
+            .and_then(|(_, step)| Some((step, format.field("id")?.offset)));
         match format.field("id").filter(|_| !tap.by_syscall.is_empty()) {
             None => stream.shape.period = true,
             Some(id) => {
                 stream.selector =
                     Selector::Syscall(id.offset, tap.by_syscall.keys().copied().zip(1..).collect());
-                let tests = Vec::from_iter(
-                    tap.by_syscall.keys().map(|number| format!("id == {}", *number as i64)),
-                );
-                stream.filter = (tap.actions.is_empty() && tests.len() <= LONGEST_FILTER)
-                    .then(|| tests.join(" || "));
+                stream.filter = (tap.actions.is_empty() && tap.by_syscall.len() <= LONGEST_FILTER)
+                    .then(|| syscall_filter(tap.by_syscall.keys()));
             }
         }
         stream
+    }
+
+    /// The entries of the system calls that probes make, without which their exits cannot be told
+    /// from a signal handler's.
+    fn of_probes_syscalls(plan: &Plan) -> Result<Self> {
+        let name = syscalls::TRACEPOINTS[0];
+        let source = TapSource::Tracepoint(name.into(), Tracefs::open()?.format(name)?.into());
+        let filter = Some(syscall_filter(syscalls::OF_PROBES.iter()));
+        Ok(Self::of_tap(&Tap { filter, ..Tap::new(source) }, plan))
     }
 
     pub fn source(&self, sideband: Sideband) -> Source {
@@ -163,6 +176,13 @@ impl Stream {
             .map_or(Context::Task, |flags| Context::of_flags(*flags))
     }
 
+    /// Whether the sample begins or ends a system call, and that call's number.
+    #[inline]
+    pub fn raw_syscall(&self, sample: &Sample) -> Option<(Step, u64)> {
+        let (step, at) = self.raw_syscall?;
+        Some((step, long(sample.raw, at)?))
+    }
+
     /// Whether it slows the system calls that it gives no sample of.
     pub fn burdens_other_syscalls(&self) -> bool {
         self.name.starts_with("syscalls:") || self.is_of_syscalls() && self.filter.is_some()
@@ -184,6 +204,10 @@ impl Stream {
         };
         self.layout.decode(site, sample, arguments_at, self.context(sample), sink)
     }
+}
+
+fn syscall_filter<'a>(numbers: impl Iterator<Item = &'a u64>) -> String {
+    Vec::from_iter(numbers.map(|number| format!("id == {}", *number as i64))).join(" || ")
 }
 
 pub(super) fn trace_event(format: &Format) -> Counter {
@@ -248,6 +272,13 @@ impl Streams {
             streams.tracefs = Some(tracefs);
         }
         streams.all.extend(plan.taps.iter().map(|tap| Stream::of_tap(tap, plan)));
+        let takes_every_exit = |tap: &Tap| {
+            matches!(&tap.source, TapSource::Tracepoint(name, _) if name == syscalls::TRACEPOINTS[1])
+                && !tap.actions.is_empty()
+        };
+        if !syscalls::OF_PROBES.is_empty() && plan.taps.iter().any(takes_every_exit) {
+            streams.all.push(Stream::of_probes_syscalls(plan)?);
+        }
         Ok(streams)
     }
 

@@ -182,3 +182,26 @@ fn what_the_kernel_lacks_is_named_with_what_to_use() {
         assert_mentions(&finished.stderr, &[advice]);
     }
 }
+
+#[test]
+fn the_system_calls_through_which_probes_are_entered_are_left_out() {
+    needs!("root");
+    const ENDS: [&str; 2] = ["raw_syscalls:sys_enter", "raw_syscalls:sys_exit"];
+    let target = [&*subject(), "requests 5"];
+    for gate in [
+        &["--within", "probe:handle_request"][..],
+        &["--within", "uprobe:handle_request", "--return-probe", "trampoline"],
+    ] {
+        for events in [&ENDS[..1], &ENDS[1..], &ENDS] {
+            let words = ["stat", "-e", &events.join(",")];
+            let [gated, unprobed] =
+                [gate, &[]].map(|gate| measure(&[&words[..], gate].concat(), &target).0);
+            for event in events {
+                assert_eq!(gated.counted(event), [5, unprobed.counted(event)[1]], "{gate:?}");
+            }
+        }
+    }
+    let tree = trace(&["handle_request", "--syscall", "*"], &target).tree();
+    let first = tree.iter().position(|line| line == "handle_request").unwrap();
+    assert_eq!(tree[first..first + 10], ["handle_request", ".pwrite64"].repeat(5));
+}
