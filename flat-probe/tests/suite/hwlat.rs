@@ -34,6 +34,7 @@ fn gaps(report: &Report) -> &[Value] {
 
 #[test]
 fn every_injected_gap_is_found_and_put_down_to_its_thread() {
+    needs_host!();
     needs_tracefs_alone!();
     let cpu = last_cpu();
     let mut thief = Running::start(&[&program("thief"), &cpu, "200", "1000", "5000"]);
@@ -75,7 +76,7 @@ fn every_injected_gap_is_found_and_put_down_to_its_thread() {
     }
     // The thief's clock leaves out what a hypervisor takes from it, so the bound is for the median.
     errors.sort_by(f64::total_cmp);
-    assert!(sizes.len() >= 3 && (in_guest() || errors[errors.len() / 2] <= 1.0), "{errors:?}");
+    assert!(sizes.len() >= 3 && errors[errors.len() / 2] <= 1.0, "{errors:?}");
 }
 
 #[test]

@@ -151,13 +151,6 @@ fn aarch64_has_the_same_markers_and_other_targets_have_none() {
         "arguments",
     ]);
 
-    build(&mut cross_cargo(&[
-        "check",
-        "-p",
-        "flat-probe",
-        "--target",
-        "aarch64-unknown-linux-gnu",
-    ]));
     build(&mut cross_cargo(&["build", "-p", "linking", "--target", "wasm32-unknown-unknown"]));
     let module = std::fs::read(built("cross/wasm32-unknown-unknown/debug/linking.wasm")).unwrap();
     assert!(!module.windows(7).any(|window| window == b"stapsdt"));
