@@ -11,7 +11,8 @@ const WORK: [&str; 4] = ["--probe", "work", "--engine", "in-process"];
 pub fn gate(pid: &str) -> u64 {
     let elf = sdt_reader::Elf::open(format!("/proc/{pid}/exe")).unwrap();
     let maps = fs::read_to_string(format!("/proc/{pid}/maps")).unwrap();
-    let base = u64::from_str_radix(maps.split('-').next().unwrap(), 16).unwrap();
+    let program = maps.lines().find(|line| line.contains('/')).unwrap();
+    let base = u64::from_str_radix(program.split('-').next().unwrap(), 16).unwrap();
     let mut word = [0; 8];
     let memory = fs::File::open(format!("/proc/{pid}/mem")).unwrap();
     memory

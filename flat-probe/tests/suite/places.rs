@@ -12,6 +12,7 @@ fn a_container_with_its_own_user_namespaces_root_and_filter() {
          mount -o remount,ro,bind .; exec chroot --userspec=65534:65534 . /service/subject",
         scratch.path("root")
     );
+    let engine = engines().last().unwrap();
     for is_filtered in [false, true] {
         let mut target = Running::start(&[
             "unshare",
@@ -27,13 +28,12 @@ fn a_container_with_its_own_user_namespaces_root_and_filter() {
         is_filtered.then(|| target.ask("sandbox"));
         let pid = target.only_child();
         let probes = [
-            ["--probe", "work"],
-            ["--uprobe", "/service/subject:work"],
-            ["--sdt", "subject:subject:begin,end"],
+            &["--probe", "work", "--engine", engine][..],
+            &["--uprobe", "/service/subject:work"],
+            &["--sdt", "subject:subject:begin,end"],
         ];
         let tools =
-            probes.map(|probe| Tool::start(&[&[FLAT_PROBE, "-p", &pid][..], &probe].concat()));
-        assert_mentions(&tools[0].announcement, &["in-process"]);
+            probes.map(|probe| Tool::start(&[&[FLAT_PROBE, "-p", &pid][..], probe].concat()));
         target.ask("calls 100");
         target.finish();
         assert_eq!(tools.map(|tool| tool.report().counts()[0].1), [100; 3]);

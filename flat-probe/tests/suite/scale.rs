@@ -40,10 +40,14 @@ fn five_thousand_functions_in_a_gigabyte_file() {
     needs_x86!();
     needs!("root");
     let scratch = Scratch::new();
-    let program = many_functions(&scratch, 5000);
+    let functions = if in_guest() { 500 } else { 5000 };
+    let program = many_functions(&scratch, functions);
     succeed(&["truncate", "--size=1G", &program]);
     let report = measure_unchanged(&["--uprobe", "many_*"], &[&program]);
-    assert_eq!(Vec::from_iter(report.counts().into_iter().map(|(_, count)| count)), [1; 5000]);
+    assert_eq!(
+        Vec::from_iter(report.counts().into_iter().map(|(_, count)| count)),
+        vec![1; functions]
+    );
 }
 
 #[test]

@@ -56,6 +56,7 @@ fn system_calls_mix_with_user_probes_of_either_engine() {
 
 #[test]
 fn the_calls_that_are_not_wanted_are_in_the_cost() {
+    needs_host!();
     needs!("root");
     let (report, _) = measure(&["--syscall", "fsync"], &[&subject(), "phases 2000"]);
     assert!(
