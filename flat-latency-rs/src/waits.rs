@@ -10,6 +10,7 @@ use std::sync::Arc;
 /// `FUTEX_WAIT`, `LOCK_PI`, `WAIT_BITSET`, `WAIT_REQUEUE_PI` and `LOCK_PI2`.
 pub(crate) const BLOCKING_FUTEX_OPERATIONS: [u64; 5] = [0, 6, 9, 11, 13];
 const OPERATION_BITS: u64 = 127;
+const WAIT: u64 = 0;
 const WAIT_BITSET: u64 = 9;
 /// What a waiter for a mutex expects to find.
 const CONTENDED: u32 = 2;
@@ -146,6 +147,10 @@ impl Wait {
                     0 => ("semaphore", Some(Waiting::Semaphore)),
                     _ => ("join", Some(Waiting::Join)),
                 }
+            }
+            // A lock that is held is not 0. A stripped Go program's idle threads wait so.
+            Some(value) if value as u32 == 0 && matches!(operation, WAIT | WAIT_BITSET) => {
+                ("futex", Some(Waiting::Parked))
             }
             _ => ("futex", None),
         });

@@ -26,6 +26,18 @@ const JUMP_BUFFERS: usize = 64;
 /// A CPU's events see a task run on for a moment after its exit. It is swept up this many exits later.
 const LINGERING_EXITS: usize = 256;
 
+/// What may make a row's figures mislead.
+#[derive(Clone, Copy, Default)]
+pub(crate) struct Doubts {
+    /// Calls whose place another took.
+    pub displaced: u64,
+    /// The ends of calls that were never seen to begin.
+    pub orphans: u64,
+    pub ended: u64,
+    /// Those of `ended` that spent over a third of their time in other probes.
+    pub burdened: u64,
+}
+
 /// The calls that are under way, and the analysis that they end in.
 pub(crate) struct Calls<A: Analysis> {
     pub analysis: A,
@@ -37,16 +49,14 @@ pub(crate) struct Calls<A: Analysis> {
     pub forgotten: u64,
     /// Whether [`MAX_OPEN_CALLS`] was reached.
     pub has_shed: bool,
-    /// For each row, the calls whose place another took, and the ends of calls never seen to begin.
-    pub displaced: Vec<u64>,
-    pub orphans: Vec<u64>,
+    /// For each row.
+    pub doubts: Vec<Doubts>,
 }
 
 impl<A: Analysis> Calls<A> {
     pub fn new(rules: Vec<RowRules>, analysis: A) -> Self {
         Self {
-            displaced: vec![0; rules.len()],
-            orphans: vec![0; rules.len()],
+            doubts: vec![Doubts::default(); rules.len()],
             analysis,
             rules,
             processes: FxHashMap::default(),
@@ -121,9 +131,13 @@ impl<A: Analysis> Calls<A> {
 
     #[inline]
     fn hit(&mut self, at: Moment, hit: &Hit) {
+        let process = self.processes.get_mut(&at.task.pid);
+        let thread = process.and_then(|process| process.threads.get_mut(&at.task.tid));
+        let cost = self.rules[hit.row].hit_cost;
+        let paid = thread.map(|thread| thread.paid.add(at.time, cost)).unwrap_or_default();
         match hit.step {
             Step::Point => return self.analysis.point(&self.scene(at), hit),
-            Step::Begin => return self.begin(at, hit),
+            Step::Begin => return self.begin(at, hit, paid.total),
             Step::Catch | Step::SetJump | Step::LongJump => return self.land(at, hit),
             _ => {}
         }
@@ -131,10 +145,21 @@ impl<A: Analysis> Calls<A> {
         if let Step::End | Step::Unwind = hit.step {
             let Some(open) = process.take(at.task.tid, hit) else {
                 // Code that is shared ends other functions' calls too.
-                return self.orphans[hit.row] += u64::from(hit.return_address.is_none());
+                return self.doubts[hit.row].orphans += u64::from(hit.return_address.is_none());
             };
             if !is_same_caller(open.return_address, hit.return_address) {
                 return self.displace(open, at.time);
+            }
+            // A future's thread, or a keyed span's, may have been busy with something else.
+            if open.data.is_some()
+                && open.tid == at.task.tid
+                && open.polls.count == 0
+                && !open.id.is_keyed()
+            {
+                let inside = paid.before_latest.saturating_sub(open.paid);
+                self.doubts[hit.row].ended += 1;
+                self.doubts[hit.row].burdened +=
+                    u64::from(3 * inside > at.time.saturating_sub(open.start));
             }
             if hit.step == Step::End && self.rules[hit.row].instant == Some(Step::End) {
                 self.analysis.point(&self.scene(at), hit);
@@ -158,7 +183,7 @@ impl<A: Analysis> Calls<A> {
     }
 
     #[inline]
-    fn begin(&mut self, at: Moment, hit: &Hit) {
+    fn begin(&mut self, at: Moment, hit: &Hit, paid: u64) {
         let (rules, owner) = (self.rules[hit.row], owner(at.task, hit));
         let process = self.processes.entry(owner).or_default();
         // A wait for a kernel mutex begins again each time that it stops spinning or wakes.
@@ -188,6 +213,7 @@ impl<A: Analysis> Calls<A> {
             start: at.time,
             return_address: hit.return_address,
             may_loop: false,
+            paid,
             polled_since: rules.is_future.then_some(at.time),
             polls: Polls::default(),
             data,
@@ -211,7 +237,7 @@ impl<A: Analysis> Calls<A> {
 
     /// Another call has taken this one's id.
     fn displace(&mut self, open: Open<A::Call>, time: u64) {
-        self.displaced[open.row] += 1;
+        self.doubts[open.row].displaced += 1;
         let is_sure =
             matches!(open.id, CallId::Frame { .. }) && self.rules[open.row].sees_every_return;
         self.end(open, if is_sure { Fate::Replaced } else { Fate::Unfinished }, time, None);

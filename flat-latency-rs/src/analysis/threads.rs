@@ -37,6 +37,8 @@ pub(super) struct Open<T> {
     pub return_address: Option<u64>,
     /// The next beginning with this id is the function's own jump to its entry.
     pub may_loop: bool,
+    /// What its thread had paid for probes once it began.
+    pub paid: u64,
     pub polled_since: Option<u64>,
     pub polls: Polls,
     pub data: Option<T>,
@@ -54,8 +56,28 @@ impl<T> Open<T> {
     }
 }
 
+/// What a thread has paid for probes, in nanoseconds.
+#[derive(Clone, Copy, Default)]
+pub(super) struct Paid {
+    pub before_latest: u64,
+    pub total: u64,
+    latest: u64,
+}
+
+impl Paid {
+    /// The hits of one instant come from one probe, which is paid for once.
+    #[inline]
+    pub fn add(&mut self, time: u64, cost: u64) -> Self {
+        if time != self.latest {
+            *self = Self { before_latest: self.total, total: self.total + cost, latest: time };
+        }
+        *self
+    }
+}
+
 pub(super) struct Thread<T> {
     pub name: Comm,
+    pub paid: Paid,
     /// The calls that are paired by thread, innermost last.
     pub open: Vec<Open<T>>,
     /// The latest buffers that `setjmp` has filled, each with its frame.
@@ -64,7 +86,7 @@ pub(super) struct Thread<T> {
 
 impl<T> Default for Thread<T> {
     fn default() -> Self {
-        Self { name: Comm::default(), open: Vec::new(), jumps: Vec::new() }
+        Self { name: Comm::default(), paid: Paid::default(), open: Vec::new(), jumps: Vec::new() }
     }
 }
 

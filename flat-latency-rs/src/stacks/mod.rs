@@ -17,6 +17,8 @@ use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 /// Perf marks the parts of a call chain with the highest addresses.
 const FIRST_CONTEXT_MARK: u64 = -4095_i64 as u64;
 
+/// What lies past the outermost frame is 0, or the count of the program's arguments.
+const FIRST_CODE: u64 = 4096;
 /// Each is held open. With this many, those that no process maps are closed.
 const MANY_FILES: usize = 100;
 
@@ -140,7 +142,9 @@ impl Stacks {
         };
         let (mut frames, mut state) = (Vec::new(), unwinding_state(registers));
         let mut next = Some(registers.instruction);
-        while let Some(address) = next.filter(|address| *address != 0 && frames.len() < most) {
+        while let Some(address) =
+            next.filter(|address| *address >= FIRST_CODE && frames.len() < most)
+        {
             let region = self.spaces[&pid]
                 .iter()
                 .rfind(|region| region.mapping.addresses.contains(&address));

@@ -95,3 +95,16 @@ fn the_kernels_lock_on_an_address_space_has_its_type_and_caller() {
     };
     assert!(report.list("locks").iter().any(is_it), "{report:?}");
 }
+
+#[test]
+fn a_stripped_go_programs_idle_threads_are_no_contention() {
+    needs_host!();
+    needs!("root", "go");
+    let scratch = Scratch::new();
+    let program = scratch.path("stripped");
+    build(
+        command(&["go", "build", "-ldflags=-s", "-o", &program, &source("goroutines.go")])
+            .env("GOCACHE", built("go-cache")),
+    );
+    assert!(other_waits(&measure(&["locks"], &[&program]).0).contains("parked"));
+}

@@ -9,6 +9,7 @@ use crate::plan::{Step::*, Style};
 use crate::spec::By;
 
 const PLAIN: RowRules = RowRules {
+    hit_cost: 0,
     purpose: Purpose::Measured,
     instant: None,
     is_future: false,

@@ -4,7 +4,7 @@ use super::PerfRun;
 use crate::analysis::Analysis;
 use crate::perf::PerfEngine;
 use crate::plan::Purpose;
-use crate::report::{Coverage, share_of_time};
+use crate::report::{Coverage, Kind, share_of_time};
 use crate::resolve::some_of;
 use crate::spec::View;
 use flat::__private::Nanos;
@@ -94,9 +94,8 @@ impl<A: Analysis> PerfRun<A> {
         let percent = coverage.add_overhead(cost, std::mem::take(&mut self.busy_threads).len());
         if percent > HIGH_OVERHEAD_PERCENT {
             let could_record = self.options.view == View::Latency
-                && self
-                    .measured()
-                    .any(|(_, row)| row.file.is_some() && row.engine_reason.is_none());
+                && self.options.beyond_recording().is_none()
+                && self.measured().any(|(_, row)| matches!(row.kind, Kind::Uprobe | Kind::Sdt));
             let cure = match could_record {
                 true => {
                     "Probe less, set --max-overhead, or use #[flat::probe], which costs a fiftieth in process"

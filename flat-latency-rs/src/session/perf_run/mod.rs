@@ -67,7 +67,8 @@ impl<A: Analysis> PerfRun<A> {
         );
         let mut engine = attach_engine(&plan, scope, options, &waker)?;
         plan.warnings.append(&mut engine.warnings);
-        let (rules, start) = (RowRules::of(&plan.rows), engine.start());
+        let (mut rules, start) = (RowRules::of(&plan.rows), engine.start());
+        rules.iter_mut().zip(&engine.prices).for_each(|(rules, price)| rules.hit_cost = price.hit);
         engine.tasks().iter().filter(|_| is_running).for_each(|task| stacks.load(task.pid));
         let analysis = analysis(Start { plan: &plan, rules: &rules, stacks, time: start });
         let mut calls = Calls::new(rules.clone(), Gated::new(&options.gate, &rules, analysis));

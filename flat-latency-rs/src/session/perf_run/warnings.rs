@@ -1,7 +1,7 @@
 //! What a run's figures lack, or may have wrong.
 
 use super::{Ending, PerfRun};
-use crate::analysis::{Analysis, MAX_OPEN_CALLS};
+use crate::analysis::{Analysis, Doubts, MAX_OPEN_CALLS};
 use crate::perf::{PerfEngine, UNANCHORED};
 use crate::plan::{Purpose, Step};
 use crate::report::{Coverage, Kind};
@@ -10,7 +10,8 @@ use crate::spec::View;
 use flat::__private::Count;
 
 impl<A: Analysis> PerfRun<A> {
-    /// Of what may have been put inside the wrong call, or on the wrong side of the gate.
+    /// Of what may have been put inside the wrong call, on the wrong side of the gate, or down to the
+    /// program when it is the probes'.
     pub(super) fn report_doubts(&mut self, ending: Ending, coverage: &mut Coverage) {
         let gate = &self.calls.analysis;
         if ending != Ending::Interval && gate.openings == 0 && !gate.starts_open() {
@@ -18,10 +19,13 @@ impl<A: Analysis> PerfRun<A> {
                 "the gate never opened. A call that began before the run does not open it".into(),
             );
         }
-        let (mut unseen, mut begun_unseen, mut blind) = (Vec::new(), Vec::new(), Vec::new());
+        let [mut unseen, mut begun_unseen, mut inflated] = [const { Vec::new() }; 3];
+        let mut blind = Vec::new();
         for (index, row) in self.plan.rows.iter().enumerate() {
-            let [displaced, orphans] = [&mut self.calls.displaced, &mut self.calls.orphans]
-                .map(|counts| std::mem::take(&mut counts[index]));
+            let Doubts { displaced, orphans, ended, burdened } =
+                std::mem::take(&mut self.calls.doubts[index]);
+            let is_timed = row.purpose == Purpose::Measured;
+            inflated.extend((is_timed && 2 * burdened > ended).then_some(&row.name));
             let is_gate = matches!(row.purpose, Purpose::Within | Purpose::Outside);
             let encloses =
                 row.instant.is_none() && row.key.is_none() && self.options.encloses(row.purpose);
@@ -40,6 +44,7 @@ impl<A: Analysis> PerfRun<A> {
             blind.first().map(|(name, cause)| format!("{name} can end unseen, because {cause}. Such an end is no event, and moves no gate. Where nothing unwinds, --return-probe trampoline sees every return")),
             (!unseen.is_empty()).then(|| format!("calls of {} ended unseen, so what came after them was taken to be inside them", some_of(&unseen))),
             (!begun_unseen.is_empty()).then(|| format!("calls of {} ended that began before the run, or before a fork. The gate did not know of them", some_of(&begun_unseen))),
+            (!inflated.is_empty()).then(|| format!("most calls of {} spend over a third of their time in the probes inside them, which is not subtracted. For a true figure, probe nothing inside", some_of(&inflated))),
         ];
         coverage.warnings.extend(warnings.into_iter().flatten());
     }
