@@ -102,7 +102,8 @@ impl Probe {
     }
 
     fn enter(&self, call: &TokenStream) -> TokenStream {
-        let list = site::list(&self.flat, &self.args);
+        let flat = &self.flat;
+        let list = site::list(&quote!(#flat::__private), &self.args);
         quote!(if #call.wanted() { #call.enter(#list); })
     }
 

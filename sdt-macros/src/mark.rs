@@ -56,7 +56,7 @@ impl Mark {
         let flat = &self.flat;
         let unique = quote!(::core::sync::atomic::AtomicBool);
         let path_function = site::path_function(unique.clone(), quote!(#unique::new(false)));
-        let list = site::list(&quote!(__flat_crate), &self.arguments);
+        let list = site::list(&quote!(__flat_private), &self.arguments);
         let evaluated = Ident::new("__flat_list", Span::mixed_site());
         let site = Site {
             flat,
@@ -72,7 +72,7 @@ impl Mark {
         // The items have a block of their own, out of the arguments' sight. The alias gives a whole
         // call one span, without which rustc reports a wrong type twice.
         quote! {{
-            use #flat as __flat_crate;
+            use #flat::__private as __flat_private;
             match #list { #evaluated => {
                 #path_function
                 #[inline(always)]

@@ -105,8 +105,8 @@ pub fn path_function(static_type: TokenStream, initial: TokenStream) -> TokenStr
 
 /// Evaluates `arguments` from left to right into a `&impl List`. Their temporaries live to the end
 /// of the enclosing statement.
-pub fn list<T: ToTokens>(flat: &TokenStream, arguments: &[T]) -> TokenStream {
-    let link = |rest, argument: &T| quote!(#flat::__private::link(&(#argument), #rest));
+pub fn list<T: ToTokens>(private: &TokenStream, arguments: &[T]) -> TokenStream {
+    let link = |rest, argument: &T| quote!(#private::link(&(#argument), #rest));
     let list = arguments.iter().rev().fold(quote!(()), link);
     quote!(&#list)
 }

@@ -183,7 +183,7 @@ pub(super) fn remove(subscriber: &Arc<Subscriber>) {
 
 fn set_gate(_is_open: bool) {
     #[cfg(flat_live)]
-    crate::recorder::CONTROL.set_gate(GATE_BYTE, _is_open);
+    crate::recorder::own_control().set_gate(GATE_BYTE, _is_open);
 }
 
 /// In the child of a fork, where another thread may have held any of the locks.
@@ -195,7 +195,7 @@ pub(crate) fn leave_behind() {
 #[inline(always)]
 pub(crate) fn any() -> bool {
     #[cfg(flat_live)]
-    return crate::recorder::CONTROL.is_open(GATE_BYTE);
+    return crate::recorder::own_control().is_open(GATE_BYTE);
     #[cfg(not(flat_live))]
     false
 }

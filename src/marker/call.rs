@@ -7,7 +7,7 @@ use super::function::Function;
 use super::operands::{List, Operands, Returned, Shape};
 use super::value::Value;
 use crate::hooks::{self, HookedCall};
-use crate::recorder::{CONTROL, ThisProcess, Timing};
+use crate::recorder::{ThisProcess, Timing, own_control};
 use core::marker::PhantomData;
 use core::mem::ManuallyDrop;
 use std::thread::panicking;
@@ -87,7 +87,7 @@ impl Running {
     fn begin(place: &mut ManuallyDrop<Option<Self>>, function: &'static Function) {
         *place = ManuallyDrop::new(Some(Self::default()));
         let Some(running) = &mut **place else { return };
-        running.timing.begin(CONTROL, ThisProcess, function);
+        running.timing.begin(own_control(), ThisProcess, function);
     }
 
     /// Returns whether that was all there was to do.
@@ -98,7 +98,7 @@ impl Running {
 
     #[inline(never)]
     fn end(&mut self, is_future: bool, unwound: bool) {
-        self.timing.end(CONTROL, ThisProcess, is_future, unwound);
+        self.timing.end(own_control(), ThisProcess, is_future, unwound);
         if let Some(hooked) = self.hooked.take() {
             hooked.end(unwound);
         }
@@ -120,7 +120,7 @@ impl<F: Sites, R: Report> Call<F, R> {
 
     #[inline(always)]
     pub fn wanted(&self) -> bool {
-        !F::GATED || F::semaphore_raised() | (CONTROL.gate() != 0)
+        !F::GATED || F::semaphore_raised() | (own_control().gate() != 0)
     }
 
     #[inline(always)]
@@ -188,7 +188,7 @@ impl<F: Sites, R: Report> Call<F, R> {
         let Some(running) = &mut *self.running else { return };
         running.hooked.iter_mut().for_each(|hooked| hooked.resume());
         if running.timing.is_active() {
-            running.timing.resume(CONTROL);
+            running.timing.resume(own_control());
         }
     }
 
@@ -197,7 +197,7 @@ impl<F: Sites, R: Report> Call<F, R> {
     pub(super) fn suspend(&mut self) {
         let Some(running) = &mut *self.running else { return };
         if running.timing.is_active() {
-            running.timing.suspend(CONTROL);
+            running.timing.suspend(own_control());
         }
         running.hooked.iter_mut().for_each(|hooked| hooked.suspend());
         F::suspended(self.identity());

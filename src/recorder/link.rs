@@ -8,7 +8,7 @@
 
 use super::clock::to_nanos;
 use super::layout::{RUNS, VERSION, answer, arena, control, slot, state};
-use super::process::{CONTROL, ThisProcess, private_arena};
+use super::process::{ThisProcess, own_control, private_arena};
 use super::timing::Arenas;
 use core::ffi::CStr;
 use core::sync::atomic::{AtomicU64, Ordering::*};
@@ -24,7 +24,7 @@ const BYSTANDER_NANOS: u64 = 5_000_000;
 
 #[inline(always)]
 pub(super) fn shared_arena(run: usize) -> Option<&'static [AtomicU64]> {
-    let address = CONTROL.slot(run, slot::MAPPING).load(Acquire) as usize;
+    let address = own_control().slot(run, slot::MAPPING).load(Acquire) as usize;
     // SAFETY: only `map` and `map_first` set this word, to a mapping of this size. A later run replaces the
     // mapping in one step, and nothing unmaps it.
     (address != 0).then(|| unsafe {
@@ -39,8 +39,10 @@ pub(super) fn shared_arena(run: usize) -> Option<&'static [AtomicU64]> {
 /// answer.
 pub(super) fn wait_for(run: usize, start: u64, nanos: u64, is_done: impl Fn() -> bool) {
     let tick = private_arena(run).get(arena::TICK).max(1 << 24);
-    let is_attended = || start < CONTROL.slot(run, slot::LEASE).load(Relaxed);
-    while !is_done() && is_attended() && to_nanos(CONTROL.now().saturating_sub(start), tick) < nanos
+    let is_attended = || start < own_control().slot(run, slot::LEASE).load(Relaxed);
+    while !is_done()
+        && is_attended()
+        && to_nanos(own_control().now().saturating_sub(start), tick) < nanos
     {
         core::hint::spin_loop();
     }
@@ -50,8 +52,8 @@ pub(super) fn wait_for(run: usize, start: u64, nanos: u64, is_done: impl Fn() ->
 /// threads wait a moment, and then get `None`.
 #[cold]
 pub(super) fn connect(run: usize) -> Option<&'static [AtomicU64]> {
-    let field = |field| CONTROL.slot(run, field);
-    let _ = field(slot::ASKED_AT).compare_exchange(0, CONTROL.now(), Relaxed, Relaxed);
+    let field = |field| own_control().slot(run, field);
+    let _ = field(slot::ASKED_AT).compare_exchange(0, own_control().now(), Relaxed, Relaxed);
     if field(slot::STATE).compare_exchange(state::ARMED, state::ASKING, AcqRel, Acquire).is_ok() {
         let epoch = field(slot::EPOCH).load(Relaxed);
         field(slot::ASKER).store(thread_id(), Release);
@@ -89,8 +91,8 @@ fn thread_id() -> u64 {
 }
 
 fn offer(run: usize) -> Option<()> {
-    let answer = || CONTROL.slot(run, slot::ANSWER).load(Acquire);
-    wait_for(run, CONTROL.now(), PATIENCE_NANOS, || answer() != 0);
+    let answer = || own_control().slot(run, slot::ANSWER).load(Acquire);
+    wait_for(run, own_control().now(), PATIENCE_NANOS, || answer() != 0);
     (answer() == answer::MAY_SHARE).then_some(())?;
 
     // SAFETY: the name is a C string, and the other calls act on the new descriptor alone.
@@ -113,9 +115,9 @@ fn offer(run: usize) -> Option<()> {
         is_ready.then_some(memory)?
     };
     map(run, memory.as_raw_fd())?;
-    CONTROL.slot(run, slot::DESCRIPTOR).store(memory.as_raw_fd() as u64, Relaxed);
-    CONTROL.slot(run, slot::STATE).store(state::OFFERING, Release);
-    wait_for(run, CONTROL.now(), PATIENCE_NANOS, || answer() != answer::MAY_SHARE);
+    own_control().slot(run, slot::DESCRIPTOR).store(memory.as_raw_fd() as u64, Relaxed);
+    own_control().slot(run, slot::STATE).store(state::OFFERING, Release);
+    wait_for(run, own_control().now(), PATIENCE_NANOS, || answer() != answer::MAY_SHARE);
     (answer() == answer::TAKEN).then_some(())
 }
 
@@ -129,7 +131,7 @@ unsafe fn owned(descriptor: RawFd) -> Option<OwnedFd> {
 /// Maps `memory` as the slot's shared arena, over the last run's if there was one: a thread may
 /// still be about to write there.
 fn map(run: usize, memory: RawFd) -> Option<()> {
-    let mapping = CONTROL.slot(run, slot::MAPPING);
+    let mapping = own_control().slot(run, slot::MAPPING);
     let earlier = mapping.load(Relaxed) as usize;
     // SAFETY: the first mapping goes where the kernel likes, and is moved only over this slot's
     // own. Mapping it inaccessible at first keeps `mlockall` from making all of it resident.
@@ -203,13 +205,13 @@ fn join(tool: u64, inherited: RawFd, inode: u64, free: &mut core::ops::Range<usi
         .then_some(())?;
 
     let is_free = |run: &usize| {
-        CONTROL
+        own_control()
             .slot(*run, slot::RUN)
             .compare_exchange(0, header[arena::RUN], Relaxed, Relaxed)
             .is_ok()
     };
-    let clock_fits = !(0..RUNS).any(|run| CONTROL.is_open(run))
-        || CONTROL.0[control::CLOCK].load(Relaxed) == header[arena::CLOCK];
+    let clock_fits = !(0..RUNS).any(|run| own_control().is_open(run))
+        || own_control().0[control::CLOCK].load(Relaxed) == header[arena::CLOCK];
     let Some(run) =
         clock_fits.then(|| free.find(is_free)).flatten().filter(|run| map_first(*run, memory))
     else {
@@ -219,10 +221,10 @@ fn join(tool: u64, inherited: RawFd, inode: u64, free: &mut core::ops::Range<usi
         };
         return None;
     };
-    CONTROL.0[control::CLOCK].store(header[arena::CLOCK], Relaxed);
-    CONTROL.slot(run, slot::EPOCH).fetch_add(1, Relaxed);
-    CONTROL.slot(run, slot::STATE).store(state::SHARED, Release);
-    CONTROL.set_gate(run, true);
+    own_control().0[control::CLOCK].store(header[arena::CLOCK], Relaxed);
+    own_control().slot(run, slot::EPOCH).fetch_add(1, Relaxed);
+    own_control().slot(run, slot::STATE).store(state::SHARED, Release);
+    own_control().set_gate(run, true);
     Some(())
 }
 
@@ -233,7 +235,7 @@ fn map_first(run: usize, memory: RawFd) -> bool {
         libc::mmap(core::ptr::null_mut(), SHARED_BYTES, access, libc::MAP_SHARED, memory, 0)
     };
     if placed != libc::MAP_FAILED {
-        CONTROL.slot(run, slot::MAPPING).store(placed.expose_provenance() as u64, Release);
+        own_control().slot(run, slot::MAPPING).store(placed.expose_provenance() as u64, Release);
     }
     placed != libc::MAP_FAILED
 }

@@ -24,6 +24,6 @@ mod timing;
 
 pub use calibration::calibrate;
 #[cfg(flat_live)]
-pub(crate) use process::{CONTROL, ThisProcess};
+pub(crate) use process::{ThisProcess, own_control};
 #[cfg(flat_live)]
 pub(crate) use timing::Timing;

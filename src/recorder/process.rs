@@ -26,7 +26,10 @@ static BLOCK: Block = {
     Block(words)
 };
 
-pub(crate) const CONTROL: Control = Control(&BLOCK.0);
+#[inline(always)]
+pub(crate) fn own_control() -> Control<'static> {
+    Control(&BLOCK.0)
+}
 
 #[repr(C, align(64))]
 struct PrivateArenas([[AtomicU64; arena::PRIVATE_WORDS]; RUNS]);
@@ -54,7 +57,7 @@ impl Arenas<'static> for ThisProcess {
 
     #[inline(always)]
     fn current(self, run: usize) -> Option<&'static [AtomicU64]> {
-        match CONTROL.slot(run, slot::STATE).load(Acquire) {
+        match own_control().slot(run, slot::STATE).load(Acquire) {
             state::SHARED => link::shared_arena(run),
             state::PRIVATE => Some(private_arena(run).0),
             _ => None,
@@ -83,7 +86,7 @@ extern "C" fn on_start() {
 
 /// A child that inherits a shared arena needs no handshake, and may end in any way.
 extern "C" fn before_fork() {
-    for run in (0..RUNS).filter(|run| CONTROL.is_open(*run)) {
+    for run in (0..RUNS).filter(|run| own_control().is_open(*run)) {
         ThisProcess.connect(run);
     }
 }
@@ -91,7 +94,7 @@ extern "C" fn before_fork() {
 extern "C" fn in_fork_child() {
     crate::hooks::leave_behind();
     for run in 0..RUNS {
-        let field = |field| CONTROL.slot(run, field);
+        let field = |field| own_control().slot(run, field);
         if field(slot::RUN).load(Relaxed) == 0 {
             continue;
         }
@@ -100,9 +103,9 @@ extern "C" fn in_fork_child() {
         let private = private_arena(run);
         let arena = ThisProcess.current(run).map_or(private, Arena);
         if arena.get(arena::FLAGS) & arena::FLAG_NO_DESCENDANTS != 0 {
-            CONTROL.set_gate(run, false);
+            own_control().set_gate(run, false);
         }
-        if !CONTROL.is_open(run) {
+        if !own_control().is_open(run) {
             continue;
         }
         // This copy holds the parent's counts.
@@ -125,8 +128,8 @@ fn has_private_figures(run: usize) -> bool {
 /// The tool must be able to tell an exit from an `exec`. A private arena dies with the process, so
 /// the tool also gets a moment to read it.
 extern "C" fn on_exit() {
-    for run in (0..RUNS).filter(|run| CONTROL.is_open(*run)) {
-        let field = |field| CONTROL.slot(run, field);
+    for run in (0..RUNS).filter(|run| own_control().is_open(*run)) {
+        let field = |field| own_control().slot(run, field);
         let shared =
             link::shared_arena(run).filter(|_| field(slot::STATE).load(Acquire) == state::SHARED);
         if let Some(words) = shared.filter(|_| field(slot::KNOWN_AS).load(Relaxed) != 0) {
@@ -135,7 +138,7 @@ extern "C" fn on_exit() {
         let is_awaited = shared.is_none() && field(slot::KNOWN_AS).load(Relaxed) != 0;
         if is_awaited || has_private_figures(run) {
             field(slot::EXITING).store(1, Release);
-            link::wait_for(run, CONTROL.now(), EXIT_PATIENCE_NANOS, || {
+            link::wait_for(run, own_control().now(), EXIT_PATIENCE_NANOS, || {
                 field(slot::ANSWER).load(Acquire) == answer::READ
             });
         }

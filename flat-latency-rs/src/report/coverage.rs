@@ -68,7 +68,7 @@ impl Coverage {
         if self
             .files
             .iter()
-            .all(|known| known.build_id != file.build_id || *known.path != file.path)
+            .all(|known| known.build_id != file.build_id || known.path != file.name())
         {
             self.files.push(ProbedFile { path: file.name(), build_id: file.build_id.clone() });
         }

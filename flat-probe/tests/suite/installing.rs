@@ -64,6 +64,20 @@ fn it_installs_from_git_and_from_its_packages() {
 }
 
 #[test]
+fn the_oldest_rust_that_is_promised_compiles_the_command_and_the_macros() {
+    let tools = format!("target/tools/rust-{}/bin", env!("CARGO_PKG_RUST_VERSION"));
+    let [cargo, rustc] = ["cargo", "rustc"].map(|name| text(workspace().join(&tools).join(name)));
+    needs!(&cargo);
+    let packages = ["-p", "flat-probe", "-p", "linking", "-p", "programs"];
+    build(
+        command(&[&cargo, "check", "--locked", "--target-dir", &built("oldest")])
+            .args(packages)
+            .current_dir(workspace())
+            .env("RUSTC", rustc),
+    );
+}
+
+#[test]
 fn bash_completes_views_and_options() {
     let script = r#"source <("$0" completions bash); COMP_WORDS=(flat-probe "$@"); COMP_CWORD=$#
         $(complete -p flat-probe | grep -o '_flat[^ ]*') flat-probe "${COMP_WORDS[-1]}" "${COMP_WORDS[-2]}"; echo "${COMPREPLY[@]}""#;
