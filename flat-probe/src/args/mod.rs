@@ -31,7 +31,10 @@ pub struct Cli {
     view: View,
 }
 
+// Building every view's options would take a tenth of the time of `list`. Deferred, a doc comment on a
+// struct of options would replace its view's description.
 #[derive(Subcommand)]
+#[command(defer = true)]
 pub enum View {
     /// Histograms and percentiles of functions and spans (the default view)
     #[command(after_help = EXAMPLES, override_usage = "flat-probe [latency] [PROBES] [OPTIONS] <TARGET>")]
@@ -110,7 +113,7 @@ pub struct Latency {
     pub prometheus: Option<String>,
 }
 
-/// What `latency` and `top` both take.
+// What `latency` and `top` both take.
 #[derive(Args)]
 pub struct Timing {
     #[command(flatten)]

@@ -73,7 +73,7 @@ impl Probes {
     }
 }
 
-/// What every view of a target takes.
+// What every view of a target takes.
 #[derive(Args)]
 pub struct Run {
     #[command(flatten)]

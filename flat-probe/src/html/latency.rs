@@ -154,7 +154,7 @@ fn heat_map(out: &mut String, probe: &ProbeReport, steps: &[Report]) {
         let end = start.saturating_add(step.duration_ns);
         for (row, count) in column {
             let (edges, range) = lengths.bin(row, ROWS);
-            let strength = 0.15 + 0.85 * (count as f64).ln() / most.ln().max(1.0);
+            let strength = 0.15 + 0.85 * libm::log(count as f64) / libm::log(most).max(1.0);
             plot.block(
                 [start, end].map(|time| time as f64 / whole as f64),
                 edges,

@@ -20,8 +20,8 @@ pub struct Decades(f64, f64);
 
 impl Decades {
     pub fn around(least: u64, most: u64) -> Self {
-        let low = (least.max(1) as f64).log10().floor();
-        Self(low, (most.max(1) as f64 * 1.001).log10().ceil().max(low + 1.0))
+        let low = libm::log10(least.max(1) as f64).floor();
+        Self(low, libm::log10(most.max(1) as f64 * 1.001).ceil().max(low + 1.0))
     }
 
     pub fn place(self, value: u64) -> f64 {
@@ -29,11 +29,11 @@ impl Decades {
     }
 
     pub fn place_ratio(self, value: f64) -> f64 {
-        ((value.log10() - self.0) / (self.1 - self.0)).clamp(0.0, 1.0)
+        ((libm::log10(value) - self.0) / (self.1 - self.0)).clamp(0.0, 1.0)
     }
 
     fn value(self, place: f64) -> u64 {
-        10_f64.powf(self.0 + place * (self.1 - self.0)).round() as u64
+        libm::pow(10.0, self.0 + place * (self.1 - self.0)).round() as u64
     }
 
     pub fn ticks(self, label: fn(u64) -> String) -> Ticks {
