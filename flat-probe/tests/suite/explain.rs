@@ -49,16 +49,29 @@ fn a_sleep() {
 
 #[test]
 fn a_lock() {
+    // An emulator runs the other CPU at each spin, so the example's lock is free before it would sleep.
+    needs_host!();
     needs!("root");
     let explanation = explained("price", &[&program("examples/slow_lock")]);
     assert_blames(&explanation, "blocked on the mutex slow_lock::PRICES");
-    assert!(
-        explanation["all"]["locks"]
-            .as_array()
-            .unwrap()
-            .iter()
-            .any(|lock| lock["name"] == "mutex slow_lock::PRICES")
+}
+
+#[test]
+fn a_lock_is_named_by_its_variable_or_else_its_caller() {
+    needs!("root");
+    let (report, _) = measure(
+        &["--uprobe", "contention::book", "--uprobe", "contention::read_prices", "--explain"],
+        &[&program("contention")],
     );
+    for (function, name) in
+        [("book", "mutex contention::HOT"), ("read_prices", "rwlock in contention::read_prices")]
+    {
+        let all = &report.probe(function)["explain"]["all"];
+        assert!(
+            all["locks"].as_array().unwrap().iter().any(|lock| lock["name"] == name),
+            "{all:#}"
+        );
+    }
 }
 
 #[test]
@@ -133,6 +146,7 @@ fn a_futures_waiting_and_a_functions_faults() {
 
 #[test]
 fn the_text_reads_in_80_columns() {
+    needs_host!();
     needs!("root");
     let text = succeed(&[FLAT_PROBE, "price", "--explain", "--", &program("examples/slow_lock")]);
     assert_mentions(
