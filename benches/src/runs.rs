@@ -41,12 +41,14 @@ pub fn memory() -> Result<()> {
         let mut workload = Workload::start(&[])?;
         let flat =
             is_recorded.then(|| workload.flat_probe(&["--engine", "in-process"])).transpose()?;
+        // This completes the attach, which 64 busy threads would drag out until calls were lost.
+        workload.run("new_thread", 1, 1)?;
         workload.run("hundred", 140, 64)?;
         workload.run("new_thread", 100, 1)?;
         let before = workload.process.megabytes("VmHWM")?;
         workload.run("new_thread", 100_000, 1)?;
         let after = workload.process.megabytes("VmHWM")?;
-        flat.map(|flat| flat.expect(64 * 140 * 100 + 100_100)).transpose()?;
+        flat.map(|flat| flat.expect(64 * 140 * 100 + 100_101)).transpose()?;
         Ok([before, after])
     };
     let ([before, after], [idle, _]) = (peak(true)?, peak(false)?);

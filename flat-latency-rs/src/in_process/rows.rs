@@ -136,7 +136,7 @@ impl Rows {
         warn(
             lost > 0,
             format!(
-                "{} calls were lost, since the recorder's memory is full: name fewer functions",
+                "{} calls were lost, since the recorder's memory is full. It has only 1 MiB under seccomp, and while an overloaded target is being attached: name fewer functions, or start the target with `-- CMD`",
                 Count(lost)
             ),
         );
