@@ -139,6 +139,20 @@ fn a_sandboxed_target_makes_no_system_call() {
 }
 
 #[test]
+fn calls_that_a_full_arena_cannot_hold_are_counted_as_lost() {
+    needs_host!();
+    let mut target = Running::start(&[&program("crowded")]);
+    let tool = target.attach(&["--engine", "in-process"]);
+    target.send("twice\nover");
+    target.finish();
+    let report = tool.report();
+    let counted: u64 = report.counts().iter().map(|(_, count)| count).sum();
+    assert!(counted >= 300, "{counted}");
+    assert_eq!(counted + report.lost(), 2000);
+    assert_mentions(&report.warnings(), &["memory is full", "name fewer functions"]);
+}
+
+#[test]
 fn a_program_that_starts_under_a_filter_is_followed() {
     for options in [&WORK[..], &["work", "--no-inherit"]] {
         let report = measure_unchanged(options, &[&subject(), "sandbox-for-exec", "exec calls 10"]);

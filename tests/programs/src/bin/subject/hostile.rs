@@ -39,27 +39,6 @@ pub const STARTING_A_PROGRAM: &[libc::c_long] = {
     ]
 };
 
-/// From here on, any system call but a few and `more` kills the process.
-pub fn sandbox(more: &[libc::c_long]) {
-    use libc::*;
-    let allowed = [SYS_read, SYS_write, SYS_brk, SYS_exit_group, SYS_sigaltstack, SYS_munmap];
-    let step = |code: u32, skip, k| sock_filter { code: code as u16, jt: 0, jf: skip, k };
-    let mut steps = vec![step(BPF_LD | BPF_W | BPF_ABS, 0, 0)];
-    for &number in allowed.iter().chain(more) {
-        steps.extend([
-            step(BPF_JMP | BPF_JEQ, 1, number as u32),
-            step(BPF_RET, 0, SECCOMP_RET_ALLOW),
-        ]);
-    }
-    steps.push(step(BPF_RET, 0, SECCOMP_RET_KILL_PROCESS));
-    let program = sock_fprog { len: steps.len() as u16, filter: steps.as_mut_ptr() };
-    // SAFETY: `program` and `steps` outlive the call.
-    unsafe {
-        assert_eq!(prctl(PR_SET_NO_NEW_PRIVS, 1, 0, 0, 0), 0);
-        assert_eq!(prctl(PR_SET_SECCOMP, SECCOMP_MODE_FILTER, &program), 0);
-    }
-}
-
 /// Calls `work` while at least `count` signals call it too, and returns the number of all calls.
 pub fn signals(count: u64) -> String {
     static HANDLED: AtomicU64 = AtomicU64::new(0);
