@@ -35,6 +35,12 @@ fn assert_blames(explanation: &Value, cause: &str) {
     }
 }
 
+#[track_caller]
+fn assert_names_lock(explanation: &Value, name: &str) {
+    let locks = explanation["all"]["locks"].as_array().unwrap();
+    assert!(locks.iter().any(|lock| lock["name"] == name), "{explanation:#}");
+}
+
 #[test]
 fn a_sleep() {
     needs!("root");
@@ -54,6 +60,7 @@ fn a_lock() {
     needs!("root");
     let explanation = explained("price", &[&program("examples/slow_lock")]);
     assert_blames(&explanation, "blocked on the mutex slow_lock::PRICES");
+    assert_names_lock(&explanation, "mutex slow_lock::PRICES");
 }
 
 #[test]
@@ -63,15 +70,8 @@ fn a_lock_is_named_by_its_variable_or_else_its_caller() {
         &["--uprobe", "contention::book", "--uprobe", "contention::read_prices", "--explain"],
         &[&program("contention")],
     );
-    for (function, name) in
-        [("book", "mutex contention::HOT"), ("read_prices", "rwlock in contention::read_prices")]
-    {
-        let all = &report.probe(function)["explain"]["all"];
-        assert!(
-            all["locks"].as_array().unwrap().iter().any(|lock| lock["name"] == name),
-            "{all:#}"
-        );
-    }
+    assert_names_lock(&report.probe("book")["explain"], "mutex contention::HOT");
+    assert_names_lock(&report.probe("read_prices")["explain"], "rwlock in contention::read_prices");
 }
 
 #[test]
@@ -146,6 +146,7 @@ fn a_futures_waiting_and_a_functions_faults() {
 
 #[test]
 fn the_text_reads_in_80_columns() {
+    // For the reason in `a_lock`.
     needs_host!();
     needs!("root");
     let text = succeed(&[FLAT_PROBE, "price", "--explain", "--", &program("examples/slow_lock")]);
