@@ -215,7 +215,8 @@ impl Recorder {
         self.family.links().for_each(|(_, link)| link.release(&self.settings));
     }
 
-    pub fn report(&mut self, is_final: bool, report: &mut Report) {
+    /// Reads what has been recorded up to now, for [`Self::report`].
+    pub fn collect(&mut self, is_final: bool) {
         if is_final {
             self.search.0 = None;
             self.search_for_processes();
@@ -228,7 +229,9 @@ impl Recorder {
         // In this order, so that the farewell of whatever has gone is read.
         self.family.retire();
         self.read(true);
+    }
 
+    pub fn report(&mut self, is_final: bool, report: &mut Report) {
         let mut all = self.family.departed.clone();
         self.family.departed.forget_extremes();
         for store in

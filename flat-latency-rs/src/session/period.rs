@@ -1,4 +1,8 @@
 //! The time that each of a run's reports covers.
+//!
+//! Samples carry their time, and are cut to the period. The recorder and counters have only totals,
+//! so a period starts before they are switched on and ends after they are read. Otherwise a tool that
+//! has to wait for a CPU would overstate every rate.
 
 use super::Ending;
 use super::start::Parts;

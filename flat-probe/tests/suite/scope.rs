@@ -154,15 +154,46 @@ fn attaching_to_a_hot_loop_makes_no_phantom() {
     let mut target = Running::start(&[&subject()]);
     target.ask("busy 3");
     for options in [&["--uprobe", "work"][..], &work("perf"), &work("in-process")] {
-        let report = target.attach(&[options, &["-d", "0.3"]].concat()).report();
+        let tool = target.attach(options);
+        target.ask("naps 100");
+        // The others may have had no CPU in that time.
+        target.ask("calls 1");
+        let report = tool.interrupt();
         let [count, unwound, unfinished] = report.fates("work");
         assert!(count > 0 && unwound == 0 && unfinished <= 3, "{report:?}");
-        // Three threads cannot spend more than three times the run in calls.
-        assert!(
-            report.get("work", "total_ns")
-                <= 3 * report.0["duration_ns"].as_u64().unwrap() + 300_000_000
-        );
+        assert_fits(report.get("work", "total_ns"), 4, &report);
     }
+    target.ask("stop");
+}
+
+/// Threads cannot spend more time than passes. The hundredth is for the drift between clocks.
+#[track_caller]
+fn assert_fits(spent: u64, threads: u64, report: &Report) {
+    let passed = threads * report.0["duration_ns"].as_u64().unwrap();
+    assert!(spent > 0 && spent <= passed + passed / 100, "{spent} ns in {report:?}");
+}
+
+#[test]
+fn a_slow_tool_counts_nothing_outside_the_time_that_it_reports() {
+    needs_host!();
+    needs!("root", "strace");
+    let mut target = Running::start(&[&subject()]);
+    let pid = target.pid();
+    // Each of these calls is on the way to switching an engine on or off, or to reading it.
+    let slowly = |calls: &str, delay: &str, options: &[&str]| {
+        let delay = format!("inject={calls}:delay_enter={delay}:delay_exit={delay}");
+        let tool = ["strace", "-o", "/dev/null", "-e", &delay, FLAT_PROBE];
+        Tool::start(&[&tool, options, &["-d", "0.1", "-p", &pid]].concat()).report()
+    };
+    target.ask("drowsy 1");
+    for engine in engines() {
+        let report = slowly("getdents64,ioctl,pwrite64", "20ms", &["nap", "--engine", engine]);
+        assert_fits(report.get("nap", "total_ns"), 1, &report);
+    }
+    target.ask("stop");
+    target.ask("busy 1");
+    let report = slowly("ioctl", "300ms", &["stat", "-e", "task-clock"]);
+    assert_fits(report.list("events")[0]["total"].as_u64().unwrap(), 1, &report);
     target.ask("stop");
 }
 

@@ -38,9 +38,9 @@ pub(in crate::session) fn build(mut parts: Parts) -> Result<Box<dyn Run<Report>>
         })
     });
     let perf = perf.transpose()?;
+    let period = period.starting(perf.as_ref().map_or_else(sys::now, |perf| perf.start));
     // Last, since the target's first call waits for the reader to answer.
     recorder.iter_mut().for_each(|recorder| recorder.switch_on(scope));
-    let period = period.starting(perf.as_ref().map_or_else(sys::now, |perf| perf.start));
     Ok(Box::new(Engines { recorder, perf, limits: options.explains.then(Limits::default), period }))
 }
 
@@ -68,11 +68,13 @@ impl Run<Report> for Engines {
     }
 
     fn report(&mut self, ending: Ending) -> Report {
+        let is_final = ending != Ending::Interval;
+        self.recorder.iter_mut().for_each(|recorder| recorder.collect(is_final));
         let now = sys::now();
         let throttled = self.limits.as_mut().map(Limits::take).unwrap_or_default();
         let mut report = Report { throttled, ..Report::new(self.period.next(now), Vec::new()) };
         if let Some(recorder) = &mut self.recorder {
-            recorder.report(ending != Ending::Interval, &mut report);
+            recorder.report(is_final, &mut report);
             warn_of_survivors(&mut report.coverage, ending, recorder.processes());
         }
         if let Some(perf) = &mut self.perf {

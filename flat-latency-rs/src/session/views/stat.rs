@@ -25,8 +25,8 @@ struct Line {
 
 enum Source {
     Samples,
-    /// With what it read at the last report.
-    Total(Total, Counted),
+    /// With what it read at the start and the end of the period.
+    Total(Total, Counted, Counted),
     None,
 }
 
@@ -56,12 +56,12 @@ pub(in crate::session) fn build(mut parts: Parts) -> Result<Box<dyn Run<Counts>>
         })
     });
     let perf = perf.transpose()?;
+    let period = period.starting(perf.as_ref().map_or_else(sys::now, |perf| perf.start));
     for line in lines.iter().filter(|_| !scope.is_before_exec()) {
-        if let Source::Total(total, _) = &line.source {
+        if let Source::Total(total, ..) = &line.source {
             total.enable()?;
         }
     }
-    let period = period.starting(perf.as_ref().map_or_else(sys::now, |perf| perf.start));
     Ok(Box::new(Counter {
         perf,
         lines,
@@ -76,7 +76,7 @@ impl Line {
         let counted = parts.plan.counted.iter().find(|(known, ..)| *known == index);
         let total = |counter| {
             Total::open(counter, parts.scope, parts.waker.tid)
-                .map(|total| Source::Total(total, Counted::default()))
+                .map(|total| Source::Total(total, Counted::default(), Counted::default()))
         };
         let (source, unavailable) = match counted {
             None | Some((.., Counting::AtSamples)) => (Source::Samples, None),
@@ -100,18 +100,22 @@ impl Line {
         Ok(Self { row: index, blank, source })
     }
 
+    fn end_period(&mut self) {
+        if let Source::Total(total, start, end) = &mut self.source {
+            *start = std::mem::replace(end, total.read());
+        }
+    }
+
     fn count(
-        &mut self,
+        &self,
         samples: Option<&mut Samples>,
         has_gate: bool,
         coverage: &mut Coverage,
     ) -> EventCount {
         let mut event = self.blank.clone();
-        match (&mut self.source, samples) {
-            (Source::Total(total, earlier), _) => {
-                let now = total.read();
-                let Counted { value, enabled, running } =
-                    now.since(std::mem::replace(earlier, now));
+        match (&self.source, samples) {
+            (Source::Total(total, start, end), _) => {
+                let Counted { value, enabled, running } = end.since(*start);
                 if running == 0 && enabled > 0 {
                     event.unavailable =
                         Some("the CPU never had a counter free for it: name fewer".into());
@@ -165,6 +169,7 @@ impl Run<Counts> for Counter {
     }
 
     fn report(&mut self, ending: Ending) -> Counts {
+        self.lines.iter_mut().for_each(Line::end_period);
         let now = sys::now();
         let mut coverage = self.period.next(now);
         let mut openings = 0;
@@ -174,7 +179,7 @@ impl Run<Counts> for Counter {
             let all = perf.calls.analysis.openings;
             openings = all - std::mem::replace(&mut self.reported_openings, all);
         }
-        let count = |line: &mut Line| {
+        let count = |line: &Line| {
             let mut event =
                 line.count(self.perf.as_mut().map(PerfRun::analysis), self.has_gate, &mut coverage);
             event.per_opening = event
@@ -183,7 +188,7 @@ impl Run<Counts> for Counter {
                 .map(|count| count as f64 / openings as f64);
             event
         };
-        let events = self.lines.iter_mut().map(count).collect();
+        let events = self.lines.iter().map(count).collect();
         Counts { coverage, openings: self.has_gate.then_some(openings), events }
     }
 }

@@ -61,7 +61,7 @@ fn percentiles(samples: impl Iterator<Item = Duration>) -> String {
     format!("p50={} p90={}", at(50), at(90))
 }
 
-/// Threads that call `work` without pause, checking each result, until told to stop.
+/// Threads that repeat something without pause until told to stop.
 #[derive(Default)]
 struct Background(Vec<thread::JoinHandle<u64>>);
 
@@ -112,6 +112,7 @@ impl Subject {
                 has_begun.recv().unwrap();
             }
             ("busy", &[threads]) => self.background.start(threads, || calls(1)),
+            ("drowsy", &[threads]) => self.background.start(threads, || _ = nap()),
             ("churn", &[threads]) => {
                 self.background.start(threads, || thread::spawn(|| calls(1)).join().unwrap())
             }
