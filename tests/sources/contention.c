@@ -1,5 +1,6 @@
 /* Contended and uncontended pthread locks, beside threads that only wait. It prints how long it
-   waited for `hot`, by its own clock. With an argument, it contends until it is killed. */
+   waited for `hot`, by its own clock. With an argument, it contends until a line of input
+   makes it keep the lock. */
 #include <pthread.h>
 #include <semaphore.h>
 #include <stdio.h>
@@ -64,6 +65,7 @@ int main(int count, char **arguments) {
         pthread_mutex_lock(&calm);
         pthread_mutex_unlock(&calm);
     }
+    if (count > 1 && getchar() != EOF) pthread_mutex_lock(&hot);
     for (int index = 0; index < 3; index++) pthread_join(threads[index], 0);
     sem_wait(&gone);
     pthread_join(threads[3], 0);

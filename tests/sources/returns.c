@@ -24,12 +24,19 @@ PROBED void empty(void) {}
 PROBED int inner(void) { return usleep(2000); }
 PROBED int outer(void) { return inner(); }
 
-static long lengths[3];
+/* Each level's time, by a clock inside it and by one around it. */
+static long inside[3], around[3];
+PROBED void levels(int depth);
+static void timed_level(int depth) {
+    long start = now();
+    levels(depth);
+    around[depth] = now() - start;
+}
 PROBED void levels(int depth) {
     long start = now();
     usleep(10000);
-    if (depth > 0) levels(depth - 1);
-    lengths[depth] = now() - start;
+    if (depth > 0) timed_level(depth - 1);
+    inside[depth] = now() - start;
 }
 
 volatile int sink;
@@ -107,7 +114,7 @@ int main(void) {
         if (!setjmp(escape)) jumper(round);
     }
     inner();
-    levels(2);
+    timed_level(2);
     deep(1000);
 
     static char stack[1 << 16];
@@ -119,6 +126,7 @@ int main(void) {
     swapcontext(&contexts[0], &contexts[1]);
 
     printf("sum=%ld sink=%d\n", sum, sink);
-    fprintf(stderr, "shortest=%ld middle=%ld longest=%ld\n", lengths[0], lengths[1], lengths[2]);
+    for (int depth = 0; depth < 3; depth++)
+        fprintf(stderr, "inside%d=%ld around%d=%ld\n", depth, inside[depth], depth, around[depth]);
     return 0;
 }

@@ -228,10 +228,9 @@ fn a_distrusted_counter_gives_way_to_the_monotonic_clock() {
         ]
         .concat(),
     );
-    assert_mentions(
-        &text,
-        &["by the monotonic clock", "not invariant", "sampled 3", "The worst gaps"],
-    );
+    // A gap may carry the window past its end, and a guest's can be long.
+    let sampled = if in_guest() { "sampled" } else { "sampled 3" };
+    assert_mentions(&text, &["by the monotonic clock", "not invariant", sampled, "The worst gaps"]);
     assert!(text.lines().all(|line| line.chars().count() <= 80), "{text}");
 }
 

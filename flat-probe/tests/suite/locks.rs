@@ -75,12 +75,21 @@ fn so_does_rusts_and_a_lock_on_the_heap_has_its_callers_name() {
 fn a_running_processs_locks_are_named_and_waits_under_way_are_shown() {
     needs!("root");
     let scratch = Scratch::new();
-    let target = Running::start(&[&scratch.compile("contention.c", "contention", &[]), "for ever"]);
-    let text = succeed(&[FLAT_PROBE, "locks", "-d", "1", "-i", "0.6", "-p", &target.pid()]);
-    assert_mentions(
-        text.split("Measured").nth(1).unwrap(),
-        &["total hot", "+ unfinished", "from book"],
-    );
+    let program = scratch.compile("contention.c", "contention", &[]);
+    let mut target = Running::start(&[&program, "for ever"]);
+    let mut tool = target.attach(&["locks", "-i", "100ms"]);
+    let mut intervals = std::iter::from_fn(|| tool.next()).take(600);
+    let hot = |report: &Report, field: &str| {
+        let lock = user_locks(report).into_iter().find(|lock| lock["name"] == "hot");
+        lock.map_or(0, |lock| lock[field].as_u64().unwrap())
+    };
+    assert!(intervals.any(|report| hot(&report, "count") > 0));
+    target.send("keep it");
+    let is_stuck = |report: &Report| hot(report, "count") == 0 && hot(report, "unfinished") > 0;
+    let stuck: Vec<_> = intervals.filter(is_stuck).take(2).collect();
+    std::fs::write(scratch.path("stuck.json"), stuck[1].0.to_string()).unwrap();
+    let text = succeed(&[FLAT_PROBE, "report", &scratch.path("stuck.json")]);
+    assert_mentions(&text, &["total hot", "+ unfinished", "from book"]);
     assert!(text.lines().all(|line| line.chars().count() <= 80), "{text}");
 }
 

@@ -78,12 +78,13 @@ fn each_level_of_a_recursion_has_its_own_time() {
     let (report, finished) =
         measure(&["--uprobe", "levels"], &[&scratch.compile("returns.c", "returns", &[])]);
     assert_eq!(report.fates("levels"), [3, 0, 0]);
-    for (field, key) in [("min_ns", "shortest"), ("p50_ns", "middle"), ("max_ns", "longest")] {
-        // The probes lie outside the program's own clock, and the machine may stall in between.
-        let own = value(&finished.stderr, key);
+    for (depth, field) in ["min_ns", "p50_ns", "max_ns"].into_iter().enumerate() {
+        let [inside, around] =
+            ["inside", "around"].map(|clock| value(&finished.stderr, &format!("{clock}{depth}")));
+        // The hundredth is a bucket's width.
         assert!(
-            (own - own / 100..own + 10_000_000).contains(&report.get("levels", field)),
-            "{field}: {own} {report:?}"
+            (inside - inside / 100..around + around / 100).contains(&report.get("levels", field)),
+            "{field}: {inside} to {around} {report:?}"
         );
     }
 }
