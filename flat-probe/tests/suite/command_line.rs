@@ -147,7 +147,7 @@ fn linear_buckets() {
 fn the_example_shows_its_histograms_without_privilege() {
     needs!("root");
     let scratch = Scratch::new();
-    let [flat, shop] = [(FLAT_PROBE, "flat-probe"), (&program("examples/shop"), "shop")]
+    let [flat, shop] = [(FLAT_PROBE, "flat-probe"), (&program("shop"), "shop")]
         .map(|(file, name)| scratch.copy(file, name));
     let text = succeed(&[&AS_NOBODY[..], &[&flat, "--", &shop, "2500"]].concat());
     assert_mentions(

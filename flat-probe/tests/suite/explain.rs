@@ -44,7 +44,7 @@ fn assert_names_lock(explanation: &Value, name: &str) {
 #[test]
 fn a_sleep() {
     needs!("root");
-    let explanation = explained("fetch", &[&program("examples/slow_sleep")]);
+    let explanation = explained("fetch", &[&program("slow_sleep")]);
     assert_blames(&explanation, "blocked, asleep in clock_nanosleep");
     assert_eq!(
         (&explanation["all"]["syscalls"][0]["count"], nanos(&explanation["typical"], "blocked")),
@@ -58,7 +58,7 @@ fn a_lock() {
     // An emulator runs the other CPU at each spin, so the example's lock is free before it would sleep.
     needs_host!();
     needs!("root");
-    let explanation = explained("price", &[&program("examples/slow_lock")]);
+    let explanation = explained("price", &[&program("slow_lock")]);
     assert_blames(&explanation, "blocked on the mutex slow_lock::PRICES");
     assert_names_lock(&explanation, "mutex slow_lock::PRICES");
 }
@@ -78,7 +78,7 @@ fn a_lock_is_named_by_its_variable_or_else_its_caller() {
 fn computing() {
     // Alone, since a neighbour would make preemption the true cause.
     needs_tracefs_alone!();
-    let explanation = explained("rank", &[&program("examples/slow_compute")]);
+    let explanation = explained("rank", &[&program("slow_compute")]);
     let slow = &explanation["slow"];
     assert!(
         nanos(slow, "blocked") == 0
@@ -99,10 +99,17 @@ fn computing() {
 fn a_rival_on_the_same_cpu_is_named() {
     needs!("root");
     let scratch = Scratch::new();
-    let mut rival = Running::start(&[&scratch.copy(&subject(), "rival"), "cpu 0", "busy 2"]);
-    assert_eq!([rival.line(), rival.line()], ["done\n"; 2]);
-    let explanation = explained("spin", &[&subject(), "cpu 0", "spins 1000"]);
-    assert_blames(&explanation, "preempted by");
+    let [mut target, mut rival] =
+        [subject(), scratch.copy(&subject(), "rival")].map(|file| Running::start(&[&file]));
+    let tool = target.attach(&["--probe", "spin", "--explain"]);
+    target.ask("cpu 0");
+    rival.ask("cpu 0");
+    rival.ask("busy 2");
+    target.ask("spins 1000");
+    rival.ask("stop");
+    let report = tool.interrupt();
+    let explanation = &report.probe("spin")["explain"];
+    assert_blames(explanation, "preempted by");
     assert!(
         explanation["all"]["preempted_by"]
             .as_array()
@@ -149,7 +156,7 @@ fn the_text_reads_in_80_columns() {
     // For the reason in `a_lock`.
     needs_host!();
     needs!("root");
-    let text = succeed(&[FLAT_PROBE, "price", "--explain", "--", &program("examples/slow_lock")]);
+    let text = succeed(&[FLAT_PROBE, "price", "--explain", "--", &program("slow_lock")]);
     assert_mentions(
         &text,
         &[

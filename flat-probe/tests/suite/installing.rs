@@ -14,24 +14,8 @@ fn it_installs_from_git_and_from_its_packages() {
     let script = "mkdir $1 && cd $0 && git ls-files -z -co --exclude-standard | tar -c --null --ignore-failed-read -T - | tar -x -C $1 && cd $1 &&
         git init -q && git add . && git -c user.name=test -c user.email=test@example.org commit -qm test";
     succeed(&["sh", "-c", script, &text(workspace()), &clone]);
-    // Cargo keeps a copy of each repository that it fetches, so it gets a home that is thrown away.
-    let home =
-        std::env::var("CARGO_HOME").unwrap_or_else(|_| std::env::var("HOME").unwrap() + "/.cargo");
-    succeed(&[
-        "sh",
-        "-c",
-        "mkdir $1 && for entry in $0/registry $0/config*; do ln -s $entry $1; done",
-        &home,
-        &scratch.path("home"),
-    ]);
-    let cargo = |directory: &str, words: &[&str]| {
-        build(
-            cargo_in("installing", words)
-                .current_dir(directory)
-                .env("CARGO_HOME", scratch.path("home"))
-                .env("CARGO_PROFILE_DEV_DEBUG", "0"),
-        )
-    };
+    fs::remove_dir_all(built("home/git")).ok();
+    let cargo = |directory: &str, words: &[&str]| build(users_cargo(words).current_dir(directory));
 
     let url = format!("file://{clone}");
     cargo(
@@ -52,15 +36,15 @@ fn it_installs_from_git_and_from_its_packages() {
     fs::write(format!("{service}/Cargo.toml"), format!("[package]\nname = \"service\"\nedition = \"2021\"\n\n[dependencies]\nflat-sdt = {{ git = \"{url}\" }}\n")).unwrap();
     cargo(&service, &["build"]);
     let calls = |tool: &str| {
-        Report::parse(&succeed(&[tool, "--json", "--", &built("installing/debug/service")]))
+        Report::parse(&succeed(&[tool, "--json", "--", &built("user/debug/service")]))
             .get("greet", "count")
     };
     assert_eq!(calls(&scratch.path("installed/bin/flat-probe")), 3);
 
     // This builds each package from its archive, against the archives of the others.
-    fs::remove_file(built("installing/debug/flat-probe")).ok();
+    fs::remove_file(built("user/debug/flat-probe")).ok();
     cargo(&clone, &["package", "--workspace", "--locked"]);
-    assert_eq!(calls(&built("installing/debug/flat-probe")), 3);
+    assert_eq!(calls(&built("user/debug/flat-probe")), 3);
 }
 
 #[test]
@@ -68,7 +52,7 @@ fn the_oldest_rust_that_is_promised_compiles_the_command_and_the_macros() {
     let tools = format!("target/tools/rust-{}/bin", env!("CARGO_PKG_RUST_VERSION"));
     let [cargo, rustc] = ["cargo", "rustc"].map(|name| text(workspace().join(&tools).join(name)));
     needs!(&cargo);
-    let packages = ["-p", "flat-probe", "-p", "linking", "-p", "programs"];
+    let packages = ["-p", "flat-probe", "-p", "linking", "--bins", "--test", "meaning_2021"];
     build(
         command(&[&cargo, "check", "--locked", "--target-dir", &built("oldest")])
             .args(packages)

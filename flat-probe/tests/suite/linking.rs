@@ -115,16 +115,7 @@ fn cross_cargo(words: &[&str]) -> std::process::Command {
 fn aarch64_has_the_same_markers_and_other_targets_have_none() {
     needs_host!();
     needs!("aarch64-linux-gnu-gcc", "qemu-aarch64");
-    build(&mut cross_cargo(&[
-        "build",
-        "--release",
-        "-p",
-        "programs",
-        "--bin",
-        "subject",
-        "--target",
-        "aarch64-unknown-linux-gnu",
-    ]));
+    build(cross_cargo(&PROGRAMS).args(["--target", "aarch64-unknown-linux-gnu"]));
     let foreign = built("cross/aarch64-unknown-linux-gnu/release/subject");
     let describe = |marker: serde_json::Value| {
         let types = Vec::from_iter(

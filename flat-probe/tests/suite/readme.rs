@@ -11,9 +11,8 @@ fn every_command_of_the_readme_runs() {
     needs_tracefs_alone!();
     let (scratch, readme) =
         (Scratch::new(), std::fs::read_to_string(workspace().join("README.md")).unwrap());
-    let shop = Process(
-        command(&[&program("examples/shop")]).stderr(std::process::Stdio::null()).spawn().unwrap(),
-    );
+    let shop =
+        Process(command(&[&program("shop")]).stderr(std::process::Stdio::null()).spawn().unwrap());
     // `pidof` must find this shop and no other test's.
     let preamble = format!(
         "set -e; sudo() {{ \"$@\"; }}; pidof() {{ echo {}; }}; flat-probe() {{ {FLAT_PROBE} \"$@\"; }}",
@@ -31,7 +30,7 @@ fn every_command_of_the_readme_runs() {
         shell.env("SHELL", "/bin/bash").current_dir(scratch.path(""));
         if line.starts_with("cargo") {
             // Optimising would take minutes, and change nothing that is checked here.
-            let cargo = cargo_in("installing", &[]);
+            let cargo = users_cargo(&[]);
             shell = command(&[
                 "bash",
                 "-c",
@@ -39,7 +38,6 @@ fn every_command_of_the_readme_runs() {
             ]);
             shell
                 .envs(cargo.get_envs().filter_map(|(name, value)| Some((name, value?))))
-                .env("CARGO_PROFILE_DEV_DEBUG", "0")
                 .current_dir(workspace());
         }
         let output = shell.output().unwrap();

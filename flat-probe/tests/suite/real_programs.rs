@@ -171,8 +171,7 @@ fn malloc_is_counted_as_gdb_counts_it() {
 #[test]
 fn cargo_test_is_followed_into_the_tests_that_it_builds() {
     needs_host!();
-    let cargo =
-        cargo_in("cargo-test", &["test", "-q", "-p", "flat-sdt", "--example", "latency_test"]);
+    let cargo = users_cargo(&["test", "-q", "-p", "flat-sdt", "--example", "latency_test"]);
     let settings = Vec::from_iter(
         cargo
             .get_envs()

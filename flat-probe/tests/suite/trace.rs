@@ -231,7 +231,7 @@ fn a_call_that_is_mostly_the_probes_inside_it_is_named() {
     needs!("root");
     let warnings = |probes: &[&str]| {
         let options = [&["--engine", "perf"], probes].concat();
-        measure(&options, &[&program("examples/shop"), "500"]).0.warnings()
+        measure(&options, &[&program("shop"), "500"]).0.warnings()
     };
     assert_mentions(&warnings(&["--probe", "*"]), &["most calls of shop::checkout spend"]);
     assert!(!warnings(&["checkout"]).contains("most calls"));

@@ -17,6 +17,21 @@ pub fn cargo_in(directory: &str, words: &[&str]) -> Command {
     cargo
 }
 
+/// Cargo for the tests that run it as a user does. They share one build of the dependencies, and a
+/// home of their own, because Cargo keeps a copy there of each repository that it fetches.
+pub fn users_cargo(words: &[&str]) -> Command {
+    static HOME: LazyLock<String> = LazyLock::new(|| {
+        let usual = std::env::var("CARGO_HOME")
+            .unwrap_or_else(|_| std::env::var("HOME").unwrap() + "/.cargo");
+        let (script, home) = ("mkdir -p $1 && ln -sf $0/registry $0/config* $1", built("home"));
+        succeed(&["sh", "-c", script, &usual, &home]);
+        home
+    });
+    let mut cargo = cargo_in("user", words);
+    cargo.env("CARGO_HOME", &*HOME).env("CARGO_PROFILE_DEV_DEBUG", "0");
+    cargo
+}
+
 pub fn built(path: &str) -> String {
     format!("{}/{path}", std::env::var("FLAT_BUILT").unwrap_or(env!("CARGO_TARGET_TMPDIR").into()))
 }
@@ -30,13 +45,13 @@ pub fn build(cargo: &mut Command) {
     assert!(output.status.success(), "{cargo:?}: {}", String::from_utf8_lossy(&output.stderr));
 }
 
-/// A release build of a program of `tests/programs` or of an example.
+/// The arguments that build every [`program`]. scripts/guest has the same.
+pub const PROGRAMS: [&str; 8] =
+    ["build", "--release", "-p", "programs", "-p", "linking", "--bins", "--examples"];
+
+/// A release build of a program of `tests/programs` or `tests/linking`.
 pub fn program(name: &str) -> String {
-    static BUILD: LazyLock<()> = LazyLock::new(|| {
-        let packages =
-            ["-p", "programs", "-p", "linking", "-p", "flat-sdt", "--bins", "--examples"];
-        build(cargo_in("programs", &["build", "--release"]).args(packages));
-    });
+    static BUILD: LazyLock<()> = LazyLock::new(|| build(&mut cargo_in("programs", &PROGRAMS)));
     *BUILD;
     built(&format!("programs/release/{name}"))
 }
