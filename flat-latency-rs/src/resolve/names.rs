@@ -4,6 +4,16 @@ use crate::name::{Language, Name};
 use flat::__private::{is_glob, matches, names_function, normalize_rust_path};
 use sdt_reader::Function;
 
+/// Names in `std` that a C++ symbol can stand for with two letters.
+const ABBREVIATED: [&str; 6] = [
+    "allocator",
+    "basic_string",
+    "basic_istream",
+    "basic_ostream",
+    "basic_iostream",
+    "char_traits",
+];
+
 /// A function's name as it was typed.
 pub(crate) struct Pattern<'a> {
     typed: &'a str,
@@ -30,11 +40,13 @@ impl<'a> Pattern<'a> {
             .next()
             .unwrap_or_default();
         let words = last.split(|letter: char| !letter.is_ascii_alphanumeric() && letter != '_');
+        let word = words.max_by_key(|word| word.len()).unwrap_or_default();
+        let may_be_abbreviated = stem.starts_with("std::")
+            && (is_glob(stem) || ABBREVIATED.iter().any(|name| name.contains(word)));
         let is_spelled_out = !last.contains(['{', '<', '[', '>'])
             && !last.contains("operator")
-            && !stem.starts_with("std::");
-        let needle =
-            words.max_by_key(|word| word.len()).filter(|_| is_spelled_out).unwrap_or_default();
+            && !may_be_abbreviated;
+        let needle = if is_spelled_out { word } else { "" };
         Self { typed, stem, version, generic: normalize_rust_path(stem), needle }
     }
 
@@ -137,4 +149,21 @@ pub(super) fn suggestions(typed: &str, known: impl Iterator<Item = String>) -> S
     near.dedup();
     let names: Vec<_> = near.iter().take(3).map(|(_, path)| format!("`{path}`")).collect();
     if names.is_empty() { String::new() } else { format!(" Did you mean {}?", names.join(" or ")) }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn the_needle_is_in_every_symbol_that_the_name_matches() {
+        for symbol in ["_ZNSaIcEC1Ev", "_ZNSsC1Ev", "_ZNSdD0Ev", "_ZNSoD1Ev", "_ZNKSs4sizeEv"] {
+            let path = Name::demangle(symbol).path;
+            assert!(
+                path.starts_with("std::") && symbol.contains(Pattern::new(&path).needle),
+                "{path}"
+            );
+        }
+        assert_eq!(Pattern::new("std::panicking::try::cleanup").needle, "cleanup");
+    }
 }
