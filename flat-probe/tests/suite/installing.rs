@@ -41,9 +41,12 @@ fn it_installs_from_git_and_from_its_packages() {
     };
     assert_eq!(calls(&scratch.path("installed/bin/flat-probe")), 3);
 
-    // This builds each package from its archive, against the archives of the others.
+    let package = ["package", "--workspace", "--locked"];
+    cargo(&clone, &[&package[..], &["--no-verify"]].concat());
+    // This builds each package that is published from its archive, against the archives of the others.
+    let unpublished = ["--exclude=flat-bench", "--exclude=linking", "--exclude=programs"];
     fs::remove_file(built("user/debug/flat-probe")).ok();
-    cargo(&clone, &["package", "--workspace", "--locked"]);
+    cargo(&clone, &[package, unpublished].concat());
     assert_eq!(calls(&built("user/debug/flat-probe")), 3);
 }
 

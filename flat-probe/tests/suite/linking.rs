@@ -116,7 +116,10 @@ fn aarch64_has_the_same_markers_and_other_targets_have_none() {
     needs_host!();
     needs!("aarch64-linux-gnu-gcc", "qemu-aarch64");
     build(cross_cargo(&PROGRAMS).args(["--target", "aarch64-unknown-linux-gnu"]));
-    let foreign = built("cross/aarch64-unknown-linux-gnu/release/subject");
+    // The arm64 guest looks for them here.
+    let (directory, link) = (built("cross/aarch64-unknown-linux-gnu"), built("arm64/programs"));
+    succeed(&["sh", "-c", "rm -rf $1 && mkdir -p ${1%/*} && ln -s $0 $1", &directory, &link]);
+    let foreign = format!("{link}/release/subject");
     let describe = |marker: serde_json::Value| {
         let types = Vec::from_iter(
             marker["args"].as_array().unwrap().iter().map(|argument| argument["type"].to_string()),

@@ -171,17 +171,18 @@ fn malloc_is_counted_as_gdb_counts_it() {
 #[test]
 fn cargo_test_is_followed_into_the_tests_that_it_builds() {
     needs_host!();
-    let cargo = users_cargo(&["test", "-q", "-p", "flat-sdt", "--example", "latency_test"]);
+    let cargo = users_cargo(&["test", "-q", "--profile", "dev", "--example", "latency_test"]);
     let settings = Vec::from_iter(
         cargo
             .get_envs()
             .filter_map(|(name, value)| Some(format!("{}={}", name.to_str()?, value?.to_str()?))),
     );
+    let root = text(workspace());
     let words = settings
         .iter()
         .map(String::as_str)
         .chain([env!("CARGO")])
         .chain(cargo.get_args().map(|word| word.to_str().unwrap()));
-    let (report, _) = measure(&[], &Vec::from_iter(["env"].into_iter().chain(words)));
+    let (report, _) = measure(&[], &Vec::from_iter(["env", "-C", &root].into_iter().chain(words)));
     assert_eq!(report.fates("lookup"), [3000, 0, 0]);
 }

@@ -152,7 +152,7 @@ fn siblings_keep_their_probes_when_others_exit() {
 fn attaching_to_a_hot_loop_makes_no_phantom() {
     needs!("root");
     let mut target = Running::start(&[&subject()]);
-    target.ask("busy 3");
+    target.ask(if in_guest() { "busy 1" } else { "busy 3" });
     for options in [&["--uprobe", "work"][..], &work("perf"), &work("in-process")] {
         let tool = target.attach(options);
         target.ask("naps 100");

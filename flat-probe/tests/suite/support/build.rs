@@ -45,7 +45,7 @@ pub fn build(cargo: &mut Command) {
     assert!(output.status.success(), "{cargo:?}: {}", String::from_utf8_lossy(&output.stderr));
 }
 
-/// The arguments that build every [`program`]. scripts/guest has the same.
+/// The arguments that build every [`program`].
 pub const PROGRAMS: [&str; 8] =
     ["build", "--release", "-p", "programs", "-p", "linking", "--bins", "--examples"];
 
