@@ -171,6 +171,8 @@ fn malloc_is_counted_as_gdb_counts_it() {
 #[test]
 fn cargo_test_is_followed_into_the_tests_that_it_builds() {
     needs_host!();
+    // `installing` cleans the directory that it builds in.
+    let _turn = take_turn(nix::fcntl::FlockArg::LockExclusive);
     let cargo = users_cargo(&["test", "-q", "--profile", "dev", "--example", "latency_test"]);
     let settings = Vec::from_iter(
         cargo
