@@ -45,8 +45,12 @@ fn it_installs_from_git_and_from_its_packages() {
     cargo(&clone, &[&package[..], &["--no-verify"]].concat());
     // This builds each package that is published from its archive, against the archives of the others.
     let unpublished = ["--exclude=flat-bench", "--exclude=linking", "--exclude=programs"];
-    // Cargo takes an archive of the same version to be unchanged since it last built it.
+    // Cargo takes an archive of the same version to be unchanged since it last unpacked and built it.
     let published = ["flat-sdt", "sdt-macros", "sdt-reader", "flat-latency-rs", "flat-probe"];
+    for name in published {
+        let copies = format!("rm -rf $0/registry/src/-*/{name}-{}", env!("CARGO_PKG_VERSION"));
+        succeed(&["sh", "-c", &copies, &built("home")]);
+    }
     build(users_cargo(&["clean"]).args(published.map(|name| format!("--package={name}"))));
     cargo(&clone, &[package, unpublished].concat());
     assert_eq!(calls(&built("user/debug/flat-probe")), 3);
