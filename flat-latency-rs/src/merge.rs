@@ -265,6 +265,7 @@ pub(crate) mod tests {
             by: None,
             warnings: Vec::new(),
             files: Vec::new(),
+            unmeasured: Vec::new(),
         };
         Report::new(
             coverage,

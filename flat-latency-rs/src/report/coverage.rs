@@ -61,9 +61,33 @@ pub struct Coverage {
     pub warnings: Vec<String>,
     /// The files that were probed.
     pub files: Vec<ProbedFile>,
+    /// The parts of the run in which calls may have gone uncounted. Each is also a warning.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub unmeasured: Vec<Unmeasured>,
+}
+
+/// A part of the target, or of the run, that some probes did not see. Their figures lack an unknown
+/// number of calls.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[non_exhaustive]
+pub struct Unmeasured {
+    /// The names of those probes. If it is empty, any probe may lack calls.
+    pub probes: Vec<String>,
+    /// What was missed, why, and the way round.
+    pub reason: String,
 }
 
 impl Coverage {
+    /// Records that some calls went uncounted, both as data and as a warning.
+    pub(crate) fn add_unmeasured(&mut self, unmeasured: Unmeasured) {
+        if !self.warnings.contains(&unmeasured.reason) {
+            self.warnings.push(unmeasured.reason.clone());
+        }
+        if !self.unmeasured.contains(&unmeasured) {
+            self.unmeasured.push(unmeasured);
+        }
+    }
+
     pub(crate) fn add_file(&mut self, file: &OpenFile) {
         if self
             .files

@@ -4,7 +4,7 @@ mod coverage;
 mod figures;
 
 pub use crate::value::Value;
-pub use coverage::{Coverage, Header, ProbedFile};
+pub use coverage::{Coverage, Header, ProbedFile, Unmeasured};
 pub(crate) use coverage::{SCHEMA, share_of_time};
 pub use figures::{Figures, Polls, Running, Times};
 

@@ -45,6 +45,7 @@ impl Period {
             by: self.by.clone(),
             warnings: self.warnings.clone(),
             files: Vec::new(),
+            unmeasured: Vec::new(),
         }
     }
 }

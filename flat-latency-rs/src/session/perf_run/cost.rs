@@ -4,7 +4,7 @@ use super::PerfRun;
 use crate::analysis::Analysis;
 use crate::perf::PerfEngine;
 use crate::plan::Purpose;
-use crate::report::{Coverage, Kind, share_of_time};
+use crate::report::{Coverage, Kind, Unmeasured, share_of_time};
 use crate::resolve::some_of;
 use crate::spec::View;
 use flat::__private::Nanos;
@@ -80,9 +80,12 @@ impl<A: Analysis> PerfRun<A> {
             }
         };
         let percent = self.percent(shared + costs.iter().sum::<u64>(), duration);
-        self.plan.warnings.push(format!(
-            "detached {names} when probing cost {percent:.0}%, above --max-overhead {limit}: later calls are not counted"
-        ));
+        self.unmeasured.push(Unmeasured {
+            probes: hottest.iter().map(|row| self.plan.rows[*row].name.clone()).collect(),
+            reason: format!(
+                "detached {names} when probing cost {percent:.0}%, above --max-overhead {limit}: later calls are not counted"
+            ),
+        });
         self.detach(&hottest, !rows.is_empty());
     }
 

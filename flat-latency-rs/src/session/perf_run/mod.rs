@@ -12,7 +12,7 @@ use crate::error::Result;
 use crate::event::{Event, EventKind, Moment};
 use crate::perf::{Losses, PerfEngine, Price, Setup};
 use crate::plan::{Place, Plan, Purpose, Row, Tap};
-use crate::report::{Coverage, Kind};
+use crate::report::{Coverage, Kind, Unmeasured};
 use crate::resolve::some_of;
 use crate::spec::Options;
 use crate::stacks::Stacks;
@@ -52,6 +52,8 @@ pub(super) struct PerfRun<A: Analysis> {
     reported: Paid,
     lost_by_earlier_engines: Losses,
     reported_losses: Losses,
+    /// What has been unseen since some moment, so that every later report says so.
+    unmeasured: Vec<Unmeasured>,
 }
 
 impl<A: Analysis> PerfRun<A> {
@@ -105,6 +107,7 @@ impl<A: Analysis> PerfRun<A> {
             hits: no_hits,
             lost_by_earlier_engines: Losses::default(),
             reported_losses: Losses::default(),
+            unmeasured: Vec::new(),
         })
     }
 
@@ -209,6 +212,9 @@ impl<A: Analysis> PerfRun<A> {
             self.calls.close(now, |_| true);
         }
         coverage.warnings.extend_from_slice(&self.plan.warnings);
+        for unmeasured in &self.unmeasured {
+            coverage.add_unmeasured(unmeasured.clone());
+        }
         for site in &self.plan.sites {
             if let Place::User { file, .. } = &site.place {
                 coverage.add_file(file);
