@@ -149,8 +149,8 @@ fn trap_free_markers() -> Result<Finding> {
 fn return_trampoline() -> Result<Finding> {
     either(
         features::trampoline_passes_seccomp(),
-        "--uprobe uses it on functions that make no call",
-        "this kernel's can kill a target under seccomp, so --uprobe probes exits instead: a later stable release mends it",
+        "--return-probe trampoline is safe under a seccomp filter",
+        "this kernel's can kill a target under seccomp, so leave --return-probe trampoline out: a later stable release mends it",
     )
 }
 

@@ -82,6 +82,8 @@ pub(crate) struct Hit<'a> {
     pub shown: &'a [(&'a str, Reading<'a>)],
     pub return_address: Option<u64>,
     pub stack: &'a Stack<'a>,
+    /// What the target paid, in nanoseconds. The first hit of a sample bears all of it.
+    pub cost: u64,
 }
 
 impl<'a> Hit<'a> {
@@ -98,6 +100,7 @@ impl<'a> Hit<'a> {
             shown: &[],
             return_address: None,
             stack,
+            cost: 0,
         }
     }
 

@@ -33,6 +33,7 @@ mod in_process;
 mod kernel;
 pub mod list;
 pub mod locks;
+mod marks;
 mod merge;
 mod name;
 mod perf;

@@ -51,6 +51,13 @@ impl Name {
     }
 }
 
+/// The symbol that `f.cold` or `f.cold.1` would have been split from.
+pub(crate) fn owner_of_cold_part(symbol: &str) -> Option<&str> {
+    let (owner, rest) = symbol.rsplit_once(".cold")?;
+    let is_number = |text: &str| text.parse::<u32>().is_ok();
+    (rest.is_empty() || rest.strip_prefix('.').is_some_and(is_number)).then_some(owner)
+}
+
 fn strip_compiler_suffixes(symbol: &str) -> (&str, bool) {
     const NUMBERED: [&str; 8] =
         ["cold", "part", "isra", "constprop", "llvm", "lto_priv", "__uniq", "specialized"];

@@ -4,9 +4,10 @@ use crate::binaries::OpenFile;
 use crate::decode::Cost;
 use crate::event::Context;
 use crate::kernel::{Counter, Format, Storage};
+use crate::marks::{Mark, SharedMarks};
 use crate::report::Kind;
 use crate::spec::Filter;
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, HashMap};
 use std::sync::Arc;
 
 /// A function, span or event: one line of the report, unless it serves another purpose.
@@ -26,6 +27,8 @@ pub(crate) struct Row {
     pub is_optional: bool,
     /// Why some calls may end unseen. A call that another replaces is then not known to be unwound.
     pub blind_spot: Option<String>,
+    /// Whether its calls may go on in another function, and so are ended by [`Mark`]s.
+    pub may_jump: bool,
     /// Why an annotated function is not recorded in process.
     pub engine_reason: Option<String>,
 }
@@ -46,6 +49,7 @@ impl Row {
             is_future: false,
             is_optional: false,
             blind_spot: None,
+            may_jump: false,
             engine_reason: None,
         }
     }
@@ -63,6 +67,8 @@ pub(crate) enum Purpose {
     Interrupt(Context),
     /// Shows where unwinding ends.
     Landing,
+    /// Stands for some of the [`SharedMarks`].
+    Shared,
     Cause(Cause),
 }
 
@@ -84,6 +90,30 @@ pub(crate) struct Site {
     pub place: Place,
     /// In the order in which they happen.
     pub actions: Vec<Action>,
+}
+
+impl Site {
+    /// One site for each place in a file, with the actions of all that were there.
+    pub fn merged(rows: &[Row], sites: impl IntoIterator<Item = Self>) -> Vec<Self> {
+        let mut merged = Vec::<Self>::new();
+        let mut indices = HashMap::new();
+        for site in sites {
+            let index = match &site.place {
+                Place::User { file, offset, cost, .. } if *cost != Cost::Trampoline => {
+                    *indices.entry((file.id, *offset)).or_insert(merged.len())
+                }
+                _ => merged.len(),
+            };
+            match merged.get_mut(index) {
+                Some(known) => known.actions.extend(site.actions),
+                None => merged.push(site),
+            }
+        }
+        for site in &mut merged {
+            Plan::order(rows, &mut site.actions);
+        }
+        merged
+    }
 }
 
 #[derive(Clone, Debug)]
@@ -134,7 +164,7 @@ pub(crate) struct Action {
     pub step: Step,
     pub pairing: Pairing,
     pub arguments: Arguments,
-    /// Tells a call's end from a later call's at the same depth, where code is shared.
+    /// Tells a frame from a later one at the same depth. A caller's mark has its own address here.
     pub return_address: Option<Fetch>,
     pub callers: Callers,
 }
@@ -188,10 +218,8 @@ pub(crate) enum Step {
     Suspend,
     /// A future is polled again.
     Resume,
-    /// The function may be about to jump back to its own entry.
-    Loop,
-    /// It did not.
-    NoLoop,
+    /// Follows a frame across tail calls.
+    Tail(Mark),
     /// An exception or a panic is caught, so every frame from this one down is gone.
     Catch,
     /// `setjmp` saves this frame in the buffer that is the argument.
@@ -295,6 +323,8 @@ pub(crate) struct Plan {
     pub rows: Vec<Row>,
     pub sites: Vec<Site>,
     pub taps: Vec<Tap>,
+    /// Present if some row's calls may go on in another function.
+    pub shared: Option<SharedMarks>,
     /// The counters that are read rather than sampled, each with its row.
     pub counted: Vec<(usize, Counter, Counting)>,
     /// How many bytes to copy where a user stack is wanted.
@@ -347,25 +377,43 @@ impl Plan {
     /// Puts the actions of one place in the order in which they happen. A marker may end one span
     /// and begin the next; a function may be a lone `ret`; a gate's function is inside the gate.
     pub fn order(rows: &[Row], actions: &mut [Action]) {
-        actions.sort_by_key(|action| {
-            let Row { kind, purpose, .. } = rows[action.row];
-            let is_gate =
-                matches!(purpose, Purpose::Within | Purpose::Outside | Purpose::Interrupt(_));
-            match (action.step, purpose) {
-                (Step::End, _) if matches!(kind, Kind::Sdt | Kind::Tracepoint) && !is_gate => 0,
-                (Step::NoLoop, _) | (_, Purpose::Off) => 0,
-                (Step::End, Purpose::Within | Purpose::Outside)
-                    if matches!(kind, Kind::Sdt | Kind::Tracepoint) =>
-                {
-                    0
-                }
-                (Step::Begin | Step::Resume, _) if is_gate => 1,
-                (Step::Point | Step::Begin, Purpose::On) => 1,
-                (Step::Begin | Step::Resume, _) => 2,
-                (Step::Point, _) | (_, Purpose::Cause(_) | Purpose::On) => 3,
-                _ if is_gate => 5,
-                _ => 4,
-            }
-        });
+        actions.sort_by_key(|action| Phase::of(&rows[action.row], action.step));
+    }
+}
+
+/// The order of the actions at one place.
+#[derive(PartialEq, Eq, PartialOrd, Ord)]
+enum Phase {
+    /// What was over before this place was reached, and a frame's arrival here.
+    Arriving,
+    OpeningGate,
+    Beginning,
+    Event,
+    Ending,
+    ClosingGate,
+    /// The frame ends, or a call makes the next.
+    Returning,
+    Jumping,
+}
+
+impl Phase {
+    fn of(row: &Row, step: Step) -> Self {
+        let is_marker = matches!(row.kind, Kind::Sdt | Kind::Tracepoint);
+        let is_interrupt = matches!(row.purpose, Purpose::Interrupt(_));
+        let is_gate = is_interrupt || matches!(row.purpose, Purpose::Within | Purpose::Outside);
+        match (step, row.purpose) {
+            (Step::Tail(Mark::Enter(_) | Mark::Stay(_) | Mark::Returned(_)), _) => Self::Arriving,
+            (Step::Tail(Mark::Return(_) | Mark::Call { .. }), _) => Self::Returning,
+            (Step::Tail(Mark::Jump(_) | Mark::Join(_)), _) => Self::Jumping,
+            (Step::End, _) if is_marker && !is_interrupt => Self::Arriving,
+            (Step::Begin, Purpose::Off) if row.may_jump => Self::OpeningGate,
+            (_, Purpose::Off) => Self::Arriving,
+            (Step::Begin | Step::Resume, _) if is_gate => Self::OpeningGate,
+            (Step::Point | Step::Begin, Purpose::On) => Self::OpeningGate,
+            (Step::Begin | Step::Resume, _) => Self::Beginning,
+            (Step::Point, _) | (_, Purpose::Cause(_) | Purpose::On) => Self::Event,
+            _ if is_gate => Self::ClosingGate,
+            _ => Self::Ending,
+        }
     }
 }

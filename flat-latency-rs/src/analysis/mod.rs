@@ -5,6 +5,7 @@
 
 mod counts;
 pub(crate) mod explain;
+mod frames;
 mod gate;
 mod latencies;
 mod ledger;
@@ -19,7 +20,7 @@ pub(crate) use counts::Counts;
 pub(crate) use gate::Gated;
 pub(crate) use latencies::Latencies;
 pub(crate) use ledger::{Grouping, Ledger, MAX_GROUPS};
-pub(crate) use pairing::{Calls, Doubts, MAX_OPEN_CALLS};
+pub(crate) use pairing::{Calls, Doubts, MAX_OPEN_CALLS, Traffic, Usage};
 pub(crate) use threads::{Comm, Names};
 
 use crate::event::{Event, Hit, Moment};
@@ -38,8 +39,8 @@ pub(crate) struct RowRules {
     pub is_plain_function: bool,
     /// Whether its calls go on through `exec`.
     pub is_in_kernel: bool,
-    /// What the target pays for each hit, in nanoseconds.
-    pub hit_cost: u64,
+    /// Whether its calls are ended by marks.
+    pub may_jump: bool,
 }
 
 impl RowRules {
@@ -51,7 +52,7 @@ impl RowRules {
             sees_every_return: row.blind_spot.is_none() && row.file.is_some(),
             is_plain_function: row.kind == Kind::Uprobe,
             is_in_kernel: row.file.is_none(),
-            hit_cost: 0,
+            may_jump: row.may_jump,
         };
         rows.iter().map(rules).collect()
     }

@@ -1,5 +1,6 @@
 //! The processes and threads that are known, with their names and open calls.
 
+use super::frames::Frames;
 use crate::event::{CallId, Context, Hit};
 use flat::__private::Polls;
 use rustc_hash::FxHashMap;
@@ -34,9 +35,8 @@ pub(super) struct Open<T> {
     /// The thread on which it began.
     pub tid: u32,
     pub start: u64,
-    pub return_address: Option<u64>,
-    /// The next beginning with this id is the function's own jump to its entry.
-    pub may_loop: bool,
+    /// Whether its return is sure to be seen.
+    pub is_watched: bool,
     /// What its thread had paid for probes once it began.
     pub paid: u64,
     pub polled_since: Option<u64>,
@@ -61,15 +61,14 @@ impl<T> Open<T> {
 pub(super) struct Paid {
     pub before_latest: u64,
     pub total: u64,
-    latest: u64,
 }
 
 impl Paid {
-    /// The hits of one instant come from one probe, which is paid for once.
+    /// Only the first hit of a probe has a cost.
     #[inline]
-    pub fn add(&mut self, time: u64, cost: u64) -> Self {
-        if time != self.latest {
-            *self = Self { before_latest: self.total, total: self.total + cost, latest: time };
+    pub fn add(&mut self, cost: u64) -> Self {
+        if cost > 0 {
+            *self = Self { before_latest: self.total, total: self.total + cost };
         }
         *self
     }
@@ -95,11 +94,13 @@ pub(super) struct Process<T> {
     pub threads: FxHashMap<u32, Thread<T>>,
     /// The calls that are paired by a key or a frame, which may end on any thread.
     pub open: FxHashMap<(usize, CallId), Open<T>>,
+    pub frames: Frames,
 }
 
 impl<T> Default for Process<T> {
     fn default() -> Self {
-        Self { name: Comm::default(), threads: FxHashMap::default(), open: FxHashMap::default() }
+        let (name, threads, open, frames) = Default::default();
+        Self { name, threads, open, frames }
     }
 }
 

@@ -148,6 +148,10 @@ impl Binary {
         address(&self.elf).or_else(|| address(self.debug_file()?))
     }
 
+    pub fn is_go(&self) -> bool {
+        self.elf.section_range(".go.buildinfo").is_some()
+    }
+
     pub fn is_stripped(&self) -> bool {
         self.elf.section_range(".symtab").is_none() && self.debug_file().is_none()
     }

@@ -1,6 +1,6 @@
 //! aarch64. Every instruction is four bytes, and a few masks tell the branches apart.
 
-use super::{Cost, Flow, Instruction, StackUse};
+use super::{Cost, Flow, Instruction};
 
 const LINK_REGISTER: u32 = 30;
 const STACK_POINTER: u32 = 31;
@@ -9,12 +9,33 @@ pub(super) fn decode(code: &[u8], address: u64) -> impl Iterator<Item = Instruct
     let words = code.as_chunks::<4>().0.iter().map(|bytes| u32::from_le_bytes(*bytes));
     // Registers that `adrp` and `ldr` have just set, as a PLT entry does before its `br`.
     let (mut page, mut slot) = (None, None);
+    // The register that holds a sum, as it does once an offset has been added to its jump table.
+    let mut sum = None;
+    // For each register, the page that `adrp` last put there.
+    let mut pages = [None::<u64>; 32];
     words.zip((address..).step_by(4)).map(move |(word, address)| {
         let (destination, source) = (word & 31, word >> 5 & 31);
         let mut flow = flow(word, address);
+        if flow == Flow::JumpUnknown && sum == Some(source) {
+            flow = Flow::Switch;
+        }
+        if word & 0xff00_0000 == 0x8b00_0000 {
+            sum = Some(destination);
+        } else if flow != Flow::Next || sum == Some(destination) {
+            sum = None;
+        }
+        let distance = signed(word >> 5, 19) << 2 | i64::from(word >> 29 & 3);
+        let takes = match word {
+            // `adr`, and the `add` that completes an `adrp`.
+            _ if word & 0x9f00_0000 == 0x1000_0000 => Some(address.wrapping_add_signed(distance)),
+            _ if word & 0xffc0_0000 == 0x9100_0000 => {
+                pages[source as usize].map(|page| page + u64::from(word >> 10 & 0xfff))
+            }
+            _ => None,
+        };
         if word & 0x9f00_0000 == 0x9000_0000 {
-            let pages = signed(word >> 5, 19) << 2 | i64::from(word >> 29 & 3);
-            page = Some((destination, (address & !0xfff).wrapping_add_signed(pages << 12)));
+            let start = (address & !0xfff).wrapping_add_signed(distance << 12);
+            (page, pages[destination as usize]) = (Some((destination, start)), Some(start));
         } else if word & 0xffc0_0000 == 0xf940_0000 {
             let base = page.filter(|(register, _)| *register == source);
             slot = base.map(|(_, page)| {
@@ -34,9 +55,10 @@ pub(super) fn decode(code: &[u8], address: u64) -> impl Iterator<Item = Instruct
             length: 4,
             flow,
             cost: cost(word, flow),
-            stack: stack_use(word, flow),
+            moves_stack: moves_stack(word, flow),
             is_hint: is_hint(word),
             reads: is_literal_load.then(|| address.wrapping_add_signed(signed(word >> 5, 19) * 4)),
+            takes,
         }
     })
 }
@@ -82,19 +104,17 @@ fn cost(word: u32, flow: Flow) -> Option<Cost> {
     }
 }
 
-/// The return address is in a register here. Any instruction that may name it, or may load the
-/// stack pointer, is opaque.
-fn stack_use(word: u32, flow: Flow) -> StackUse {
+/// The return address is in a register here, so any instruction that may name that counts.
+fn moves_stack(word: u32, flow: Flow) -> bool {
     let fields = [0, 5, 10, 16].map(|shift| word >> shift & 31);
     let sets_stack_pointer =
         word & 0x1f00_0000 == 0x1100_0000 && fields[0] == STACK_POINTER && word >> 29 & 1 == 0;
-    match flow {
-        Flow::Next if is_hint(word) && word != 0xd503_201f && word & 0xffff_ff3f != 0xd503_241f => {
-            StackUse::Opaque
-        }
-        Flow::Next if fields.contains(&LINK_REGISTER) || sets_stack_pointer => StackUse::Opaque,
-        _ => StackUse::None,
-    }
+    // A load or store that writes its address back, of a pair of registers or of one.
+    let writes_back = word & 0x3a80_0000 == 0x2880_0000 || word & 0x3b20_0400 == 0x3800_0400;
+    let pushes_or_pops = writes_back && fields[1] == STACK_POINTER;
+    flow == Flow::Next
+        && !is_hint(word)
+        && (fields.contains(&LINK_REGISTER) || sets_stack_pointer || pushes_or_pops)
 }
 
 #[cfg(test)]

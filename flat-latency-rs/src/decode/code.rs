@@ -1,8 +1,11 @@
 //! A file's code, divided into functions.
 
+use super::callers::References;
+use super::frames::Frames;
 use super::{Flow, Instruction, decode};
 use crate::binaries::Binary;
 use crate::error::Result;
+use crate::name::owner_of_cold_part;
 use sdt_reader::{Function, Import};
 use std::cell::OnceCell;
 use std::collections::{BTreeMap, HashMap};
@@ -15,14 +18,17 @@ pub(crate) struct Code<'a> {
     pub binary: &'a Binary,
     functions: OnceCell<Vec<Function<'a>>>,
     by_symbol: OnceCell<HashMap<&'a str, Vec<Function<'a>>>>,
-    unwind_ranges: OnceCell<Vec<Range<u64>>>,
+    /// By the symbol of the function that they were split from.
+    cold_parts: OnceCell<HashMap<&'a str, Vec<u64>>>,
+    frames: OnceCell<Frames<'a>>,
+    references: OnceCell<References>,
     imports: OnceCell<HashMap<u64, Import<'a>>>,
 }
 
 impl<'a> Code<'a> {
     pub fn new(binary: &'a Binary) -> Self {
-        let (functions, by_symbol, unwind_ranges, imports) = Default::default();
-        Self { binary, functions, by_symbol, unwind_ranges, imports }
+        let (functions, by_symbol, cold_parts, frames, references, imports) = Default::default();
+        Self { binary, functions, by_symbol, cold_parts, frames, references, imports }
     }
 
     pub fn functions(&self) -> Result<&[Function<'a>]> {
@@ -44,13 +50,15 @@ impl<'a> Code<'a> {
         let symbol = nearest
             .map(|function| function.address..function.address.saturating_add(function.size))
             .max_by_key(|range| range.end);
-        symbol.filter(|range| range.contains(&address)).or_else(|| {
-            let ranges = self
-                .unwind_ranges
-                .get_or_init(|| self.binary.elf.unwind_ranges().unwrap_or_default());
-            let before = &ranges[..ranges.partition_point(|range| range.start <= address)];
-            before.last().filter(|range| range.contains(&address)).cloned()
-        })
+        symbol.filter(|range| range.contains(&address)).or_else(|| self.frames().extent(address))
+    }
+
+    pub(super) fn frames(&self) -> &Frames<'a> {
+        self.frames.get_or_init(|| Frames::new(&self.binary.elf))
+    }
+
+    pub(super) fn references(&self) -> &References {
+        self.references.get_or_init(|| References::new(self))
     }
 
     /// The functions that start at `address`.
@@ -81,21 +89,46 @@ impl<'a> Code<'a> {
         let table = self.by_symbol.get_or_init(|| {
             let mut table = HashMap::<_, Vec<_>>::new();
             for function in self.functions().unwrap_or_default() {
-                // A cold part goes under its owner's name too: only an exception may lead there.
-                let owner =
-                    function.symbol.split_once(".cold").map_or(function.symbol, |(owner, _)| owner);
-                table.entry(owner).or_default().push(*function);
+                table.entry(function.symbol).or_default().push(*function);
             }
             table
         });
         table.get(symbol).map_or(&[], Vec::as_slice)
     }
 
+    /// Whether the compiler split this off another function. Go's `main.cold` only looks so.
+    pub fn is_cold_part(&self, function: &Function) -> bool {
+        owner_of_cold_part(function.symbol).is_some_and(|owner| !self.named(owner).is_empty())
+    }
+
+    /// The cold parts of the function at `address`. Static namesakes cannot be told apart.
+    pub(super) fn cold_parts(&self, address: u64) -> impl Iterator<Item = u64> {
+        let table = self.cold_parts.get_or_init(|| {
+            let mut table = HashMap::<_, Vec<_>>::new();
+            for function in self.functions().unwrap_or_default() {
+                if let Some(owner) = owner_of_cold_part(function.symbol) {
+                    table.entry(owner).or_default().push(function.address);
+                }
+            }
+            table
+        });
+        self.at(address).iter().filter_map(|owner| table.get(owner.symbol)).flatten().copied()
+    }
+
+    pub(super) fn imports(&self) -> &HashMap<u64, Import<'a>> {
+        self.imports.get_or_init(|| self.binary.elf.imports().unwrap_or_default())
+    }
+
     pub(super) fn import(&self, slot: u64) -> Option<Import<'a>> {
-        self.imports
-            .get_or_init(|| self.binary.elf.imports().unwrap_or_default())
-            .get(&slot)
-            .copied()
+        self.imports().get(&slot).copied()
+    }
+
+    /// The word that the file stores at `address`, in a section of constants.
+    pub(super) fn constant(&self, address: u64) -> Option<u64> {
+        let elf = &self.binary.elf;
+        let offset = address.checked_sub(elf.section_range(".rodata")?.start)?;
+        let rest = elf.section_data(".rodata").ok()??.get(usize::try_from(offset).ok()?..)?;
+        rest.first_chunk().copied().map(u64::from_le_bytes)
     }
 
     /// The slot that the PLT entry at `address` jumps through.
@@ -164,7 +197,10 @@ impl<'a> Code<'a> {
         });
         // Only a jump through a pointer, or an exception out of a call, leads to code unseen.
         let is_closed = |instruction: &Instruction| {
-            !matches!(instruction.flow, Flow::JumpUnknown | Flow::Call(_))
+            !matches!(
+                instruction.flow,
+                Flow::JumpUnknown | Flow::JumpIndexed(_) | Flow::Switch | Flow::Call(_)
+            )
         };
         let is_whole = outermost.iter().all(is_closed)
             && outermost.last().is_some_and(|last| !last.falls_through());

@@ -1,15 +1,20 @@
 //! Machine code, reduced to what decides where a probe may go and where a call ends.
 
 mod aarch64;
+mod anatomy;
+mod body;
+mod callers;
 mod code;
-mod exits;
-mod leaf;
+mod frames;
+mod go;
 #[cfg(test)]
 mod tests;
 mod x86;
 
+pub(crate) use anatomy::Anatomy;
+pub(crate) use callers::{CallSite, Callers};
 pub(crate) use code::Code;
-pub(crate) use exits::{Anatomy, Place};
+pub(crate) use go::GoFrame;
 
 use sdt_reader::Architecture;
 
@@ -26,6 +31,21 @@ pub(crate) enum Cost {
     Stepped,
 }
 
+/// An address in one of the files that were searched.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub(crate) struct Location {
+    pub file: usize,
+    pub address: u64,
+}
+
+/// An instruction to probe.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub(crate) struct Place {
+    pub file: usize,
+    pub address: u64,
+    pub cost: Cost,
+}
+
 #[derive(Clone, Copy, Debug, PartialEq)]
 enum Flow {
     Next,
@@ -36,25 +56,13 @@ enum Flow {
     Branch(u64),
     /// A jump through the pointer at this address.
     JumpThrough(u64),
-    /// A jump through a register: a `switch`, or a tail call to somewhere unknown.
+    /// A jump through an element of the array at this address: labels, or else functions.
+    JumpIndexed(u64),
+    /// A jump that only a `switch` is compiled to.
+    Switch,
+    /// Any other jump through a pointer: a tail call, or a computed `goto`.
     JumpUnknown,
     Trap,
-}
-
-/// What an instruction does with the stack, in as much detail as [`leaf`] needs.
-#[derive(Clone, Copy, Debug, PartialEq)]
-enum StackUse {
-    None,
-    /// Adds this to the stack pointer.
-    Moves(i64),
-    /// Accesses memory, or forms an address, that ends this far above the stack pointer.
-    Reaches(i64),
-    /// Copies the stack pointer to the frame pointer.
-    SetsFrame,
-    /// As `Reaches`, from the frame pointer.
-    ReachesFromFrame(i64),
-    /// Anything else.
-    Opaque,
 }
 
 #[derive(Clone, Copy, Debug)]
@@ -64,14 +72,21 @@ struct Instruction {
     flow: Flow,
     /// `None` if the kernel refuses to probe it, or would get it wrong.
     cost: Option<Cost>,
-    stack: StackUse,
+    /// It may change the stack pointer, or the register that holds the return address.
+    moves_stack: bool,
     /// It changes no argument and not the stack pointer: `endbr64`, `bti`, a NOP.
     is_hint: bool,
     /// An address that it reads or takes, relative to itself.
     reads: Option<u64>,
+    /// An address that it may put in a register or in memory.
+    takes: Option<u64>,
 }
 
 impl Instruction {
+    fn place(&self, file: usize) -> Option<Place> {
+        Some(Place { file, address: self.address, cost: self.cost? })
+    }
+
     fn end(&self) -> u64 {
         self.address + u64::from(self.length)
     }

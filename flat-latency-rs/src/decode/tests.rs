@@ -1,6 +1,6 @@
 //! The decoders, on what real compilers make.
 
-use super::{Anatomy, Code, Cost};
+use super::{Anatomy, Callers, Code, Cost, Location};
 use crate::binaries::Binary;
 use std::process::Command;
 
@@ -31,23 +31,21 @@ fn with_library(compiler: &str, flag: &str, check: impl FnOnce(&dyn Fn(&str) -> 
     let files = [Code::new(&binary)];
     let anatomy = |name: &str| {
         let address = binary.symbol_address(name).unwrap();
-        (address, Anatomy::of(&files, 0, address, &[address], false).unwrap())
+        (address, Anatomy::of(&files, Location { file: 0, address }, false).unwrap())
     };
 
     let shape = |name| {
         let (_, found) = anatomy(name);
-        (
-            found.exits.len(),
-            found.shared_exits.len(),
-            found.blind_spot.is_some(),
-            found.trampoline_is_safe,
-        )
+        (found.returns.len(), found.jumps.len(), found.blind_spot.is_some())
     };
-    assert_eq!(shape("leaf"), (1, 0, false, true));
-    assert_eq!(shape("caller"), (1, 0, false, false));
-    assert_eq!(shape("blind"), (0, 0, true, false));
-    assert_eq!(anatomy("tail").1.shared_exits, anatomy("hidden").1.exits);
-    assert_eq!(anatomy("through_plt").1.shared_exits, anatomy("leaf").1.exits);
+    assert_eq!(shape("leaf"), (1, 0, false));
+    assert_eq!(shape("caller"), (1, 0, false));
+    assert_eq!(shape("blind"), (0, 0, true));
+    let location = |name| Location { file: 0, address: anatomy(name).0 };
+    assert_eq!(anatomy("tail").1.jumps[0].targets, [location("hidden")]);
+    assert_eq!(anatomy("through_plt").1.jumps[0].targets, [location("leaf")]);
+    let callers = Callers::of(&files, location("leaf"));
+    assert_eq!((callers.direct.len(), callers.is_address_taken), (1, false));
     check(&anatomy);
 }
 

@@ -1,27 +1,43 @@
 //! x86-64, through `iced-x86`.
 
-use super::{Cost, Flow, Instruction, StackUse};
+use super::{Cost, Flow, Instruction};
 use iced_x86::{
-    Code, Decoder, DecoderOptions, EncodingKind, FlowControl, Mnemonic, OpKind, Register,
+    Code, Decoder, DecoderOptions, EncodingKind, FlowControl, InstructionInfoFactory, Mnemonic,
+    OpAccess, OpKind, Register,
 };
 
 pub(super) fn decode(code: &[u8], address: u64) -> impl Iterator<Item = Instruction> {
     let decoded = Decoder::with_ip(64, code, address, DecoderOptions::NONE).into_iter();
+    // The register that holds a sum, as it does once an offset has been added to its jump table.
+    let mut sum = Register::None;
     decoded.take_while(|raw| !raw.is_invalid()).map(move |raw| {
+        let flow = flow(&raw, sum);
+        let destination = raw.op0_register().full_register();
+        if raw.mnemonic() == Mnemonic::Add && raw.op1_kind() == OpKind::Register {
+            sum = destination;
+        } else if flow != Flow::Next || destination == sum {
+            sum = Register::None;
+        }
         let bytes = &code[raw.ip().wrapping_sub(address) as usize..][..raw.len()];
         Instruction {
             address: raw.ip(),
             length: raw.len() as u8,
-            flow: flow(&raw),
+            flow,
             cost: cost(&raw, bytes),
-            stack: stack_use(&raw),
+            moves_stack: raw.is_stack_instruction() || destination == Register::RSP,
             is_hint: matches!(raw.mnemonic(), Mnemonic::Endbr64 | Mnemonic::Nop),
             reads: raw.is_ip_rel_memory_operand().then(|| raw.ip_rel_memory_address()),
+            takes: address_taken(&raw),
         }
     })
 }
 
-fn flow(raw: &iced_x86::Instruction) -> Flow {
+fn flow(raw: &iced_x86::Instruction, sum: Register) -> Flow {
+    let is_notrack = raw.segment_prefix() == Register::DS;
+    let jumps_to_sum = raw.op0_kind() == OpKind::Register && raw.op0_register() == sum;
+    let is_in_static_array = raw.op0_kind() == OpKind::Memory
+        && raw.memory_base() == Register::None
+        && raw.memory_index_scale() == 8;
     match raw.flow_control() {
         FlowControl::Next if raw.mnemonic() == Mnemonic::Hlt => Flow::Trap,
         FlowControl::Next => Flow::Next,
@@ -40,6 +56,10 @@ fn flow(raw: &iced_x86::Instruction) -> Flow {
         FlowControl::XbeginXabortXend => Flow::Next,
         FlowControl::IndirectBranch if raw.is_ip_rel_memory_operand() => {
             Flow::JumpThrough(raw.ip_rel_memory_address())
+        }
+        FlowControl::IndirectBranch if is_notrack || jumps_to_sum => Flow::Switch,
+        FlowControl::IndirectBranch if is_in_static_array => {
+            Flow::JumpIndexed(raw.memory_displacement64())
         }
         FlowControl::IndirectBranch | FlowControl::Return => Flow::JumpUnknown,
         FlowControl::Interrupt | FlowControl::Exception => Flow::Trap,
@@ -70,35 +90,28 @@ fn cost(raw: &iced_x86::Instruction, bytes: &[u8]) -> Option<Cost> {
     Some(if is_emulated { Cost::Emulated } else { Cost::Stepped })
 }
 
-fn stack_use(raw: &iced_x86::Instruction) -> StackUse {
-    let operands = || (0..raw.op_count()).map(|index| (raw.op_kind(index), raw.op_register(index)));
-    let is_stack = |register: Register| register.full_register() == Register::RSP;
-    let names_stack =
-        operands().any(|(kind, register)| kind == OpKind::Register && is_stack(register));
-    let has_memory = operands().any(|(kind, _)| kind == OpKind::Memory);
-    let reach =
-        (raw.memory_displacement64() as i64).saturating_add(raw.memory_size().size().max(1) as i64);
-    let constant = raw
-        .try_immediate(1)
-        .ok()
-        .map(|value| value as i64)
-        .filter(|_| raw.op0_register() == Register::RSP);
-
-    match (raw.mnemonic(), constant) {
-        (Mnemonic::Ret | Mnemonic::Nop, _) => StackUse::None,
-        (Mnemonic::Sub, Some(bytes)) => StackUse::Moves(-bytes),
-        (Mnemonic::Add, Some(bytes)) => StackUse::Moves(bytes),
-        (Mnemonic::Mov, _)
-            if (raw.op0_register(), raw.op1_register()) == (Register::RBP, Register::RSP) =>
-        {
-            StackUse::SetsFrame
-        }
-        (Mnemonic::Push | Mnemonic::Pop, _) if !names_stack && !has_memory => {
-            StackUse::Moves(raw.stack_pointer_increment().into())
-        }
-        _ if names_stack || raw.is_stack_instruction() => StackUse::Opaque,
-        _ if has_memory && is_stack(raw.memory_base()) => StackUse::Reaches(reach),
-        _ if has_memory && raw.memory_base() == Register::RBP => StackUse::ReachesFromFrame(reach),
-        _ => StackUse::None,
+fn address_taken(raw: &iced_x86::Instruction) -> Option<u64> {
+    match raw.mnemonic() {
+        Mnemonic::Lea => raw.is_ip_rel_memory_operand().then(|| raw.ip_rel_memory_address()),
+        // Code at a fixed address has it as a constant.
+        Mnemonic::Mov => raw.try_immediate(1).ok(),
+        _ => None,
     }
+}
+
+/// For each instruction that sets R14, where Go keeps the goroutine: whether it loads it from the
+/// thread's storage, which puts the goroutine back.
+pub(super) fn goroutine_writes(code: &[u8]) -> Vec<bool> {
+    let mut factory = InstructionInfoFactory::new();
+    let mut writes = Vec::new();
+    for raw in Decoder::new(64, code, DecoderOptions::NONE) {
+        let is_written = factory.info(&raw).used_registers().iter().any(|used| {
+            used.register().full_register() == Register::R14
+                && !matches!(used.access(), OpAccess::Read | OpAccess::CondRead)
+        });
+        if is_written {
+            writes.push(raw.segment_prefix() == Register::FS);
+        }
+    }
+    writes
 }

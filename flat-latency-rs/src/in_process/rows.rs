@@ -123,7 +123,8 @@ impl Rows {
         }
         self.reported = totals;
         self.known.iter().flat_map(|row| &row.file).for_each(|file| report.coverage.add_file(file));
-        report.coverage.add_overhead(calls.saturating_mul(self.cost), lanes);
+        let busy = report.coverage.duration_ns.saturating_mul(lanes.max(1) as u64);
+        report.coverage.add_overhead(calls.saturating_mul(self.cost), busy);
         self.report_shortfalls(all, is_final, report);
     }
 

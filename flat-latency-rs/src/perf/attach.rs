@@ -13,10 +13,14 @@ use crate::target::Scope;
 use nix::errno::Errno;
 use rustc_hash::FxHashMap;
 use std::collections::HashSet;
+use std::os::fd::{AsFd, AsRawFd, BorrowedFd};
+use std::sync::Once;
 
 /// A target that makes threads without pause would never be still. By then, though, its new
 /// threads come from watched ones and inherit their events.
 pub(super) const MAX_SCANS: usize = 8;
+/// The usual soft limit is 1,024.
+const MANY_DESCRIPTORS: i32 = 768;
 
 /// What to open on each thread or CPU.
 #[derive(Clone, Copy)]
@@ -145,6 +149,11 @@ impl Attachment {
         Ok(())
     }
 
+    /// These become readable when [`Pins::poll`] has work.
+    pub fn wakers(&self) -> impl Iterator<Item = BorrowedFd<'_>> {
+        self.pins.iter().flat_map(|pins| &pins.rings.rings).map(|ring| ring.owner.as_fd())
+    }
+
     /// Twice: a thread that starts during the first round may copy a parent that is still off.
     pub fn enable(&self) -> Result<()> {
         let all = || self.events.iter().chain(&self.members).chain(&self.leaders);
@@ -152,7 +161,8 @@ impl Attachment {
     }
 }
 
-/// Raises the soft limit on descriptors, but only if it is in the way.
+/// Raises the soft limit on descriptors, but only if it is in the way, or may soon be in the way of
+/// opening some other file.
 pub(super) fn open(
     config: Config,
     subject: Subject,
@@ -163,6 +173,11 @@ pub(super) fn open(
         Err(Errno::EMFILE) => {
             crate::sys::allow_most_descriptors()?;
             PerfEvent::open(config, subject, cpu, leader)
+        }
+        Ok(event) if event.as_fd().as_raw_fd() >= MANY_DESCRIPTORS => {
+            static RAISE: Once = Once::new();
+            RAISE.call_once(|| _ = crate::sys::allow_most_descriptors());
+            Ok(event)
         }
         outcome => outcome,
     }

@@ -11,12 +11,14 @@ use crate::binaries::Binary;
 use crate::decode::Cost;
 use crate::error::{Context, Error, Result};
 use crate::kernel::Tracefs;
+use crate::marks::Mark;
 use crate::plan::{Action, Pairing, Place, Plan, Row, Site, Step, Tap, TapSource};
 use crate::procfs;
 use crate::report::Kind;
 use crate::sys;
 use crate::sys::perf::{Config, PerfEvent, Sideband, Source, Subject};
 use crate::sys::stubs::Stub;
+use std::collections::BTreeSet;
 use std::sync::Arc;
 
 /// Few enough that the smallest ring holds them, many enough for a steady median.
@@ -37,6 +39,65 @@ pub(crate) struct Price {
     pub miss: u64,
 }
 
+/// What decides the price of a hit.
+#[derive(Clone, Copy, PartialEq)]
+pub(super) enum SiteClass {
+    User(Cost),
+    Kprobe,
+    Tracepoint,
+}
+
+impl SiteClass {
+    pub fn of(place: &Place) -> Self {
+        match place {
+            Place::User { cost, .. } => Self::User(*cost),
+            Place::Kernel { .. } => Self::Kprobe,
+        }
+    }
+}
+
+/// What the target pays for one hit of each class, in nanoseconds.
+#[derive(Clone, Copy, Default)]
+pub(super) struct Tariff {
+    trap_free: u64,
+    trampoline: u64,
+    emulated: u64,
+    stepped: u64,
+    kprobe: u64,
+    tracepoint: u64,
+}
+
+impl Tariff {
+    pub fn new(trials: &[Trial], prices: &[Price]) -> Self {
+        let hit = |wanted| {
+            let found = trials.iter().zip(prices).find(|(trial, _)| **trial == wanted);
+            found.map_or(0, |(_, price)| price.hit)
+        };
+        let emulated = hit(Trial::of_class(Cost::Emulated));
+        Self {
+            trap_free: hit(Trial::of_class(Cost::TrapFree)),
+            // That trial's other site is an emulated one.
+            trampoline: (2 * hit(Trial::of_class(Cost::Trampoline))).saturating_sub(emulated),
+            emulated,
+            stepped: hit(Trial::of_class(Cost::Stepped)),
+            kprobe: hit(Trial::Kprobe),
+            tracepoint: hit(Trial::Tracepoint),
+        }
+    }
+
+    #[inline]
+    pub fn of(&self, class: SiteClass) -> u64 {
+        match class {
+            SiteClass::User(Cost::TrapFree) => self.trap_free,
+            SiteClass::User(Cost::Trampoline) => self.trampoline,
+            SiteClass::User(Cost::Emulated) => self.emulated,
+            SiteClass::User(Cost::Stepped) => self.stepped,
+            SiteClass::Kprobe => self.kprobe,
+            SiteClass::Tracepoint => self.tracepoint,
+        }
+    }
+}
+
 /// An empty call that is probed as some row is.
 #[derive(Clone, Copy, PartialEq)]
 pub(crate) enum Trial {
@@ -47,16 +108,35 @@ pub(crate) enum Trial {
 }
 
 impl Trial {
-    pub fn of_rows(plan: &Plan) -> Vec<Self> {
+    /// One for each row, and then those that a [`Tariff`] needs.
+    pub fn of_plan(plan: &Plan) -> Vec<Self> {
+        let mut classes = BTreeSet::new();
+        for site in &plan.sites {
+            if let Place::User { cost, .. } = site.place {
+                classes.insert(cost);
+            }
+        }
+        if plan.shared.is_some() || classes.contains(&Cost::Trampoline) {
+            classes.extend([Cost::Emulated, Cost::Stepped]);
+        }
+        Self::of_rows(plan).into_iter().chain(classes.into_iter().map(Self::of_class)).collect()
+    }
+
+    fn of_class(cost: Cost) -> Self {
+        Self::User([if cost == Cost::Trampoline { Cost::Emulated } else { cost }, cost])
+    }
+
+    fn of_rows(plan: &Plan) -> Vec<Self> {
         let mut costs = vec![[None; 2]; plan.rows.len()];
         for site in &plan.sites {
             let Place::User { cost, .. } = site.place else { continue };
-            for action in site
-                .actions
-                .iter()
-                .filter(|action| matches!(action.step, Step::Point | Step::Begin | Step::End))
-            {
-                let known = &mut costs[action.row][usize::from(action.step == Step::End)];
+            for action in &site.actions {
+                let is_end = match action.step {
+                    Step::Point | Step::Begin => false,
+                    Step::End | Step::Tail(Mark::Return(_) | Mark::Returned(_)) => true,
+                    _ => continue,
+                };
+                let known = &mut costs[action.row][usize::from(is_end)];
                 *known = Some(cost).max(*known);
             }
         }

@@ -297,6 +297,7 @@ impl Layout {
                 shown: &shown,
                 return_address: action.return_address.map(|word| fields.word(word)),
                 stack: &sample.stack,
+                cost: 0,
             });
         }
         Some(())

@@ -5,6 +5,7 @@ mod attach;
 pub(crate) mod counters;
 mod definitions;
 mod floor;
+mod layer;
 pub(crate) mod layout;
 mod pins;
 pub(crate) mod record;
@@ -14,13 +15,14 @@ mod stream;
 
 pub(crate) use definitions::GROUP_PREFIX;
 pub(crate) use floor::{Price, Trial};
+pub(crate) use layer::LayerId;
 pub(crate) use pins::UNANCHORED;
 
 use crate::advice;
 use crate::error::{Error, Result};
 use crate::event::{Event, Task};
 use crate::kernel::Tracefs;
-use crate::plan::Plan;
+use crate::plan::{Plan, Site};
 use crate::procfs;
 use crate::resolve::some_of;
 use crate::sys::perf::Sideband;
@@ -29,7 +31,8 @@ use crate::target::Scope;
 use attach::{Attachment, Order};
 use counters::Total;
 use definitions::{Definitions, UPROBES};
-use floor::Calibration;
+use floor::{Calibration, Tariff};
+use layer::{Base, Closer, Layer};
 use nix::errno::Errno;
 use rings::Rings;
 use sieve::{Rules, Sieve};
@@ -96,6 +99,11 @@ pub(crate) struct PerfEngine {
     /// Every system call, where only some are sampled.
     syscalls: Option<Total>,
     attachment: Attachment,
+    layers: Vec<Layer>,
+    closer: Closer,
+    next_layer: u32,
+    discarded_by_layers: u64,
+    reader: u32,
     rings: Rings,
     streams: Streams,
     sieve: Sieve,
@@ -106,8 +114,8 @@ pub(crate) struct PerfEngine {
 
 impl PerfEngine {
     pub fn attach(plan: &Plan, scope: &Scope, setup: Setup) -> Result<Self> {
-        let calibration =
-            Calibration::new(if setup.calibrates { Trial::of_rows(plan) } else { Vec::new() })?;
+        let trials = if setup.calibrates { Trial::of_plan(plan) } else { Vec::new() };
+        let calibration = Calibration::new(trials.clone())?;
         let streams = Streams::new(plan, &calibration.sites)?;
         let (is_live, warnings) = without_refused(plan, &streams)?;
         let cpus: Vec<_> = scope.cpus()?.into_iter().map(Some).collect();
@@ -151,10 +159,16 @@ impl PerfEngine {
             is_live,
             counters: counters.len(),
             start,
+            tariff: Tariff::new(&trials, &prices),
         };
         Ok(Self {
             syscalls,
             attachment,
+            layers: Vec::new(),
+            closer: Closer::default(),
+            next_layer: 0,
+            discarded_by_layers: 0,
+            reader: setup.reader,
             rings,
             streams,
             sieve: Sieve::new(rules, cpus.len(), narrow),
@@ -175,8 +189,30 @@ impl PerfEngine {
 
     /// These become readable when a ring is worth draining.
     pub fn wakers(&self) -> impl Iterator<Item = BorrowedFd<'_>> {
-        let pins = self.attachment.pins.iter().flat_map(|pins| &pins.rings.rings);
-        self.rings.rings.iter().chain(pins).map(|ring| ring.owner.as_fd())
+        self.rings.rings.iter().map(|ring| ring.owner.as_fd()).chain(self.attachment.wakers())
+    }
+
+    /// Adds sites, whose actions belong to rows of the plan. Returns the layer and its own wakers.
+    pub fn add_layer(
+        &mut self,
+        sites: &[Site],
+        scope: &Scope,
+    ) -> Result<(LayerId, Vec<BorrowedFd<'_>>)> {
+        let Rules { is_live, tariff, .. } = &self.sieve.rules;
+        let base =
+            Base { rings: &self.rings, reader: self.reader, rows: is_live.len(), tariff: *tariff };
+        let id = LayerId(self.next_layer);
+        self.layers.push(Layer::attach(id, sites, scope, base)?);
+        self.next_layer += 1;
+        Ok((id, self.layers[self.layers.len() - 1].attachment.wakers().collect()))
+    }
+
+    /// No hit of the layer is passed on after this, even if it is in a ring already.
+    pub fn remove_layer(&mut self, id: LayerId) {
+        for layer in self.layers.extract_if(.., |layer| layer.id == id) {
+            self.discarded_by_layers += layer.discarded();
+            self.closer.close(layer);
+        }
     }
 
     /// When every event was live.
@@ -196,8 +232,18 @@ impl PerfEngine {
 
     /// Gives `sink` every event up to `until`, which is a time already past.
     pub fn drain(&mut self, until: u64, mut sink: impl FnMut(&Event)) {
-        self.attachment.pins.iter_mut().for_each(pins::Pins::poll);
-        self.rings.drain(until, |entry| self.sieve.accept(&entry, &self.streams.all, &mut sink));
+        let of_layers = self.layers.iter_mut().map(|layer| &mut layer.attachment);
+        for attachment in of_layers.chain([&mut self.attachment]) {
+            if let Some(pins) = &mut attachment.pins {
+                pins.poll();
+            }
+        }
+        self.rings.drain(until, |entry| {
+            self.sieve.accept(&entry, &self.streams.all, &mut sink);
+            for layer in &mut self.layers {
+                layer.accept(&entry, &mut sink);
+            }
+        });
     }
 
     /// What the system calls that are filtered out have cost the target since it attached.
@@ -209,6 +255,9 @@ impl PerfEngine {
     /// What has gone unseen since it attached.
     pub fn losses(&self) -> Losses {
         let Sieve { discarded, reported_lost, narrow_programs, .. } = self.sieve;
+        let discarded = discarded
+            + self.discarded_by_layers
+            + self.layers.iter().map(Layer::discarded).sum::<u64>();
         // A ring reports a loss only when it next has room, which may be never.
         let counted = if discarded > 0 {
             self.attachment.events.iter().filter_map(|event| event.lost()).sum()

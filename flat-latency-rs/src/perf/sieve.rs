@@ -1,10 +1,11 @@
 //! From the records of the rings to events: without duplicates, strangers, this program's own or
 //! the probes' own.
 
+use super::floor::Tariff;
 use super::record::{self, Record, Sample};
 use super::rings::Entry;
 use super::stream::Stream;
-use crate::event::{Context, Event, EventKind, Moment, Task};
+use crate::event::{Context, Event, EventKind, Hit, Moment, Task};
 use crate::kernel::syscalls::{OF_PROBES, RESTORED};
 use crate::plan::Step;
 use crate::sys::perf::Inherit;
@@ -28,6 +29,7 @@ pub(super) struct Rules {
     pub counters: usize,
     /// When every event was live. Earlier hits may lack their partners.
     pub start: u64,
+    pub tariff: Tariff,
 }
 
 pub(super) struct Sieve {
@@ -165,8 +167,10 @@ impl Sieve {
         if is_blind {
             return None;
         }
+        let mut cost = self.rules.tariff.of(stream.class(&sample));
         stream.decode(&sample, |hit| {
             if self.rules.is_live.get(hit.row) == Some(&true) {
+                let hit = Hit { cost: std::mem::take(&mut cost), ..hit };
                 sink(&Event { at, kind: EventKind::Hit(hit) })
             }
         })

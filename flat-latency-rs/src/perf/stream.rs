@@ -4,6 +4,7 @@
 //! are of one kind, and agree in what is dear to copy: strings and stacks.
 
 use super::definitions::{Definitions, KPROBES, UPROBES};
+use super::floor::SiteClass;
 use super::layout::{Layout, SITE_FIELD};
 use super::record::{Sample, long, word};
 use crate::binaries::descriptor_path;
@@ -39,6 +40,8 @@ pub(super) struct Stream {
     pub is_uprobe: bool,
     layout: Layout,
     selector: Selector,
+    /// For each site of a probe event.
+    classes: Vec<SiteClass>,
     common: Option<Common>,
     /// For the two tracepoints of every system call: which it is, and the offset of the number.
     raw_syscall: Option<(Step, usize)>,
@@ -83,6 +86,7 @@ impl Stream {
             is_uprobe: false,
             layout,
             selector: Selector::Only,
+            classes: Vec::new(),
             common: None,
             raw_syscall: None,
         }
@@ -190,6 +194,13 @@ impl Stream {
 
     pub fn is_of_syscalls(&self) -> bool {
         matches!(self.selector, Selector::Syscall(..))
+    }
+
+    #[inline]
+    pub fn class(&self, sample: &Sample) -> SiteClass {
+        let Selector::Numbered(at) = self.selector else { return SiteClass::Tracepoint };
+        let class = word(sample.raw, at).and_then(|site| self.classes.get(site as usize));
+        class.copied().unwrap_or(SiteClass::Tracepoint)
     }
 
     /// Calls `sink` with each hit that a sample stands for. `None` if the sample makes no sense.
@@ -349,6 +360,7 @@ impl Streams {
         self.all.push(Stream {
             is_uprobe: !family.is_kernel,
             selector: Selector::Numbered(site_field.offset),
+            classes: sites.iter().map(|site| SiteClass::of(&site.place)).collect(),
             ..Stream::new(name.into(), trace_event(&format), layout, actions, plan).traced(&format)
         });
         Ok(())

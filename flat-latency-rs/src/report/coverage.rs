@@ -52,7 +52,7 @@ pub struct Coverage {
     pub lost_events: u64,
     /// An estimate of the time that the target spent in probes.
     pub overhead_ns: u64,
-    /// That, as a share of the time of the threads that hit them.
+    /// That, as a share of the target's CPU time.
     pub overhead_percent: f64,
     /// What the groups are keyed by, if there are any.
     #[serde(skip_serializing_if = "Option::is_none")]
@@ -98,9 +98,9 @@ impl Coverage {
         }
     }
 
-    /// `cost` was shared among this many threads.
-    pub(crate) fn add_overhead(&mut self, cost: u64, threads: usize) -> f64 {
-        let percent = share_of_time(cost, self.duration_ns, threads);
+    /// `cost` is a part of `cpu_time`. Returns its share, in percent.
+    pub(crate) fn add_overhead(&mut self, cost: u64, cpu_time: u64) -> f64 {
+        let (cost, percent) = (cost.min(cpu_time), share_of_time(cost, cpu_time));
         self.overhead_ns = self.overhead_ns.saturating_add(cost);
         self.overhead_percent =
             ((self.overhead_percent + percent).min(100.0) * 100.0).round() / 100.0;
@@ -109,8 +109,8 @@ impl Coverage {
 }
 
 /// In percent.
-pub(crate) fn share_of_time(cost: u64, duration: u64, threads: usize) -> f64 {
-    (100.0 * cost as f64 / (duration.max(1) as f64 * threads.max(1) as f64)).min(100.0)
+pub(crate) fn share_of_time(cost: u64, time: u64) -> f64 {
+    (100.0 * cost as f64 / time.max(1) as f64).min(100.0)
 }
 
 /// A file that holds probed code.

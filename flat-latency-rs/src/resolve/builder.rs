@@ -9,7 +9,7 @@ use flat::__private::Count;
 use std::collections::HashMap;
 
 /// The kernel searches an event's sites for duplicates each time it gains one.
-const MAX_SITES: usize = 50_000;
+pub(super) const MAX_SITES: usize = 50_000;
 pub(super) const MAX_ROWS: usize = 10_000;
 /// Each takes a descriptor for each thread and CPU, and tens of milliseconds to close.
 const MAX_TAPS: usize = 256;

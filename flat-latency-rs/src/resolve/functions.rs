@@ -1,23 +1,31 @@
-//! `--uprobe`: rows made of a function's entry and exits.
+//! `--uprobe`: the functions that a name or an address means, and their rows.
 
-use super::arguments::Source;
 use super::builder::{MAX_ROWS, check_limit};
 use super::names::{Pattern, suggestions};
-use super::{Resolver, also_matches, makes_future, some_of, values};
-use crate::decode::{Anatomy, Cost, Place};
+use super::timed::Timed;
+use super::{Resolver, also_matches, makes_future, some_of};
+use crate::decode::{Anatomy, Callers, Location};
 use crate::error::{Error, Result};
 use crate::name::{Language, Name};
-use crate::plan::{Action, Purpose, Row, Step};
+use crate::plan::{Purpose, Row};
 use crate::report::Kind;
 use crate::spec::ReturnProbe;
-use crate::sys::features;
 use sdt_reader::Function;
 use std::collections::{HashMap, HashSet};
+
+const IS_IFUNC: &str = "it is an IFUNC: the symbol is a resolver, which picks the implementation \
+    at load time. Name that implementation (its debug symbols list it), or time a caller";
 
 struct Match<'a> {
     file: usize,
     function: Function<'a>,
     name: Name,
+}
+
+impl Match<'_> {
+    fn location(&self) -> Location {
+        Location { file: self.file, address: self.function.address }
+    }
 }
 
 impl<'a> Resolver<'a> {
@@ -52,20 +60,19 @@ impl<'a> Resolver<'a> {
 
     pub(super) fn add_functions(&mut self, typed: &str, scope: &[usize]) -> Result<()> {
         let pattern = Pattern::new(typed);
-        let found = self.matching(&pattern, scope)?;
-        let mut clones = HashMap::<_, Vec<_>>::new();
-        for Match { file, function, name } in &found {
-            clones.entry((*file, &name.path)).or_default().push(function.address);
-        }
-        check_limit(clones.len(), MAX_ROWS, "functions")?;
+        let mut found = self.matching(&pattern, scope)?;
+        let rows =
+            HashSet::<_>::from_iter(found.iter().map(|found| (found.file, &found.name.path)));
+        check_limit(rows.len(), MAX_ROWS, "functions")?;
+        self.name_variants_apart(&mut found);
         let mut refused = Vec::new();
         for Match { file, function, name } in &found {
-            let outcome = match function {
-                _ if function.symbol.contains(".cold") => Err("it is a part of a function, which is not called".into()),
-                Function { is_indirect: true, .. } => Err(
-                    "it is an IFUNC: the symbol is a resolver, which picks the implementation at load time. Name that implementation (its debug symbols list it), or time a caller".into()
-                ),
-                _ => self.add_function(*file, function.address, &clones[&(*file, &name.path)], &name.path)?,
+            let outcome = if self.files[*file].is_cold_part(function) {
+                Err("it is a part of a function, which is not called".into())
+            } else if function.is_indirect {
+                Err(IS_IFUNC.into())
+            } else {
+                self.add_function(Location { file: *file, address: function.address }, &name.path)?
             };
             refused.extend(outcome.err().map(|cause| (name.path.as_str(), cause)));
         }
@@ -108,7 +115,7 @@ impl<'a> Resolver<'a> {
                 extent.start
             ),
             Some(_) => {
-                match self.add_function(file, address, &[address], &format!("{address:#x}"))? {
+                match self.add_function(Location { file, address }, &format!("{address:#x}"))? {
                     Ok(()) => return Ok(()),
                     Err(cause) => cause,
                 }
@@ -121,97 +128,45 @@ impl<'a> Resolver<'a> {
     }
 
     /// The inner error says why this one function cannot be timed.
-    fn add_function(
-        &mut self,
-        file: usize,
-        address: u64,
-        clones: &[u64],
-        name: &str,
-    ) -> Result<Result<(), String>> {
-        let binary = self.files[file].binary;
-        let mut anatomy = match Anatomy::of(
-            self.files,
-            file,
-            address,
-            clones,
-            self.request.options.reads_arguments(),
-        ) {
+    fn add_function(&mut self, location: Location, name: &str) -> Result<Result<(), String>> {
+        let options = self.request.options;
+        let anatomy = match Anatomy::of(self.files, location, options.reads_arguments()) {
             Ok(anatomy) => anatomy,
             Err(cause) => return Ok(Err(cause)),
         };
-        let in_go_file = binary.elf.section_range(".go.buildinfo").is_some();
-        let is_go = in_go_file && self.is_go_code(file, address);
-        let use_trampoline = match self.request.options.return_probe {
-            ReturnProbe::Trampoline if is_go => {
-                return Ok(Err(
-                    "the return trampoline kills Go programs: leave --return-probe out".into(),
-                ));
-            }
-            ReturnProbe::Trampoline => true,
-            ReturnProbe::Auto => {
-                anatomy.trampoline_is_safe && !in_go_file && features::trampoline_passes_seccomp()
-            }
-            ReturnProbe::Sites => false,
-        };
-        if use_trampoline {
-            anatomy.exits = vec![Place { cost: Cost::Trampoline, ..anatomy.entry }];
-            anatomy.shared_exits.clear();
-            anatomy.blind_spot = None;
+        let is_go = anatomy.go_frame.is_some();
+        if is_go && options.return_probe == ReturnProbe::Trampoline {
+            return Ok(Err(
+                "the return trampoline kills Go programs: leave --return-probe out".into()
+            ));
         }
-
-        let blind_spot = anatomy.blind_spot.take();
-        let row = self
-            .builder
-            .row(Row { blind_spot, ..Row::new(name.to_owned(), Kind::Uprobe, &binary.open) })?;
+        let file = &self.files[location.file].binary.open;
+        let row = self.builder.row(Row::new(name.to_owned(), Kind::Uprobe, file))?;
         if is_go && matches!(self.builder.purpose, Purpose::Within | Purpose::Outside) {
             self.builder.warn(format!(
                 "the gate stays with the thread on which {name} began, and Go may move its goroutine or run others there"
             ));
         }
-        // An entry needs no exit, unless the function may jump back to it.
-        let is_point = self.builder.instant == Some(Step::Begin) && anatomy.loops.is_empty();
-        let return_address =
-            (!anatomy.shared_exits.is_empty() && !is_point).then(values::return_address);
-        let steps = [
-            (
-                &[anatomy.entry][..],
-                if is_point { Step::Point } else { Step::Begin },
-                return_address.clone(),
-            ),
-            (&anatomy.exits, Step::End, None),
-            (&anatomy.shared_exits, Step::End, return_address),
-            (&anatomy.loops, Step::Loop, None),
-            (&anatomy.after_loops, Step::NoLoop, None),
-        ];
-        for (places, step, return_address) in &steps[..if is_point { 1 } else { steps.len() }] {
-            for place in *places {
-                let pairing = if is_go {
-                    values::goroutine_frame()
-                } else {
-                    values::frame(place.cost == Cost::Trampoline)
-                };
-                let read = |arg: &_| values::function_argument(arg, is_go, *step == Step::End);
-                let action =
-                    self.action(row, *step, pairing, &Source::of_user(name, &read, Vec::new()));
-                let action = Action { return_address: return_address.clone(), ..action };
-                self.builder.in_file(
-                    self.files[place.file].binary,
-                    place.address,
-                    place.cost,
-                    None,
-                    action,
-                )?;
-            }
-        }
+        self.timed.push(Timed { row, name: name.to_owned(), location, anatomy });
         Ok(Ok(()))
     }
 
-    /// A Go program may hold C functions too. Only Go's have a package in their name.
-    fn is_go_code(&self, file: usize, address: u64) -> bool {
-        self.files[file]
-            .at(address)
-            .iter()
-            .any(|function| Name::demangle(function.symbol).path.contains('.'))
+    /// A C++ constructor or destructor has several variants of one name. Where one calls another,
+    /// a shared row would count each object twice, so the outer one gets a row of its own.
+    fn name_variants_apart(&self, found: &mut [Match]) {
+        let mut variants = HashMap::<_, Vec<_>>::new();
+        for function in found.iter().filter(|found| is_constructor_or_destructor(&found.name)) {
+            variants.entry(function.name.full.clone()).or_default().push(function.location());
+        }
+        for function in found {
+            let caller = function.location();
+            let others = variants.get(&function.name.full).into_iter().flatten();
+            let mut others = others.filter(|other| **other != caller);
+            if others.any(|other| Callers::has_call(self.files, caller, *other)) {
+                let is_deleting = function.function.symbol.ends_with("D0Ev");
+                function.name.path += if is_deleting { " [deleting]" } else { " [complete]" };
+            }
+        }
     }
 
     /// An `async fn` is two symbols: `f` makes the future, and `f::{{closure}}` polls it.
@@ -283,4 +238,11 @@ fn name_overloads_apart(found: &mut [Match]) {
             name.path.clone_from(&name.full);
         }
     }
+}
+
+fn is_constructor_or_destructor(name: &Name) -> bool {
+    let path = name.path.split_once('(').map_or(&*name.path, |(path, _)| path);
+    let mut parts = path.rsplit("::");
+    let function = parts.next().unwrap_or_default();
+    name.language == Language::Cpp && parts.next() == Some(function.trim_start_matches('~'))
 }

@@ -2,6 +2,7 @@
 
 mod annotated;
 mod arguments;
+mod brackets;
 mod builder;
 mod counters;
 mod functions;
@@ -9,9 +10,12 @@ mod kprobes;
 mod markers;
 mod names;
 mod support;
+mod tails;
+mod timed;
 mod tracepoints;
 mod values;
 
+pub(crate) use brackets::brackets_at;
 pub(crate) use names::Pattern;
 pub(crate) use support::interrupts;
 
@@ -146,6 +150,7 @@ pub(crate) fn resolve(request: &Request, binaries: &Binaries) -> Result<Plan> {
         }
     }
     resolver.builder.instant = None;
+    resolver.add_timed_functions()?;
     resolver.add_support()?;
     resolver.finish()
 }
@@ -162,6 +167,8 @@ struct Resolver<'a> {
     kernel: Kernel,
     builder: Builder,
     findings: arguments::Findings,
+    /// Their sites are chosen once all of them are known.
+    timed: Vec<timed::Timed>,
 }
 
 impl<'a> Resolver<'a> {
@@ -173,6 +180,7 @@ impl<'a> Resolver<'a> {
             kernel: Kernel::default(),
             builder: Builder::default(),
             findings: Default::default(),
+            timed: Vec::new(),
         }
     }
 

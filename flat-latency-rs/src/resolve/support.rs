@@ -3,7 +3,7 @@
 use super::builder::add_once;
 use super::tracepoints::Tracepoint;
 use super::{Recording, Request, Resolver, values};
-use crate::decode::Anatomy;
+use crate::decode::{Anatomy, Location};
 use crate::error::{Error, Result};
 use crate::event::Context;
 use crate::kernel::Counter;
@@ -109,7 +109,7 @@ impl Resolver<'_> {
         Ok(())
     }
 
-    fn row_for(&mut self, purpose: Purpose, name: &str, kind: Kind) -> Result<usize> {
+    pub(super) fn row_for(&mut self, purpose: Purpose, name: &str, kind: Kind) -> Result<usize> {
         self.builder.purpose = purpose;
         self.builder.row(Row::of_kernel(name.into(), kind))
     }
@@ -234,7 +234,7 @@ impl Resolver<'_> {
         for (name, step) in LANDINGS {
             for (file, address) in self.addresses_of(name, &everywhere) {
                 let Ok(Anatomy { entry, .. }) =
-                    Anatomy::of(self.files, file, address, &[address], true)
+                    Anatomy::of(self.files, Location { file, address }, true)
                 else {
                     continue;
                 };

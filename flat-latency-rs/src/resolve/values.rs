@@ -43,6 +43,9 @@ const REGISTERS: Registers = match NATIVE {
 };
 
 const STACK_POINTER: Fetch = Fetch::Register("sp");
+/// In a uprobe, the address of the probed instruction.
+pub(super) const INSTRUCTION_POINTER: Fetch =
+    Fetch::Register(if cfg!(target_arch = "aarch64") { "pc" } else { "ip" });
 
 /// The frame of an ordinary function, at its entry or a `ret`; or after that `ret`.
 pub(super) fn frame(has_returned: bool) -> Pairing {

@@ -171,10 +171,11 @@ impl Probe {
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 #[non_exhaustive]
 pub enum ReturnProbe {
-    /// The trampoline where it is provably safe, and otherwise the exits.
+    /// Probes on the function's exits and around its calls, which leave the stack alone. Those
+    /// that other calls pass as well are given up if those calls pay too much.
     #[default]
     Auto,
-    /// Probes on the function's exits, which leave the stack alone.
+    /// The same probes, kept whatever they cost.
     Sites,
     /// The kernel replaces the return address. This kills a program that unwinds through it.
     Trampoline,

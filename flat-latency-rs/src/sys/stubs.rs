@@ -57,13 +57,22 @@ mod arch {
 
     #[unsafe(naked)]
     pub(super) extern "C" fn code() {
-        core::arch::naked_asm!("nop", "nop", "ret", "mov x0, x0", "ret", "mov x0, x0", "ret")
+        core::arch::naked_asm!(
+            "b 1f; 1: ret",                // 0
+            "mov x0, x0; ret",             // 8
+            "mov x0, x0; mov x0, x0; ret", // 16
+            "b 2f; 2: ret",                // 28
+            "mov x0, x0; ret",             // 36
+        )
     }
 
-    pub(super) fn stub(_begin: Cost, end: Cost) -> Stub {
-        let (begin, end) = match end {
-            Cost::Trampoline => (20, 20),
-            Cost::Emulated => (12, 16),
+    // A branch is emulated by every kernel, and a NOP only by recent ones.
+    pub(super) fn stub(begin: Cost, end: Cost) -> Stub {
+        let (begin, end) = match (begin, end) {
+            (Cost::Stepped, Cost::Trampoline) => (36, 36),
+            (_, Cost::Trampoline) => (28, 28),
+            (Cost::Stepped, Cost::Stepped) => (16, 20),
+            (Cost::Stepped, _) | (_, Cost::Stepped) => (8, 12),
             _ => (0, 4),
         };
         Stub { begin, end }

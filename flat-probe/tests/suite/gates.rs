@@ -130,11 +130,9 @@ fn a_gate_that_may_be_wrong_says_so() {
     let warnings = |gate: &[&str], target: &[&str]| {
         measure(&[&["stat", "-e", "cs"], gate].concat(), target).0.warnings()
     };
-    let tail_call = warnings(
-        &["--within", "through_pointer"],
-        &[&scratch.compile("returns.c", "returns", &[])],
-    );
-    assert_mentions(&tail_call, &["through_pointer can end unseen", "was taken to be inside them"]);
+    let program = scratch.compile("tails.c", "tails", &["-fno-builtin"]);
+    let tail_call = warnings(&["--within", &format!("{program}:compare")], &[&program, "sort"]);
+    assert_mentions(&tail_call, &["compare can end unseen", "was taken to be inside them"]);
     assert_mentions(
         &warnings(&["--outside", "uprobe:processes::split"], &[&subject(), "forks 1 1"]),
         &["before a fork"],

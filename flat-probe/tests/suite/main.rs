@@ -32,5 +32,6 @@ mod saved;
 mod scale;
 mod scope;
 mod syscalls;
+mod tails;
 mod top;
 mod trace;

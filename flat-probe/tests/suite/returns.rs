@@ -38,6 +38,7 @@ fn c_functions() {
                 ("with_data", 20),
                 ("chooser", 20),
                 ("countdown", 20),
+                ("through_pointer", 20),
             ];
             for (name, count) in whole {
                 assert_eq!(report.fates(name), [count, 0, 0], "{name} with {flags:?} and {method}");
@@ -49,11 +50,6 @@ fn c_functions() {
             );
             if flags != ["-O0"] {
                 assert_eq!(report.fates("cloned"), [40, 0, 0]);
-                assert_eq!(report.fates("through_pointer"), [0, 0, 20]);
-                assert_mentions(
-                    &report.warnings(),
-                    &["through_pointer", "can end unseen", "--return-probe trampoline"],
-                );
             }
         }
     }

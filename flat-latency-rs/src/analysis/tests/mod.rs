@@ -1,6 +1,7 @@
 mod explain;
 mod gate;
 mod pairing;
+mod tails;
 mod tree;
 
 use super::*;
@@ -9,7 +10,7 @@ use crate::plan::{Step::*, Style};
 use crate::spec::By;
 
 const PLAIN: RowRules = RowRules {
-    hit_cost: 0,
+    may_jump: false,
     purpose: Purpose::Measured,
     instant: None,
     is_future: false,

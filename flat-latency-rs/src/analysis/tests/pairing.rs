@@ -3,13 +3,13 @@ use flat::__private::{Polls, Tally};
 use proptest::prelude::*;
 
 /// The tally of a run that ends at time 200.
-fn run(rules: RowRules, events: &[Event]) -> Tally {
+pub(super) fn run(rules: RowRules, events: &[Event]) -> Tally {
     let mut calls = timing(&[rules], None);
     feed(&mut calls, events);
     calls.analysis.ledger.rows[0].merged()
 }
 
-fn lengths(tally: &Tally) -> Vec<u64> {
+pub(super) fn lengths(tally: &Tally) -> Vec<u64> {
     tally.completed.buckets().flat_map(|bucket| vec![bucket.low; bucket.count as usize]).collect()
 }
 
@@ -35,34 +35,6 @@ fn a_reused_frame_was_unwound_unless_a_return_could_be_missed() {
     let (sure, unsure) = (run(PLAIN, &events), run(RowRules::default(), &events));
     assert_eq!((lengths(&sure), sure.unwound, sure.unfinished), (vec![3], 1, 0));
     assert_eq!((lengths(&unsure), unsure.unwound, unsure.unfinished), (vec![3], 0, 1));
-}
-
-#[test]
-fn a_jump_to_the_entry_continues_the_call() {
-    let events = [(0, Begin), (1, Loop), (2, Begin), (9, End)]
-        .map(|(time, what)| step(time, 1, what, frame(8)));
-    let tally = run(PLAIN, &events);
-    assert_eq!((lengths(&tally), tally.unwound), (vec![9], 0));
-    let not_taken = [(0, Begin), (1, Loop), (1, NoLoop), (7, Begin), (9, End)];
-    let tally = run(PLAIN, &not_taken.map(|(time, what)| step(time, 1, what, frame(8))));
-    assert_eq!((lengths(&tally), tally.unwound), (vec![2], 1));
-}
-
-#[test]
-fn shared_code_does_not_end_another_callers_call() {
-    let from = |time, what, caller| {
-        at(time, 1, EventKind::Hit(Hit { return_address: Some(caller), ..hit(what, frame(8)) }))
-    };
-    let tally = run(
-        PLAIN,
-        &[
-            from(0, Begin, 0x101),
-            from(90, End, 0x202),
-            from(91, Begin, 0x101),
-            from(95, End, 0x101),
-        ],
-    );
-    assert_eq!((lengths(&tally), tally.unwound), (vec![4], 1));
 }
 
 #[test]

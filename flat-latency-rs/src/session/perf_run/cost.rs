@@ -11,58 +11,74 @@ use flat::__private::Nanos;
 
 /// A report warns when probing costs more than this.
 const HIGH_OVERHEAD_PERCENT: f64 = 5.0;
+/// A target that mostly sleeps spends much of its little CPU time in probes, and is no slower for
+/// it. So a cost below this share of the elapsed time is never too high.
+const HARMLESS_PERCENT: f64 = 1.0;
 /// The time over which the overhead is judged against its limit.
 const OVERHEAD_WINDOW: u64 = 200_000_000;
 
-/// What the target had paid for at some moment.
+/// What the target had paid by some moment, in nanoseconds.
 pub(super) struct Paid {
+    time: u64,
+    cpu_time: u64,
     /// For each row.
-    hits: Vec<u64>,
+    rows: Vec<u64>,
     /// The present engine's cost that belongs to no row.
     pub filtering: u64,
 }
 
 impl Paid {
-    pub fn of(hits: &[u64]) -> Self {
-        Self { hits: hits.into(), filtering: 0 }
+    pub fn nothing(time: u64, rows: usize) -> Self {
+        Self { time, cpu_time: 0, rows: vec![0; rows], filtering: 0 }
+    }
+
+    /// What was paid after `earlier`.
+    fn since(&self, earlier: &Self) -> Self {
+        Self {
+            time: self.time.saturating_sub(earlier.time),
+            cpu_time: self.cpu_time.saturating_sub(earlier.cpu_time),
+            rows: self.rows.iter().zip(&earlier.rows).map(|(now, then)| now - then).collect(),
+            filtering: self.filtering.saturating_sub(earlier.filtering),
+        }
+    }
+
+    fn total(&self) -> u64 {
+        self.filtering + self.rows.iter().sum::<u64>()
+    }
+
+    fn is_above(&self, cost: u64, percent: f64) -> bool {
+        share_of_time(cost, self.cpu_time) > percent
+            && share_of_time(cost, self.time) > percent.min(HARMLESS_PERCENT)
     }
 }
 
 impl<A: Analysis> PerfRun<A> {
-    fn paid(&self) -> Paid {
+    /// What the target has used since the start. Without a counter it is taken to fill one CPU.
+    pub fn cpu_time(&self, now: u64) -> u64 {
+        self.cpu_clock.as_ref().map_or(now.saturating_sub(self.start), |clock| clock.read().value)
+    }
+
+    fn paid(&self, time: u64) -> Paid {
         let filtering = self.engine.as_ref().map_or(0, PerfEngine::cost_of_filtering);
-        Paid { filtering, ..Paid::of(&self.hits) }
-    }
-
-    /// Each row's cost from one moment to the other, and that of none.
-    fn costs(&self, earlier: &Paid, now: &Paid) -> (Vec<u64>, u64) {
-        let rows = now.hits.iter().zip(&earlier.hits).zip(&self.prices);
-        (
-            rows.map(|((now, earlier), price)| (now - earlier) * price.hit).collect(),
-            now.filtering.saturating_sub(earlier.filtering),
-        )
-    }
-
-    fn percent(&self, cost: u64, duration: u64) -> f64 {
-        share_of_time(cost, duration, self.busy_threads.len())
+        Paid { time, cpu_time: self.cpu_time(time), rows: self.costs.clone(), filtering }
     }
 
     pub(super) fn keep_overhead_in_limit(&mut self, now: u64) {
-        let duration = now - self.judged.0;
-        let Some(limit) = self.options.max_overhead.filter(|_| duration >= OVERHEAD_WINDOW) else {
-            return;
-        };
-        let paid = self.paid();
-        let (costs, shared) = self.costs(&self.judged.1, &paid);
-        self.judged = (now, paid);
+        let is_due = now.saturating_sub(self.judged.time) >= OVERHEAD_WINDOW;
+        let Some(limit) = self.options.max_overhead.filter(|_| is_due) else { return };
+        let paid = self.paid(now);
+        let window = paid.since(&self.judged);
+        self.judged = paid;
+        let costs = &window.rows;
         // The others would be wrong without the rows that serve them, so those go only with all.
         let is_measured = |row: &usize| self.plan.rows[*row].purpose == Purpose::Measured;
         let mut rows: Vec<_> = (0..costs.len()).collect();
+        rows.retain(|row| !self.detached.contains(row));
         rows.sort_by_key(|row| (is_measured(row), costs[*row]));
-        let mut kept_cost = shared;
+        let mut kept_cost = window.filtering;
         let kept = rows.iter().take_while(|row| {
             kept_cost += costs[**row];
-            self.percent(kept_cost, duration) <= limit
+            !window.is_above(kept_cost, limit)
         });
         let mut hottest = rows.split_off(kept.count());
         if hottest.is_empty() {
@@ -79,9 +95,9 @@ impl<A: Analysis> PerfRun<A> {
                 "every probe".into()
             }
         };
-        let percent = self.percent(shared + costs.iter().sum::<u64>(), duration);
+        let percent = share_of_time(window.total(), window.cpu_time);
         self.unmeasured.push(Unmeasured {
-            probes: hottest.iter().map(|row| self.plan.rows[*row].name.clone()).collect(),
+            probes: self.names_of_measured(&hottest),
             reason: format!(
                 "detached {names} when probing cost {percent:.0}%, above --max-overhead {limit}: later calls are not counted"
             ),
@@ -89,13 +105,13 @@ impl<A: Analysis> PerfRun<A> {
         self.detach(&hottest, !rows.is_empty());
     }
 
-    pub(super) fn report_overhead(&mut self, coverage: &mut Coverage) {
-        let paid = self.paid();
-        let (costs, shared) = self.costs(&self.reported, &paid);
+    pub(super) fn report_overhead(&mut self, now: u64, coverage: &mut Coverage) {
+        let paid = self.paid(now);
+        let period = paid.since(&self.reported);
         self.reported = paid;
-        let cost = shared + costs.iter().sum::<u64>();
-        let percent = coverage.add_overhead(cost, std::mem::take(&mut self.busy_threads).len());
-        if percent > HIGH_OVERHEAD_PERCENT {
+        let cost = period.total().min(period.cpu_time);
+        let percent = coverage.add_overhead(cost, period.cpu_time);
+        if period.is_above(cost, HIGH_OVERHEAD_PERCENT) {
             let could_record = self.options.view == View::Latency
                 && self.options.beyond_recording().is_none()
                 && self.measured().any(|(_, row)| matches!(row.kind, Kind::Uprobe | Kind::Sdt));
@@ -106,7 +122,7 @@ impl<A: Analysis> PerfRun<A> {
                 false => "Probe less, or set --max-overhead",
             };
             coverage.warnings.push(format!(
-                "kernel probes took about {percent:.0}% of the target's time ({}). {cure}",
+                "kernel probes took about {percent:.0}% of the target's CPU time ({}). {cure}",
                 Nanos(cost)
             ));
         }

@@ -1,15 +1,18 @@
 //! The perf engine's share of a session: its events paired, gated, priced and handed to a view.
 
 mod cost;
+mod sharing;
 mod warnings;
 
 use super::Ending;
 use super::period::warn_of_survivors;
-use super::reader::Waker;
+use super::reader::{LONGEST_SLEEP, Waker};
 use super::start::Parts;
 use crate::analysis::{Analysis, Calls, Gated, RowRules};
 use crate::error::Result;
 use crate::event::{Event, EventKind, Moment};
+use crate::kernel::Counter;
+use crate::perf::counters::Total;
 use crate::perf::{Losses, PerfEngine, Price, Setup};
 use crate::plan::{Place, Plan, Purpose, Row, Tap};
 use crate::report::{Coverage, Kind, Unmeasured};
@@ -19,6 +22,8 @@ use crate::stacks::Stacks;
 use crate::target::Scope;
 use crate::{procfs, sys};
 use cost::Paid;
+use sharing::Sharing;
+use std::time::Duration;
 
 /// What a view's analysis is made from.
 pub(super) struct Start<'a> {
@@ -42,12 +47,16 @@ pub(super) struct PerfRun<A: Analysis> {
     scope: Scope,
     options: Options,
     waker: Waker,
-    /// The threads that have hit a probe, up to one for each CPU.
-    busy_threads: Vec<u32>,
-    cpus: usize,
-    hits: Vec<u64>,
-    /// When the overhead was last judged, and what had been paid for then.
-    judged: (u64, Paid),
+    /// Present while some row's calls may go on in another function.
+    sharing: Option<Sharing>,
+    /// The rows that were too costly.
+    detached: Vec<usize>,
+    /// The target's CPU time.
+    cpu_clock: Option<Total>,
+    /// What each row's probes have cost.
+    costs: Vec<u64>,
+    /// What had been paid when the overhead was last judged.
+    judged: Paid,
     /// The same at the last report.
     reported: Paid,
     lost_by_earlier_engines: Losses,
@@ -67,10 +76,18 @@ impl<A: Analysis> PerfRun<A> {
             &if is_running { scope.processes() } else { Vec::new() },
             has_kernel_stacks,
         );
+        let mut sharing = Sharing::take_from(&mut plan);
         let mut engine = attach_engine(&plan, scope, options, &waker)?;
+        if let Some(sharing) = &mut sharing {
+            sharing.attach(&mut engine, &plan.rows, scope, &waker)?;
+        }
+        let cpu_clock = Total::open(Counter::TASK_CLOCK, scope, waker.tid).ok();
+        if let Some(clock) = cpu_clock.as_ref().filter(|_| !scope.is_before_exec()) {
+            clock.enable()?;
+        }
+        engine.start_at(sys::now());
         plan.warnings.append(&mut engine.warnings);
-        let (mut rules, start) = (RowRules::of(&plan.rows), engine.start());
-        rules.iter_mut().zip(&engine.prices).for_each(|(rules, price)| rules.hit_cost = price.hit);
+        let (rules, start) = (RowRules::of(&plan.rows), engine.start());
         engine.tasks().iter().filter(|_| is_running).for_each(|task| stacks.load(task.pid));
         let analysis = analysis(Start { plan: &plan, rules: &rules, stacks, time: start });
         let mut calls = Calls::new(rules.clone(), Gated::new(&options.gate, &rules, analysis));
@@ -89,11 +106,10 @@ impl<A: Analysis> PerfRun<A> {
             )
         });
         plan.warnings.extend(note);
-        let no_hits = vec![0; plan.rows.len()];
+        let rows = plan.rows.len();
         Ok(Self {
             prices: engine.prices.clone(),
             is_live: engine.live_rows().to_vec(),
-            cpus: scope.cpus()?.len(),
             engine: Some(engine),
             plan,
             start,
@@ -101,10 +117,12 @@ impl<A: Analysis> PerfRun<A> {
             options: options.clone(),
             waker,
             calls,
-            busy_threads: Vec::new(),
-            judged: (start, Paid::of(&no_hits)),
-            reported: Paid::of(&no_hits),
-            hits: no_hits,
+            sharing,
+            detached: Vec::new(),
+            cpu_clock,
+            costs: vec![0; rows],
+            judged: Paid::nothing(start, rows),
+            reported: Paid::nothing(start, rows),
             lost_by_earlier_engines: Losses::default(),
             reported_losses: Losses::default(),
             unmeasured: Vec::new(),
@@ -144,40 +162,48 @@ impl<A: Analysis> PerfRun<A> {
         )
     }
 
-    pub fn poll(&mut self) {
+    /// Returns how long it may be left alone.
+    pub fn poll(&mut self) -> Duration {
         let now = sys::now();
         self.drain(now);
         self.keep_overhead_in_limit(now);
+        self.tend_shared_marks(now);
+        if self.sharing.is_some() { sharing::POLL_PERIOD } else { LONGEST_SLEEP }
     }
 
     fn drain(&mut self, until: u64) {
         let Some(engine) = &mut self.engine else { return };
-        let mut latest = 0;
         engine.drain(until, |event| {
             if let EventKind::Hit(hit) = &event.kind {
-                let tid = event.at.task.tid;
-                self.hits[hit.row] += 1;
-                if self.busy_threads.len() < self.cpus
-                    && std::mem::replace(&mut latest, tid) != tid
-                    && !self.busy_threads.contains(&tid)
-                {
-                    self.busy_threads.push(tid);
-                }
+                self.costs[hit.row] += hit.cost;
             }
             self.calls.accept(event);
         });
     }
 
-    /// Sites cannot leave a trace event, so a new engine takes over with the rest. The two overlap,
-    /// and the rows that stay miss nothing.
-    fn detach(&mut self, rows: &[usize], keeps_others: bool) {
-        self.plan.detach(rows);
-        let scope = match self.scope {
+    /// Whom to attach to, now that the target has run for a while.
+    fn present_scope(&self) -> Scope {
+        match self.scope {
             Scope::Held { .. } | Scope::Processes { .. } => {
                 Scope::of_survivors(self.calls.processes(), self.scope.has_descendants())
             }
             _ => self.scope.clone(),
-        };
+        }
+    }
+
+    /// For an [`Unmeasured`]. A row that serves others affects them all, which no name stands for.
+    fn names_of_measured(&self, rows: &[usize]) -> Vec<String> {
+        let rows = rows.iter().map(|row| &self.plan.rows[*row]);
+        let names = rows.map(|row| (row.purpose == Purpose::Measured).then(|| row.name.clone()));
+        names.collect::<Option<_>>().unwrap_or_default()
+    }
+
+    /// Sites cannot leave a trace event, so a new engine takes over with the rest. The two overlap,
+    /// and the rows that stay miss nothing, unless they followed tail calls through the others.
+    fn detach(&mut self, rows: &[usize], keeps_others: bool) {
+        self.plan.detach(rows);
+        self.detached.extend(rows);
+        let scope = self.present_scope();
         let mut successor = None;
         if keeps_others && self.plan.needs_perf() {
             match attach_engine(&self.plan, &scope, &self.options, &self.waker) {
@@ -193,8 +219,8 @@ impl<A: Analysis> PerfRun<A> {
         successor.iter_mut().for_each(|engine| engine.start_at(handover + 1));
         self.lost_by_earlier_engines = self.losses();
         (self.calls.forgotten, self.engine) = (0, successor);
-        self.judged.1 = Paid::of(&self.hits);
-        self.reported.filtering = 0;
+        (self.judged.filtering, self.reported.filtering) = (0, 0);
+        self.give_up_shared_marks();
     }
 
     fn losses(&self) -> Losses {
@@ -222,7 +248,7 @@ impl<A: Analysis> PerfRun<A> {
         }
         self.plan.rows.iter().flat_map(|row| &row.file).for_each(|file| coverage.add_file(file));
         self.report_losses(coverage);
-        self.report_overhead(coverage);
+        self.report_overhead(now, coverage);
         self.report_doubts(ending, coverage);
         if self.scope.follows().is_some() {
             warn_of_survivors(coverage, ending, self.calls.processes());

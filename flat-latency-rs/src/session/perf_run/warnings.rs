@@ -3,8 +3,8 @@
 use super::{Ending, PerfRun};
 use crate::analysis::{Analysis, Doubts, MAX_OPEN_CALLS};
 use crate::perf::{PerfEngine, UNANCHORED};
-use crate::plan::{Purpose, Step};
-use crate::report::{Coverage, Kind};
+use crate::plan::Purpose;
+use crate::report::{Coverage, Unmeasured};
 use crate::resolve::some_of;
 use crate::spec::View;
 use flat::__private::Count;
@@ -20,9 +20,9 @@ impl<A: Analysis> PerfRun<A> {
             );
         }
         let [mut unseen, mut begun_unseen, mut inflated] = [const { Vec::new() }; 3];
-        let mut blind = Vec::new();
+        let (mut blind, mut blind_calls) = (Vec::new(), 0);
         for (index, row) in self.plan.rows.iter().enumerate() {
-            let Doubts { displaced, orphans, ended, burdened } =
+            let Doubts { displaced, orphans, unseen: lost_sight_of, ended, burdened } =
                 std::mem::take(&mut self.calls.doubts[index]);
             let is_timed = row.purpose == Purpose::Measured;
             inflated.extend((is_timed && 2 * burdened > ended).then_some(&row.name));
@@ -31,22 +31,32 @@ impl<A: Analysis> PerfRun<A> {
                 row.instant.is_none() && row.key.is_none() && self.options.encloses(row.purpose);
             unseen.extend((encloses && displaced > 0).then_some(&row.name));
             begun_unseen.extend((is_gate && orphans > 0).then_some(&row.name));
-            blind.extend(
-                row.blind_spot
-                    .as_ref()
-                    .filter(|_| {
-                        row.kind == Kind::Uprobe && (is_gate || row.instant == Some(Step::End))
-                    })
-                    .map(|cause| (&row.name, cause)),
-            );
+            if lost_sight_of > 0 {
+                blind.push(index);
+                blind_calls += lost_sight_of;
+            }
+        }
+        if !blind.is_empty() {
+            coverage.add_unmeasured(self.unseen_ends(&blind, blind_calls));
         }
         let warnings = [
-            blind.first().map(|(name, cause)| format!("{name} can end unseen, because {cause}. Such an end is no event, and moves no gate. Where nothing unwinds, --return-probe trampoline sees every return")),
             (!unseen.is_empty()).then(|| format!("calls of {} ended unseen, so what came after them was taken to be inside them", some_of(&unseen))),
             (!begun_unseen.is_empty()).then(|| format!("calls of {} ended that began before the run, or before a fork. The gate did not know of them", some_of(&begun_unseen))),
             (!inflated.is_empty()).then(|| format!("most calls of {} spend over a third of their time in the probes inside them, which is not subtracted. For a true figure, probe nothing inside", some_of(&inflated))),
         ];
         coverage.warnings.extend(warnings.into_iter().flatten());
+    }
+
+    fn unseen_ends(&self, rows: &[usize], calls: u64) -> Unmeasured {
+        let names = some_of(&Vec::from_iter(rows.iter().map(|row| &self.plan.rows[*row].name)));
+        let first = &self.plan.rows[rows[0]];
+        let cause = first.blind_spot.as_deref().unwrap_or("it ends in a tail call");
+        let reason = format!(
+            "the end of {} calls of {names} was not seen, so they count as unfinished. {} can end unseen, because {cause}. Where nothing unwinds, --return-probe trampoline sees every return",
+            Count(calls),
+            first.name
+        );
+        Unmeasured { probes: self.names_of_measured(rows), reason }
     }
 
     pub(super) fn report_losses(&mut self, coverage: &mut Coverage) {

@@ -56,15 +56,16 @@ impl Run<Report> for Engines {
     }
 
     fn poll(&mut self) -> Duration {
+        let mut sleep = LONGEST_SLEEP;
         if let Some(perf) = &mut self.perf {
-            perf.poll();
+            sleep = perf.poll();
             let threads =
                 || perf.calls.analysis.inner.explainer.iter().flat_map(Explainer::threads);
             self.limits
                 .iter_mut()
                 .for_each(|limits| limits.search(perf.calls.processes(), threads()));
         }
-        self.recorder.as_mut().map_or(LONGEST_SLEEP, |recorder| recorder.poll().min(LONGEST_SLEEP))
+        self.recorder.as_mut().map_or(sleep, |recorder| recorder.poll().min(sleep))
     }
 
     fn report(&mut self, ending: Ending) -> Report {
@@ -158,9 +159,10 @@ pub(super) fn rows<A: Analysis>(
             ..ProbeReport::new(&row.name, row.kind, Engine::Perf, perf.prices[index].floor, figures)
         };
         coverage.warnings.extend(groups.has_overflowed.then(|| too_many_keys(&row.name)));
-        blind.extend(
-            row.blind_spot.as_ref().filter(|_| all.unfinished > 0).map(|cause| (row, cause)),
-        );
+        // The run itself reports the calls that left by a tail call.
+        if all.unfinished > 0 && !row.may_jump {
+            blind.extend(row.blind_spot.as_ref().map(|cause| (row, cause)));
+        }
         reports.push((index, probe));
     }
     if let Some(((first, cause), others)) = blind.split_first() {
@@ -170,13 +172,8 @@ pub(super) fn rows<A: Analysis>(
         } else {
             format!("; so can {}", some_of(&others))
         };
-        let cure = if first.kind == Kind::Uprobe {
-            ". Where nothing unwinds, --return-probe trampoline sees every return"
-        } else {
-            ""
-        };
         coverage.warnings.push(format!(
-            "{} can end unseen, because {cause}{likewise}. Such calls count as unfinished{cure}",
+            "{} can end unseen, because {cause}{likewise}. Such calls count as unfinished",
             first.name
         ));
     }

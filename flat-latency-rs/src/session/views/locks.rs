@@ -6,7 +6,6 @@ use crate::error::Result;
 use crate::locks::Contention;
 use crate::session::perf_run::PerfRun;
 use crate::session::period::Period;
-use crate::session::reader::LONGEST_SLEEP;
 use crate::session::start::Parts;
 use crate::session::{Ending, Run};
 use crate::sys;
@@ -32,8 +31,7 @@ impl Run<Contention> for Watcher {
     }
 
     fn poll(&mut self) -> Duration {
-        self.perf.poll();
-        LONGEST_SLEEP
+        self.perf.poll()
     }
 
     fn report(&mut self, ending: Ending) -> Contention {

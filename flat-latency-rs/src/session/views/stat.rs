@@ -164,8 +164,7 @@ impl Run<Counts> for Counter {
     }
 
     fn poll(&mut self) -> Duration {
-        self.perf.iter_mut().for_each(PerfRun::poll);
-        LONGEST_SLEEP
+        self.perf.as_mut().map_or(LONGEST_SLEEP, PerfRun::poll)
     }
 
     fn report(&mut self, ending: Ending) -> Counts {

@@ -7,7 +7,6 @@ use crate::error::Result;
 use crate::report::{Coverage, Header, Report};
 use crate::session::perf_run::PerfRun;
 use crate::session::period::Period;
-use crate::session::reader::LONGEST_SLEEP;
 use crate::session::start::Parts;
 use crate::session::{Ending, Run};
 use crate::sys;
@@ -53,8 +52,7 @@ impl Run<Batch> for Tracer {
     }
 
     fn poll(&mut self) -> Duration {
-        self.perf.poll();
-        LONGEST_SLEEP
+        self.perf.poll()
     }
 
     fn report(&mut self, ending: Ending) -> Batch {
@@ -97,7 +95,7 @@ impl Tracer {
             warnings: Vec::new(),
             ..last.clone()
         };
-        coverage.add_overhead(self.overhead_ns, 1);
+        coverage.add_overhead(self.overhead_ns, self.perf.cpu_time(now));
         let mut probes =
             rows(&self.perf, &self.perf.calls.analysis.inner.ledger, &[], &mut coverage);
         probes.retain(|(_, probe)| !probe.groups.is_empty());

@@ -74,6 +74,12 @@ impl Report {
         self.0["lost_events"].as_u64().unwrap()
     }
 
+    /// The reasons why parts of the run are unmeasured.
+    pub fn unmeasured(&self) -> String {
+        let parts = self.0["unmeasured"].as_array().into_iter().flatten();
+        Vec::from_iter(parts.map(|part| part["reason"].as_str().unwrap())).join("\n")
+    }
+
     pub fn warnings(&self) -> String {
         Vec::from_iter(
             self.0["warnings"].as_array().unwrap().iter().map(|warning| warning.as_str().unwrap()),

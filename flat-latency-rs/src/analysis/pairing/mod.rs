@@ -4,7 +4,12 @@
 //! parent of a fork. A beginning without an end is never guessed at: it counts as unwound where
 //! that is certain, and otherwise as unfinished.
 
-use super::threads::{Comm, Names, Open, Process};
+mod tails;
+
+pub(crate) use tails::{Traffic, Usage};
+
+use super::frames::{Frames, is_trampoline};
+use super::threads::{Comm, Names, Open, Paid, Process};
 use super::{Analysis, Ending, Fate, RowRules, Scene};
 use crate::event::{CallId, Event, EventKind, Hit, Moment, Reading, Task};
 use crate::plan::{Cause, Purpose, Step};
@@ -15,9 +20,6 @@ use std::collections::VecDeque;
 /// Past this, the older half is given up as unfinished, so that memory stays bounded.
 pub(crate) const MAX_OPEN_CALLS: usize = 200_000;
 
-/// The bits of a return address that pointer authentication leaves alone.
-const ADDRESS_BITS: u64 = (1 << 48) - 1;
-const PAGE: u64 = 4096;
 /// Holds the calls that may end in any process.
 const MACHINE: u32 = u32::MAX;
 /// A frame further than this below a landing is on another stack.
@@ -33,6 +35,8 @@ pub(crate) struct Doubts {
     pub displaced: u64,
     /// The ends of calls that were never seen to begin.
     pub orphans: u64,
+    /// Calls that may have left by a tail call that nothing followed.
+    pub unseen: u64,
     pub ended: u64,
     /// Those of `ended` that spent over a third of their time in other probes.
     pub burdened: u64,
@@ -51,6 +55,7 @@ pub(crate) struct Calls<A: Analysis> {
     pub has_shed: bool,
     /// For each row.
     pub doubts: Vec<Doubts>,
+    pub traffic: Traffic,
 }
 
 impl<A: Analysis> Calls<A> {
@@ -64,6 +69,7 @@ impl<A: Analysis> Calls<A> {
             open_count: 0,
             forgotten: 0,
             has_shed: false,
+            traffic: Traffic::default(),
         }
     }
 
@@ -75,6 +81,7 @@ impl<A: Analysis> Calls<A> {
     /// Each call under way, with its row and the time at which it began.
     pub fn running(&self) -> impl Iterator<Item = (usize, u64, &A::Call)> {
         let open = self.processes.values().flat_map(Process::open_calls);
+        let open = open.filter(|open| !self.may_have_ended(open));
         open.filter_map(|open| Some((open.row, open.start, open.data.as_ref()?)))
     }
 
@@ -104,6 +111,9 @@ impl<A: Analysis> Calls<A> {
             EventKind::Gap => {
                 self.forgotten += self.open_count as u64;
                 self.give_up(time, Fate::Forgotten, |_| true);
+                for process in self.processes.values_mut() {
+                    process.frames = Frames::default();
+                }
             }
             _ => {}
         }
@@ -133,52 +143,51 @@ impl<A: Analysis> Calls<A> {
     fn hit(&mut self, at: Moment, hit: &Hit) {
         let process = self.processes.get_mut(&at.task.pid);
         let thread = process.and_then(|process| process.threads.get_mut(&at.task.tid));
-        let cost = self.rules[hit.row].hit_cost;
-        let paid = thread.map(|thread| thread.paid.add(at.time, cost)).unwrap_or_default();
+        let paid = thread.map(|thread| thread.paid.add(hit.cost)).unwrap_or_default();
         match hit.step {
-            Step::Point => return self.analysis.point(&self.scene(at), hit),
-            Step::Begin => return self.begin(at, hit, paid.total),
-            Step::Catch | Step::SetJump | Step::LongJump => return self.land(at, hit),
-            _ => {}
+            Step::Point => self.analysis.point(&self.scene(at), hit),
+            Step::Begin => self.begin(at, hit, paid.total),
+            Step::End | Step::Unwind => self.finish(at, hit, paid),
+            Step::Suspend | Step::Resume => self.poll(at, hit),
+            Step::Tail(mark) => self.pass_mark(at, hit, mark, paid),
+            Step::Catch | Step::SetJump | Step::LongJump => self.land(at, hit),
         }
+    }
+
+    #[inline]
+    fn finish(&mut self, at: Moment, hit: &Hit, paid: Paid) {
         let Some(process) = self.processes.get_mut(&owner(at.task, hit)) else { return };
-        if let Step::End | Step::Unwind = hit.step {
-            let Some(open) = process.take(at.task.tid, hit) else {
-                // Code that is shared ends other functions' calls too.
-                return self.doubts[hit.row].orphans += u64::from(hit.return_address.is_none());
-            };
-            if !is_same_caller(open.return_address, hit.return_address) {
-                return self.displace(open, at.time);
-            }
-            // A future's thread, or a keyed span's, may have been busy with something else.
-            if open.data.is_some()
-                && open.tid == at.task.tid
-                && open.polls.count == 0
-                && !open.id.is_keyed()
-            {
-                let inside = paid.before_latest.saturating_sub(open.paid);
-                self.doubts[hit.row].ended += 1;
-                self.doubts[hit.row].burdened +=
-                    u64::from(3 * inside > at.time.saturating_sub(open.start));
-            }
-            if hit.step == Step::End && self.rules[hit.row].instant == Some(Step::End) {
-                self.analysis.point(&self.scene(at), hit);
-            }
-            self.end(
-                open,
-                if hit.step == Step::End { Fate::Completed } else { Fate::Unwound },
-                at.time,
-                Some(hit),
-            );
-        } else if let Some(open) = process.find(at.task.tid, hit) {
-            match hit.step {
-                Step::Suspend => open.end_poll(at.time),
-                Step::Resume => open.polled_since = Some(at.time),
-                step => return open.may_loop = step == Step::Loop,
-            }
-            open.data
-                .iter_mut()
-                .for_each(|call| self.analysis.poll(call, at, hit.step == Step::Resume));
+        let doubts = &mut self.doubts[hit.row];
+        let Some(open) = process.take(at.task.tid, hit) else {
+            doubts.orphans += 1;
+            return;
+        };
+        // A future's thread, or a keyed span's, may have been busy with something else.
+        let had_its_thread =
+            open.tid == at.task.tid && open.polls.count == 0 && !open.id.is_keyed();
+        if open.data.is_some() && had_its_thread {
+            let inside = paid.before_latest.saturating_sub(open.paid);
+            doubts.ended += 1;
+            doubts.burdened += u64::from(3 * inside > at.time.saturating_sub(open.start));
+        }
+        if hit.step == Step::End && self.rules[hit.row].instant == Some(Step::End) {
+            self.analysis.point(&self.scene(at), hit);
+        }
+        let fate = if hit.step == Step::End { Fate::Completed } else { Fate::Unwound };
+        self.end(open, fate, at.time, Some(hit));
+    }
+
+    fn poll(&mut self, at: Moment, hit: &Hit) {
+        let process = self.processes.get_mut(&owner(at.task, hit));
+        let Some(open) = process.and_then(|process| process.find(at.task.tid, hit)) else { return };
+        let is_resumed = hit.step == Step::Resume;
+        if is_resumed {
+            open.polled_since = Some(at.time);
+        } else {
+            open.end_poll(at.time);
+        }
+        if let Some(call) = &mut open.data {
+            self.analysis.poll(call, at, is_resumed);
         }
     }
 
@@ -186,15 +195,25 @@ impl<A: Analysis> Calls<A> {
     fn begin(&mut self, at: Moment, hit: &Hit, paid: u64) {
         let (rules, owner) = (self.rules[hit.row], owner(at.task, hit));
         let process = self.processes.entry(owner).or_default();
-        // A wait for a kernel mutex begins again each time that it stops spinning or wakes.
-        let may_repeat = rules.purpose == Purpose::Cause(Cause::KernelLock);
-        match (hit.call != CallId::Nested).then(|| process.take(at.task.tid, hit)).flatten() {
-            Some(earlier) if earlier.may_loop || may_repeat => {
-                return process.put(Open { may_loop: false, ..earlier });
+        if let Some(earlier) =
+            (hit.call != CallId::Nested).then(|| process.take(at.task.tid, hit)).flatten()
+        {
+            let is_in_frame =
+                || process.frames.get(hit.call).is_some_and(|frame| frame.rows.contains(&hit.row));
+            // A jump leads back to the function's entry. And a wait for a kernel mutex begins again
+            // each time that it stops spinning or wakes.
+            let goes_on = rules.may_jump && is_in_frame()
+                || hit.return_address.is_some_and(is_trampoline)
+                || rules.purpose == Purpose::Cause(Cause::KernelLock);
+            if goes_on {
+                return process.put(earlier);
             }
-            Some(earlier) => self.displace(earlier, at.time),
-            None => {}
+            self.displace(earlier, at.time);
         }
+        let is_watched = match rules.may_jump {
+            true => self.join_frame(at.task.pid, hit),
+            false => rules.sees_every_return,
+        };
         let scene = self.scene(at);
         let data = match rules.instant {
             None => self.analysis.begin(&scene, hit),
@@ -211,8 +230,7 @@ impl<A: Analysis> Calls<A> {
             context: hit.context,
             tid: at.task.tid,
             start: at.time,
-            return_address: hit.return_address,
-            may_loop: false,
+            is_watched,
             paid,
             polled_since: rules.is_future.then_some(at.time),
             polls: Polls::default(),
@@ -228,18 +246,23 @@ impl<A: Analysis> Calls<A> {
     fn end(&mut self, mut open: Open<A::Call>, fate: Fate, time: u64, hit: Option<&Hit>) {
         self.open_count -= 1;
         open.end_poll(time);
-        let Open { row, start, polls, data: Some(call), .. } = open else { return };
-        self.analysis.end(
-            call,
-            &Ending { row, fate, start, time, length: time.saturating_sub(start), polls, hit },
-        );
+        let Open { row, start, polls, .. } = open;
+        let mut length = time.saturating_sub(start);
+        if fate == Fate::Unfinished && self.may_have_ended(&open) {
+            // Its age says nothing of its length.
+            length = 0;
+            let is_wanted = open.data.is_some() || self.rules[row].instant.is_some();
+            self.doubts[row].unseen += u64::from(is_wanted);
+        }
+        if let Some(call) = open.data {
+            self.analysis.end(call, &Ending { row, fate, start, time, length, polls, hit });
+        }
     }
 
     /// Another call has taken this one's id.
     fn displace(&mut self, open: Open<A::Call>, time: u64) {
         self.doubts[open.row].displaced += 1;
-        let is_sure =
-            matches!(open.id, CallId::Frame { .. }) && self.rules[open.row].sees_every_return;
+        let is_sure = matches!(open.id, CallId::Frame { .. }) && open.is_watched;
         self.end(open, if is_sure { Fate::Replaced } else { Fate::Unfinished }, time, None);
     }
 
@@ -262,11 +285,7 @@ impl<A: Analysis> Calls<A> {
         };
         for open in process.extract_shared(is_gone) {
             // A call that may have ended unseen long ago is not known to end here.
-            let fate = if self.rules[open.row].sees_every_return {
-                Fate::Unwound
-            } else {
-                Fate::Unfinished
-            };
+            let fate = if open.is_watched { Fate::Unwound } else { Fate::Unfinished };
             self.end(open, fate, at.time, None);
         }
     }
@@ -336,11 +355,4 @@ impl<A: Analysis> Calls<A> {
 #[inline]
 fn owner(task: Task, hit: &Hit) -> u32 {
     if matches!(hit.call, CallId::MachineKey(_)) { MACHINE } else { task.pid }
-}
-
-/// A return trampoline, ours or another tool's, puts the start of a page in the address's place.
-fn is_same_caller(at_entry: Option<u64>, at_exit: Option<u64>) -> bool {
-    at_entry.zip(at_exit).is_none_or(|(entry, exit)| {
-        (entry ^ exit) & ADDRESS_BITS == 0 || entry % PAGE == 0 || exit % PAGE == 0
-    })
 }

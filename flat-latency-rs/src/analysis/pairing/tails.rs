@@ -1,0 +1,102 @@
+//! Ends the calls that may go on in another function, by the marks that their frames pass.
+
+use super::Calls;
+use crate::analysis::Analysis;
+use crate::analysis::threads::{Open, Paid};
+use crate::event::{Hit, Moment};
+use crate::marks::{BracketId, Mark};
+use crate::plan::{Purpose, Step};
+use rustc_hash::{FxHashMap, FxHashSet};
+
+/// The most callers noted between two looks.
+const MAX_CALLERS: usize = 1024;
+
+/// How often some shared marks were passed.
+#[derive(Clone, Copy, Default)]
+pub(crate) struct Usage {
+    /// In the frame of a timed call.
+    pub own: u64,
+    pub foreign: u64,
+}
+
+/// What the marks have seen since this was last taken.
+#[derive(Default)]
+pub(crate) struct Traffic {
+    /// By the row that stands for them, and for a bracket's by that too.
+    pub usage: FxHashMap<(usize, Option<BracketId>), Usage>,
+    /// The process and return address of each call whose end may go unseen.
+    pub callers: FxHashSet<(u32, u64)>,
+}
+
+impl<A: Analysis> Calls<A> {
+    pub(super) fn pass_mark(&mut self, at: Moment, hit: &Hit, mark: Mark, paid: Paid) {
+        let frames = &mut self.processes.entry(at.task.pid).or_default().frames;
+        let is_own = frames.get(hit.call).is_some_and(|frame| !frame.rows.is_empty());
+        let over = frames.pass(hit.call, mark, hit.return_address.unwrap_or(0));
+        if self.rules[hit.row].purpose == Purpose::Shared {
+            let bracket = match mark {
+                Mark::Call { bracket, .. } | Mark::Returned(bracket) => Some(bracket),
+                _ => None,
+            };
+            let usage = self.traffic.usage.entry((hit.row, bracket)).or_default();
+            if is_own {
+                usage.own += 1;
+            } else {
+                usage.foreign += 1;
+            }
+        }
+        let Some(over) = over else { return };
+        for &row in over.rows.iter().rev() {
+            let mut end = Hit { row, step: Step::End, ..*hit };
+            if self.rules[row].purpose != Purpose::Measured {
+                (end.argument, end.is_wanted, end.shown) = (None, true, &[]);
+            }
+            if over.has_returned {
+                self.finish(at, &end, paid);
+                continue;
+            }
+            let process = self.processes.get_mut(&at.task.pid);
+            if let Some(open) = process.and_then(|process| process.take(at.task.tid, &end)) {
+                self.displace(open, at.time);
+            }
+        }
+    }
+
+    /// A call begins in the frame that its entry's mark has just passed. Returns whether its return
+    /// is sure to be seen.
+    pub(super) fn join_frame(&mut self, pid: u32, hit: &Hit) -> bool {
+        let process = self.processes.get_mut(&pid);
+        let Some(frame) = process.and_then(|process| process.frames.get_mut(hit.call)) else {
+            return false;
+        };
+        if !frame.rows.contains(&hit.row) {
+            frame.rows.push(hit.row);
+        }
+        let is_watched = self.rules[hit.row].sees_every_return || frame.bracket.is_some();
+        if !is_watched && self.traffic.callers.len() < MAX_CALLERS {
+            self.traffic.callers.extend(frame.caller().map(|address| (pid, address)));
+        }
+        is_watched
+    }
+
+    /// Whether an open call may in truth be long over.
+    pub(super) fn may_have_ended(&self, open: &Open<A::Call>) -> bool {
+        let rules = &self.rules[open.row];
+        rules.may_jump && !open.is_watched && rules.instant != Some(Step::Begin)
+    }
+
+    /// Some marks are gone: those that let these rows see every return, and these brackets.
+    pub fn lose_sight(&mut self, rows: &[usize], is_gone: impl Fn(BracketId) -> bool) {
+        for &row in rows {
+            self.rules[row].sees_every_return = false;
+        }
+        for process in self.processes.values_mut() {
+            process.frames.unbracket(&is_gone);
+            for open in process.open.values_mut().filter(|open| self.rules[open.row].may_jump) {
+                let frame = process.frames.get(open.id);
+                open.is_watched &= self.rules[open.row].sees_every_return
+                    || frame.is_some_and(|frame| frame.bracket.is_some());
+            }
+        }
+    }
+}

@@ -1,0 +1,81 @@
+use super::pairing::{lengths, run};
+use super::*;
+use crate::marks::Mark::*;
+use crate::marks::{BracketId, FunctionId};
+
+const JUMPING: RowRules = RowRules { may_jump: true, ..PLAIN };
+const BLIND: RowRules = RowRules { sees_every_return: false, ..JUMPING };
+const TIMED: FunctionId = FunctionId(0);
+const CALLEE: FunctionId = FunctionId(1);
+const BRACKET: BracketId = BracketId(0);
+const CALLER: u64 = 0x1105;
+
+/// Steps of one frame, which all return to `CALLER`. A `Begin` comes with its entry's mark.
+fn script(steps: &[(u64, Step)]) -> Vec<Event<'static>> {
+    let mut events = Vec::new();
+    for &(time, step) in steps {
+        let address = if let Tail(Call { .. }) = step { CALLER - 5 } else { CALLER };
+        let event = |step| {
+            let hit = Hit { return_address: Some(address), ..hit(step, frame(8)) };
+            at(time, 1, EventKind::Hit(hit))
+        };
+        if step == Begin {
+            events.push(event(Tail(Enter(TIMED))));
+        }
+        events.push(event(step));
+    }
+    events
+}
+
+#[test]
+fn a_jump_to_the_entry_continues_the_call() {
+    let taken = [(0, Begin), (1, Tail(Jump(TIMED))), (2, Begin), (9, Tail(Return(TIMED)))];
+    let tally = run(JUMPING, &script(&taken));
+    assert_eq!((lengths(&tally), tally.unwound), (vec![9], 0));
+    let not_taken = [taken[0], taken[1], (1, Tail(Stay(TIMED))), (7, Begin), taken[3]];
+    let tally = run(JUMPING, &script(&not_taken));
+    assert_eq!((lengths(&tally), tally.unwound), (vec![2], 1));
+}
+
+#[test]
+fn a_callee_ends_only_the_call_that_jumped_to_it() {
+    let callee = |time| [(time, Tail(Enter(CALLEE))), (time + 1, Tail(Return(CALLEE)))];
+    let jumped = [&[(0, Begin), (1, Tail(Jump(CALLEE)))][..], &callee(2)].concat();
+    assert_eq!(lengths(&run(JUMPING, &script(&jumped))), [3]);
+
+    // The call was unwound, and a sibling with the same return address jumps there later.
+    let sibling = script(&[&[(0, Begin)][..], &callee(90)].concat());
+    let (sure, unsure) = (run(JUMPING, &sibling), run(BLIND, &sibling));
+    assert_eq!((lengths(&sure), sure.unwound, sure.unfinished), (vec![], 1, 0));
+    assert_eq!((lengths(&unsure), unsure.unwound, unsure.unfinished), (vec![], 0, 1));
+}
+
+#[test]
+fn a_bracket_ends_a_call_wherever_it_went() {
+    let (call, returned) = (Tail(Call { bracket: BRACKET, length: 5 }), Tail(Returned(BRACKET)));
+    let steps = [(0, call), (1, Begin), (50, call), (51, Begin), (58, returned)];
+    let tally = run(BLIND, &script(&steps));
+    assert_eq!((lengths(&tally), tally.unwound, tally.unfinished), (vec![7], 1, 0));
+}
+
+#[test]
+fn a_call_that_may_have_ended_unseen_is_not_running_and_has_no_age() {
+    let mut calls = timing(&[BLIND], None);
+    script(&[(0, Begin)]).iter().for_each(|event| calls.accept(event));
+    assert_eq!(calls.running().count(), 0);
+    assert_eq!(Vec::from_iter(calls.traffic.callers.drain()), [(1, CALLER)]);
+    feed(&mut calls, &[]);
+    let tally = calls.analysis.ledger.rows[0].merged();
+    assert_eq!((tally.unfinished, tally.oldest_unfinished, calls.doubts[0].unseen), (1, 0, 1));
+}
+
+#[test]
+fn a_dropped_bracket_no_longer_vouches_for_its_call() {
+    let mut calls = timing(&[BLIND], None);
+    let call = Tail(Call { bracket: BRACKET, length: 5 });
+    script(&[(0, call), (1, Begin)]).iter().for_each(|event| calls.accept(event));
+    calls.lose_sight(&[], |_| true);
+    feed(&mut calls, &script(&[(90, Begin), (92, Tail(Return(TIMED)))]));
+    let tally = calls.analysis.ledger.rows[0].merged();
+    assert_eq!((lengths(&tally), tally.unwound, tally.unfinished), (vec![2], 0, 1));
+}

@@ -1,0 +1,299 @@
+//! Keeps the marks that other calls pass from slowing those calls, and brackets new callers.
+
+use super::PerfRun;
+use crate::analysis::{Analysis, Traffic, Usage};
+use crate::binaries::Binary;
+use crate::error::Result;
+use crate::marks::{Bracket, BracketId, SharedMarks};
+use crate::perf::{LayerId, PerfEngine};
+use crate::plan::{Plan, Row, Site};
+use crate::procfs;
+use crate::resolve::{brackets_at, some_of};
+use crate::session::reader::Waker;
+use crate::spec::ReturnProbe;
+use crate::target::Scope;
+use std::collections::{HashMap, HashSet};
+use std::time::Duration;
+
+pub(super) const POLL_PERIOD: Duration = Duration::from_millis(10);
+/// The most brackets that are shared at one time.
+const MAX_BRACKETS: usize = 256;
+/// The most callers that are looked up in one run.
+const MAX_LOOKUPS: usize = 16 * 1024;
+/// The pause after adding brackets is this many times as long as adding them took.
+const REST: u64 = 4;
+
+/// How many hits of other calls some marks may take. A burst costs those calls a few milliseconds.
+#[derive(Clone, Copy)]
+struct Terms {
+    per_second: f64,
+    per_own_hit: f64,
+}
+
+const BURST: f64 = 2000.0;
+/// A callee may be in anything's inner loop, such as `memcpy`.
+const CALLEE_TERMS: Terms = Terms { per_second: 100.0, per_own_hit: 2.0 };
+/// A call site is shared only by its own targets, and has two hits for each of their calls.
+const BRACKET_TERMS: Terms = Terms { per_second: 2000.0, per_own_hit: 16.0 };
+
+/// A token bucket.
+struct Allowance {
+    hits: f64,
+    time: u64,
+}
+
+impl Allowance {
+    /// Returns whether the usage was within it.
+    fn spend(&mut self, usage: Usage, terms: Terms, now: u64) -> bool {
+        let seconds = now.saturating_sub(self.time) as f64 / 1e9;
+        let refilled = (self.hits + seconds * terms.per_second).min(BURST);
+        let earned = usage.own as f64 * terms.per_own_hit;
+        *self = Self { hits: refilled + earned - usage.foreign as f64, time: now };
+        self.hits >= 0.0
+    }
+}
+
+pub(super) struct Sharing {
+    marks: SharedMarks,
+    /// Whether the sites are the plan's own. Counters must be read at every site, in one group.
+    is_in_plan: bool,
+    callee_layer: Option<LayerId>,
+    bracket_layer: Option<LayerId>,
+    /// `None` stands for the callee layer.
+    allowances: HashMap<Option<BracketId>, Allowance>,
+    /// Processes and return addresses.
+    new_callers: HashSet<(u32, u64)>,
+    known_callers: HashSet<(u32, u64)>,
+    /// The files and offsets that have been tried, so that a hot call site is not tried again.
+    tried: HashSet<((String, u64), u64)>,
+    next_lookup: u64,
+}
+
+impl Sharing {
+    pub fn take_from(plan: &mut Plan) -> Option<Self> {
+        let marks = plan.shared.take()?;
+        let is_in_plan = !plan.counters().is_empty();
+        if is_in_plan {
+            let sites = std::mem::take(&mut plan.sites).into_iter();
+            let sites = sites.chain(marks.callee_sites.clone()).chain(marks.bracket_sites());
+            plan.sites = Site::merged(&plan.rows, sites);
+        }
+        let (allowances, new_callers, known_callers, tried) = Default::default();
+        Some(Self {
+            marks,
+            is_in_plan,
+            callee_layer: None,
+            bracket_layer: None,
+            allowances,
+            new_callers,
+            known_callers,
+            tried,
+            next_lookup: 0,
+        })
+    }
+
+    pub fn attach(
+        &mut self,
+        engine: &mut PerfEngine,
+        rows: &[Row],
+        scope: &Scope,
+        waker: &Waker,
+    ) -> Result<()> {
+        if !self.is_in_plan {
+            let callee_sites = Site::merged(rows, std::mem::take(&mut self.marks.callee_sites));
+            self.callee_layer = add_layer(engine, &callee_sites, scope, waker)?;
+            let bracket_sites = Site::merged(rows, self.marks.bracket_sites());
+            self.bracket_layer = add_layer(engine, &bracket_sites, scope, waker)?;
+        }
+        Ok(())
+    }
+
+    /// Returns what has overdrawn its allowance.
+    fn judge(&mut self, traffic: &Traffic, now: u64) -> Vec<Option<BracketId>> {
+        let mut usages = HashMap::<_, Usage>::new();
+        for (&(row, bracket), usage) in &traffic.usage {
+            let sum = usages.entry(bracket.filter(|_| row == self.marks.bracket_row)).or_default();
+            sum.own += usage.own;
+            sum.foreign += usage.foreign;
+        }
+        let mut overdrawn = Vec::new();
+        for (holder, usage) in usages {
+            let terms = if holder.is_some() { BRACKET_TERMS } else { CALLEE_TERMS };
+            let allowance =
+                self.allowances.entry(holder).or_insert(Allowance { hits: BURST, time: now });
+            if !allowance.spend(usage, terms, now) {
+                overdrawn.push(holder);
+            }
+        }
+        overdrawn
+    }
+
+    /// The brackets of the callers that have turned up.
+    fn look_up_callers(&mut self) -> Vec<Bracket> {
+        let mut addresses = HashMap::<u32, Vec<u64>>::new();
+        for (pid, address) in self.new_callers.drain() {
+            addresses.entry(pid).or_default().push(address);
+        }
+        let mut brackets = Vec::new();
+        for (pid, addresses) in addresses {
+            let mappings = procfs::mappings(pid).unwrap_or_default();
+            for mapping in mappings.iter().filter(|mapping| mapping.executable) {
+                let inside = addresses.iter().filter(|at| mapping.addresses.contains(at));
+                let mut offsets =
+                    Vec::from_iter(inside.map(|at| at - mapping.addresses.start + mapping.offset));
+                offsets.retain(|offset| self.tried.insert((mapping.file.clone(), *offset)));
+                if offsets.is_empty() {
+                    continue;
+                }
+                // Go checks the return addresses on its stacks, and moves them.
+                let binary = Binary::mapped(pid, mapping).ok().filter(|binary| !binary.is_go());
+                if let Some(binary) = binary {
+                    brackets.extend(brackets_at(&binary, &offsets, &mut self.marks));
+                }
+            }
+        }
+        brackets.truncate(MAX_BRACKETS.saturating_sub(self.marks.brackets.len()));
+        brackets
+    }
+}
+
+fn add_layer(
+    engine: &mut PerfEngine,
+    sites: &[Site],
+    scope: &Scope,
+    waker: &Waker,
+) -> Result<Option<LayerId>> {
+    if sites.is_empty() {
+        return Ok(None);
+    }
+    let (layer, wakers) = engine.add_layer(sites, scope)?;
+    wakers.into_iter().try_for_each(|ring| waker.watch(ring))?;
+    Ok(Some(layer))
+}
+
+impl<A: Analysis> PerfRun<A> {
+    pub(super) fn tend_shared_marks(&mut self, now: u64) {
+        let traffic = std::mem::take(&mut self.calls.traffic);
+        let Some(mut sharing) = self.sharing.take() else { return };
+        let overdrawn = match self.options.return_probe {
+            ReturnProbe::Sites => Vec::new(),
+            _ => sharing.judge(&traffic, now),
+        };
+        if sharing.is_in_plan {
+            let rows = [sharing.marks.callee_row, sharing.marks.bracket_row];
+            let names = self.names(&sharing.marks.jumping_rows);
+            self.sharing = Some(sharing);
+            if !overdrawn.is_empty() {
+                self.plan.warnings.push(dropped_callees(&names));
+                self.detach(&rows, true);
+            }
+            return;
+        }
+        if overdrawn.contains(&None) {
+            self.drop_callee_layer(&mut sharing);
+        }
+
+        for caller in traffic.callers {
+            if sharing.known_callers.len() < MAX_LOOKUPS && sharing.known_callers.insert(caller) {
+                sharing.new_callers.insert(caller);
+            }
+        }
+        let is_due = now >= sharing.next_lookup && !sharing.new_callers.is_empty();
+        let added = if is_due { sharing.look_up_callers() } else { Vec::new() };
+        let hot = Vec::from_iter(overdrawn.into_iter().flatten());
+        if !added.is_empty() || !hot.is_empty() {
+            self.replace_brackets(&mut sharing, added, &hot);
+        }
+        if is_due {
+            sharing.next_lookup = now + (REST + 1) * (crate::sys::now() - now);
+        }
+        self.sharing = Some(sharing);
+    }
+
+    fn drop_callee_layer(&mut self, sharing: &mut Sharing) {
+        let Some((engine, layer)) = self.engine.as_mut().zip(sharing.callee_layer.take()) else {
+            return;
+        };
+        engine.remove_layer(layer);
+        let SharedMarks { followed_rows, guessed, .. } = &sharing.marks;
+        self.blind(followed_rows, "the probes in the functions that it jumps to were dropped");
+        self.calls.lose_sight(followed_rows, |bracket| guessed.contains(&bracket));
+        self.plan.warnings.push(dropped_callees(&self.names(followed_rows)));
+    }
+
+    /// The new layer is live before the old one goes, so the brackets that stay miss nothing.
+    fn replace_brackets(&mut self, sharing: &mut Sharing, added: Vec<Bracket>, hot: &[BracketId]) {
+        sharing.marks.brackets.retain(|bracket| !hot.contains(&bracket.id));
+        sharing.marks.brackets.extend(added);
+        let sites = Site::merged(&self.plan.rows, sharing.marks.bracket_sites());
+        let scope = self.present_scope();
+        let Some(engine) = &mut self.engine else { return };
+        let layer = add_layer(engine, &sites, &scope, &self.waker);
+        let mut gone = hot.to_vec();
+        if layer.is_err() {
+            // Most likely the target has exited. If not, the calls that go unseen are reported.
+            gone.extend(sharing.marks.brackets.drain(..).map(|bracket| bracket.id));
+        }
+        self.drain(crate::sys::now());
+        let old = std::mem::replace(&mut sharing.bracket_layer, layer.unwrap_or_default());
+        if let Some((engine, old)) = self.engine.as_mut().zip(old) {
+            engine.remove_layer(old);
+        }
+        self.calls.lose_sight(&[], |bracket| gone.contains(&bracket));
+        if !hot.is_empty() {
+            let warning = "dropped the probes around a call site, because its other calls were paying for them. A call from there that ends in a tail call counts as unfinished: --return-probe sites keeps such probes";
+            if !self.plan.warnings.iter().any(|known| known == warning) {
+                self.plan.warnings.push(warning.into());
+            }
+        }
+    }
+
+    /// For when the engine has been replaced: its layers are gone, and so may other rows' marks be.
+    pub(super) fn give_up_shared_marks(&mut self) {
+        let Some(sharing) = &mut self.sharing else { return };
+        let rows = sharing.marks.jumping_rows.clone();
+        (sharing.callee_layer, sharing.bracket_layer) = (None, None);
+        sharing.marks.brackets.clear();
+        sharing.known_callers.clear();
+        sharing.tried.clear();
+        if self.engine.is_none() || sharing.is_in_plan {
+            self.sharing = None;
+        }
+        self.blind(&rows, "probes that followed its tail calls were detached");
+        self.calls.lose_sight(&rows, |_| true);
+    }
+
+    fn blind(&mut self, rows: &[usize], cause: &str) {
+        for &row in rows {
+            self.plan.rows[row].blind_spot.get_or_insert_with(|| cause.into());
+        }
+    }
+
+    fn names(&self, rows: &[usize]) -> String {
+        let mut names = Vec::from_iter(rows.iter().map(|row| &self.plan.rows[*row].name));
+        names.dedup();
+        some_of(&names)
+    }
+}
+
+fn dropped_callees(names: &str) -> String {
+    format!(
+        "dropped the probes that follow the tail calls of {names}, because other calls were paying for them. Such a call now counts as unfinished until its call site is probed: --return-probe sites keeps them"
+    )
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn other_calls_may_take_a_burst_a_trickle_and_a_share() {
+        const SECOND: u64 = 1_000_000_000;
+        let usage = |own, foreign| Usage { own, foreign };
+        let mut allowance = Allowance { hits: BURST, time: 0 };
+        assert!(allowance.spend(usage(0, 2000), CALLEE_TERMS, 0));
+        assert!(allowance.spend(usage(0, 100), CALLEE_TERMS, SECOND));
+        assert!(allowance.spend(usage(50_000, 100_000), CALLEE_TERMS, SECOND));
+        assert!(!allowance.spend(usage(0, 2001), CALLEE_TERMS, 1000 * SECOND));
+    }
+}
