@@ -10,6 +10,7 @@ mod explain;
 mod faults;
 mod futures;
 mod gates;
+mod gauntlet;
 mod hwlat;
 mod in_process;
 mod installing;

@@ -89,7 +89,7 @@ impl Scratch {
         let result =
             command(&[&[&*cross, "-O2", &source(file), "-o", &draft], flags].concat()).output();
         if result.is_ok_and(|output| output.status.success()) {
-            store(&draft, &built(&format!("arm64/kept/{}", key(file, flags))));
+            keep_for_arm64(&draft, &key(file, flags));
         }
     }
 
@@ -105,6 +105,11 @@ impl Scratch {
         }
         self.path(output)
     }
+}
+
+/// Has [`Scratch::keep`] find `file` as `key` in the arm64 guest.
+pub fn keep_for_arm64(file: &str, key: &str) {
+    store(file, &built(&format!("arm64/kept/{key}")));
 }
 
 fn compiler(file: &str) -> &'static str {

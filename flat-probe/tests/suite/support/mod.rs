@@ -39,6 +39,13 @@ macro_rules! needs_tracefs_alone {
     };
 }
 
+/// As `needs!`, for a test that keeps every CPU or the kernel's probes so busy that others would be slow.
+macro_rules! needs_alone {
+    ($($need:expr),+) => {
+        needs!(@lock LockExclusive, $($need),+);
+    };
+}
+
 /// For a test that traces the whole machine or the kernel's functions. `scripts/test` runs it in
 /// each guest, with no other test that needs anything.
 macro_rules! needs_guest {

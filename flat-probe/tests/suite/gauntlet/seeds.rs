@@ -1,0 +1,238 @@
+//! Takes each seed's program through a build, an unprobed run, a probed run and the judge.
+
+use super::compile::{Machine, Toolchain, binary_name};
+use super::generate::{File, Program};
+use super::judge::{self, Fault, Kind};
+use super::recipe::{Feature, Library, Probed, Recipe};
+use super::tool::{Behaviour, Tool};
+use super::{MAX_FLAGGED_PERCENT, say, truth};
+use crate::support::*;
+use std::collections::{BTreeMap, BTreeSet};
+use std::sync::Mutex;
+
+/// Between them, these have every feature and every kind of build.
+const HOST_SEEDS: &str = "1-24";
+/// A guest runs what the last run outside it built, so these are among the host's.
+const GUEST_SEEDS: &str = "1-6";
+const SLOW_SEEDS: &str = "25-200";
+
+/// Parses a list such as `7,20-29`.
+fn parse(list: &str) -> Vec<u64> {
+    let number = |text: &str| -> u64 {
+        text.parse().unwrap_or_else(|_| panic!("`{list}` is not a list of seeds such as 7,20-29"))
+    };
+    let range = |part: &str| {
+        let (first, last) = part.split_once('-').unwrap_or((part, part));
+        number(first)..=number(last)
+    };
+    list.split(',').flat_map(range).collect()
+}
+
+#[derive(Default)]
+struct Verdict {
+    faults: Vec<Fault>,
+    /// How many probed functions were called, and what is amiss with the flagged ones.
+    rows: usize,
+    flags: Vec<String>,
+    calls: usize,
+    unwound: usize,
+    unwound_reported: usize,
+}
+
+struct Gauntlet {
+    tool: Tool,
+    toolchain: Toolchain,
+    cross_toolchain: Toolchain,
+}
+
+impl Gauntlet {
+    fn try_seed(&self, seed: u64) -> Verdict {
+        let (program, directory) = (Program::new(seed), Scratch::new());
+        self.build(seed, &program, &directory);
+        let verdict = self.try_program(&program, &directory);
+        if !verdict.faults.is_empty() || !verdict.flags.is_empty() {
+            let outcome = if verdict.faults.is_empty() { "has flagged rows" } else { "failed" };
+            let mut lines = vec![format!("seed {seed} {outcome}: {:?}", program.recipe)];
+            lines.extend(verdict.faults.iter().map(Fault::to_string));
+            lines.extend(verdict.flags.iter().map(|flag| format!("Flagged: {flag}")));
+            lines.push(format!("repeat it: GAUNTLET_SEEDS={seed} scripts/test gauntlet::seeds"));
+            if !in_guest() {
+                let kept = built(&format!("gauntlet/{seed}"));
+                let script = "rm -rf \"$1\" && mkdir -p \"$1\" && cp -r \"$0\"/. \"$1\"";
+                succeed(&["sh", "-c", script, &directory.path(""), &kept]);
+                lines.push(format!("its files are in {kept}"));
+            }
+            say(&lines.join("\n    "));
+        }
+        verdict
+    }
+
+    fn build(&self, seed: u64, program: &Program, directory: &Scratch) {
+        if !parse(GUEST_SEEDS).contains(&seed) {
+            return self.toolchain.build(program, directory);
+        }
+        let key = format!("gauntlet-{seed}.tar");
+        if !in_guest() && cfg!(target_arch = "x86_64") {
+            let archive = directory.path("arm64.tar");
+            pack(&self.cross_toolchain, program, &archive);
+            keep_for_arm64(&archive, &key);
+        }
+        let archive =
+            directory.keep(&key, "built.tar", |archive| pack(&self.toolchain, program, archive));
+        succeed(&["tar", "-C", &directory.path(""), "-xf", &archive]);
+    }
+
+    fn try_program(&self, program: &Program, directory: &Scratch) -> Verdict {
+        let [executable, log, library] =
+            [binary_name(File::Program), "log", binary_name(File::Library)]
+                .map(|name| directory.path(name));
+        let target = [&*executable, &log, &library];
+        let expected = Behaviour::unprobed(&target, directory);
+        assert!(expected.status < 99, "the program fails unprobed: {expected:?}");
+
+        let probes = probes(program, directory);
+        let outcome = if program.recipe.attaches {
+            self.tool.attach(&probes, &target, directory)
+        } else {
+            self.tool.launch(&probes, &target, directory)
+        };
+        let report = match outcome.unharmed(&expected) {
+            Ok(report) => report,
+            Err(fault) => return Verdict { faults: vec![fault], ..Verdict::default() },
+        };
+
+        let mut verdict = Verdict::default();
+        let truths = truth::read(&log, program.functions.len());
+        for (function, truth) in program.functions.iter().zip(truths) {
+            if !function.is_probed {
+                continue;
+            }
+            let finding = judge::judge(&report, &function.name, &truth);
+            verdict.faults.extend(finding.faults);
+            let calls: usize = truth.fates().iter().sum();
+            if calls > 0 {
+                verdict.rows += 1;
+                verdict.flags.extend(finding.flag);
+                verdict.calls += calls;
+                verdict.unwound += truth.unwound.len();
+                verdict.unwound_reported += finding.unwound;
+            }
+        }
+        verdict
+    }
+}
+
+fn pack(toolchain: &Toolchain, program: &Program, archive: &str) {
+    let directory = Scratch::new();
+    toolchain.build(program, &directory);
+    succeed(&["tar", "-C", &directory.path(""), "-cf", archive, "."]);
+}
+
+fn probes(program: &Program, directory: &Scratch) -> Vec<String> {
+    let probe = |file, name: &str| format!("{}:{name}", directory.path(binary_name(file)));
+    let glob = match program.recipe.probed {
+        Probed::Everything => "*",
+        Probed::Generated => "g_*",
+        Probed::Subset => {
+            let chosen = program.functions.iter().filter(|function| function.is_probed);
+            return chosen.map(|function| probe(function.file, &function.name)).collect();
+        }
+    };
+    let mut probes = vec![probe(File::Program, glob)];
+    if program.recipe.library != Library::Absent {
+        probes.push(probe(File::Library, glob));
+    }
+    probes
+}
+
+/// The verdicts of all seeds. A run mostly waits for the kernel, so two share each CPU.
+fn try_all(gauntlet: &Gauntlet, seeds: &[u64]) -> BTreeMap<u64, Verdict> {
+    let workers =
+        if in_guest() { 1 } else { 2 * std::thread::available_parallelism().unwrap().get() };
+    let (waiting, verdicts) = (Mutex::new(seeds.iter()), Mutex::new(BTreeMap::new()));
+    let next = || waiting.lock().unwrap().next();
+    let work = || {
+        while let Some(&seed) = next() {
+            let verdict = std::panic::catch_unwind(|| gauntlet.try_seed(seed))
+                .unwrap_or_else(|_| panic!("the harness failed on seed {seed}"));
+            verdicts.lock().unwrap().insert(seed, verdict);
+        }
+    };
+    std::thread::scope(|scope| {
+        for _ in 0..workers {
+            scope.spawn(work);
+        }
+    });
+    verdicts.into_inner().unwrap()
+}
+
+#[test]
+fn generated_programs_are_unharmed_and_truly_measured() {
+    let usual = if in_guest() { GUEST_SEEDS } else { HOST_SEEDS };
+    run(&parse(&std::env::var("GAUNTLET_SEEDS").unwrap_or(usual.into())));
+}
+
+#[test]
+#[ignore = "slow: scripts/test --all runs it"]
+fn more_generated_programs() {
+    run(&parse(SLOW_SEEDS));
+}
+
+#[test]
+fn the_fixed_seeds_have_every_ingredient() {
+    let recipes = |list| Vec::from_iter(parse(list).iter().map(|seed| Program::new(*seed).recipe));
+    for list in [HOST_SEEDS, GUEST_SEEDS] {
+        for feature in Feature::ALL {
+            assert!(recipes(list).iter().any(|recipe| recipe.has(feature)), "{list}: {feature:?}");
+        }
+    }
+    let recipes = recipes(HOST_SEEDS);
+    let kinds =
+        |choice: fn(&Recipe) -> String| BTreeSet::from_iter(recipes.iter().map(choice)).len();
+    assert_eq!(kinds(|recipe| format!("{:?} {:?}", recipe.compiler, recipe.language)), 4);
+    assert_eq!(kinds(|recipe| recipe.optimisation.into()), 5);
+    assert_eq!(kinds(|recipe| format!("{:?}", recipe.linking)), 4);
+    assert_eq!(kinds(|recipe| format!("{:?}", recipe.library)), 3);
+    assert_eq!(kinds(|recipe| format!("{:?} {}", recipe.probed, recipe.attaches)), 6);
+}
+
+fn run(seeds: &[u64]) {
+    needs_alone!("root");
+    let compilers = ["gcc", "g++", "clang", "clang++", "ld.lld", "aarch64-linux-gnu-g++"];
+    if !in_guest() && !compilers.into_iter().all(is_met) {
+        return;
+    }
+    let gauntlet = Gauntlet {
+        tool: Tool::from_environment(),
+        toolchain: Toolchain::new(Machine::This),
+        cross_toolchain: Toolchain::new(Machine::Arm64),
+    };
+    let verdicts = try_all(&gauntlet, seeds);
+
+    let mut failures = BTreeMap::<Kind, BTreeSet<u64>>::new();
+    for (seed, verdict) in &verdicts {
+        for fault in &verdict.faults {
+            failures.entry(fault.kind).or_default().insert(*seed);
+        }
+    }
+    let sum = |field: fn(&Verdict) -> usize| verdicts.values().map(field).sum::<usize>();
+    let (rows, flagged) = (sum(|verdict| verdict.rows), sum(|verdict| verdict.flags.len()));
+    let unwound = sum(|verdict| verdict.unwound);
+    let unwound_reported = sum(|verdict| verdict.unwound_reported);
+    say(&format!(
+        "gauntlet: {} of {} seeds failed; {} calls in {rows} rows, of which {flagged} were flagged; \
+         {unwound_reported} of {unwound} unwound calls were told from unfinished ones",
+        sum(|verdict| usize::from(!verdict.faults.is_empty())),
+        verdicts.len(),
+        sum(|verdict| verdict.calls),
+    ));
+    assert!(failures.is_empty(), "the seeds of each kind of fault: {failures:?}");
+    assert!(rows > 0, "no probed function was called");
+    let flagging =
+        verdicts.iter().filter(|(_, verdict)| !verdict.flags.is_empty()).map(|(seed, _)| seed);
+    assert!(
+        flagged * 100 <= rows * MAX_FLAGGED_PERCENT,
+        "over {MAX_FLAGGED_PERCENT}% of the rows were flagged, in the seeds {:?}",
+        Vec::from_iter(flagging)
+    );
+}
