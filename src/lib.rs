@@ -45,6 +45,7 @@ mod figures;
 mod hooks;
 #[doc(hidden)]
 mod marker;
+mod once;
 mod path;
 mod pattern;
 #[cfg(flat_supported)]

@@ -4,6 +4,7 @@ use crate::procfs::{setting, status};
 use nix::sys::resource::{Resource, getrlimit};
 use nix::unistd::geteuid;
 
+const CAP_DAC_OVERRIDE: u32 = 1;
 const CAP_SYS_PTRACE: u32 = 19;
 const CAP_SYS_ADMIN: u32 = 21;
 
@@ -35,6 +36,11 @@ pub(crate) fn tracing() -> String {
              --privileged",
             geteuid()
         ),
+        true if !geteuid().is_root() && !has_capability(CAP_DAC_OVERRIDE) => format!(
+            "The files of tracefs belong to root, and this is user {} without CAP_DAC_OVERRIDE: add \
+             that capability to CAP_SYS_ADMIN, or run it with sudo",
+            geteuid()
+        ),
         true => format!(
             "This process has CAP_SYS_ADMIN, so a user namespace, a seccomp filter or a security \
              module forbids it (kernel.perf_event_paranoid is {paranoid}): run it on the host, or \
@@ -51,9 +57,11 @@ pub(crate) fn no_uprobes() -> String {
 pub(crate) fn ptrace(pid: u32) -> String {
     let me = geteuid().to_string();
     let owners = status(pid, "Uid").unwrap_or_default();
-    if let Some(owner) = owners.split_whitespace().find(|owner| *owner != me) {
+    if let Some(owner) = owners.split_whitespace().find(|owner| *owner != me)
+        && let Some(missing) = missing_to_debug_others()
+    {
         return format!(
-            "It belongs to user {owner}, and this is user {me} without CAP_SYS_PTRACE: run as its \
+            "It belongs to user {owner}, and this is user {me} without {missing}: run as its \
              owner or with sudo"
         );
     }
@@ -66,13 +74,20 @@ pub(crate) fn ptrace(pid: u32) -> String {
     })
 }
 
-pub(crate) fn may_debug_others() -> bool {
-    has_capability(CAP_SYS_PTRACE)
+/// The capabilities that this process lacks for those of other users. `/proc/PID/mem` is its
+/// owner's alone, so the right to debug is not enough.
+pub(crate) fn missing_to_debug_others() -> Option<&'static str> {
+    match [CAP_SYS_PTRACE, CAP_DAC_OVERRIDE].map(has_capability) {
+        [true, true] => None,
+        [true, false] => Some("CAP_DAC_OVERRIDE"),
+        [false, true] => Some("CAP_SYS_PTRACE"),
+        [false, false] => Some("CAP_SYS_PTRACE and CAP_DAC_OVERRIDE"),
+    }
 }
 
 /// How Yama keeps this process from those of its own user, if it does.
 pub(crate) fn yama() -> Option<String> {
-    yama_ways(&sysctl("kernel.yama.ptrace_scope"), may_debug_others())
+    yama_ways(&sysctl("kernel.yama.ptrace_scope"), has_capability(CAP_SYS_PTRACE))
 }
 
 fn yama_ways(scope: &str, is_privileged: bool) -> Option<String> {

@@ -5,6 +5,7 @@ use crate::report::{ProbeReport, Report, Times};
 use crate::spec::parse_duration;
 use flat::__private::{Count, Nanos, Tally, names_function};
 use serde::{Deserialize, Serialize};
+use std::collections::HashSet;
 use std::fmt;
 use std::str::FromStr;
 
@@ -105,13 +106,17 @@ impl Subject {
         })
     }
 
-    /// The probes that it names and that fired.
+    /// The probes that it names, and that fired or are said to lack calls.
     pub fn probes<'a>(&self, report: &'a Report) -> impl Iterator<Item = &'a ProbeReport> {
         let is_named = move |probe: &&ProbeReport| {
             names_function(&self.pattern, &probe.name)
                 || self.pattern.contains([':', ' ']) && self.pattern == report.title(probe)
         };
-        report.probes.iter().filter(|probe| !tally(probe).is_empty()).filter(is_named)
+        let lacking =
+            HashSet::<_>::from_iter(report.unmeasured.iter().flat_map(|part| &part.probes));
+        let counts =
+            move |probe: &&ProbeReport| !tally(probe).is_empty() || lacking.contains(&probe.name);
+        report.probes.iter().filter(counts).filter(is_named)
     }
 
     pub fn never_fired(&self) -> String {
@@ -134,13 +139,19 @@ pub(crate) fn tally(probe: &ProbeReport) -> Tally {
     tally
 }
 
-pub(crate) fn loss(report: &Report) -> Option<String> {
-    (report.lost_events > 0).then(|| {
+/// Nearly every run that is cut short leaves some, so young ones are a doubt rather than a breach.
+pub(crate) fn unended(tally: &Tally) -> Option<String> {
+    (tally.unfinished > 0).then(|| {
         format!(
-            "{} events were lost, and long calls are the likeliest to be among them",
-            Count(report.lost_events)
+            "{} calls had not ended, the oldest after {}, and may have gone on to break it",
+            Count(tally.unfinished),
+            Nanos(tally.oldest_unfinished)
         )
     })
+}
+
+pub(crate) fn both(one: Option<String>, other: Option<String>) -> Option<String> {
+    one.into_iter().chain(other).reduce(|one, other| format!("{one}, and {other}"))
 }
 
 /// A limit such as `parse:p99<2ms`. The name takes a glob, and without it every probe is meant. The
@@ -165,7 +176,7 @@ pub struct Verdict {
     pub passed: bool,
     /// The figure, or what else broke it.
     pub detail: String,
-    /// Why the figure may be chance.
+    /// Why the figure may be chance, or may have been worse.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub warning: Option<String>,
 }
@@ -188,18 +199,23 @@ impl FromStr for Budget {
 
 impl Budget {
     /// One verdict for each probe that it names. It also fails if none of them fired, if events were
-    /// lost, or if a call that was unwound or is unfinished ran past the limit.
+    /// lost or part of the run is unmeasured, or if a call that was unwound or is unfinished ran past the limit.
     pub fn check(&self, report: &Report) -> Vec<Verdict> {
         let statistic = self.subject.statistic;
         let verdict = |probe: &ProbeReport| {
             let (tally, value) = (tally(probe), statistic.of(&probe.figures.times));
             let figure = format!("{statistic} is {}", Nanos(value));
-            let breach = match statistic {
-                _ if tally.completed.count() == 0 => Some("no call completed".into()),
-                _ if value >= self.limit => Some(figure.clone()),
-                _ => tally.overrun(self.limit).or_else(|| loss(report)),
+            let shortfall = report.shortfall(&probe.name);
+            let breach = if tally.completed.count() == 0 {
+                shortfall.or(Some("no call completed".into()))
+            } else if value >= self.limit {
+                Some(figure.clone())
+            } else {
+                tally.overrun(self.limit).or(shortfall)
             };
-            let (passed, warning) = (breach.is_none(), statistic.doubt(tally.completed.count()));
+            let passed = breach.is_none();
+            let unended = unended(&tally).filter(|_| passed);
+            let warning = both(statistic.doubt(tally.completed.count()), unended);
             Verdict {
                 limit: self.text.clone(),
                 probe: Some(report.title(probe)),
@@ -246,6 +262,7 @@ impl fmt::Display for Verdict {
 mod tests {
     use super::*;
     use crate::merge::tests::report;
+    use crate::report::Unmeasured;
 
     fn check(budget: &str, report: &Report) -> (bool, String, bool) {
         let verdict = budget.parse::<Budget>().unwrap().check(report).remove(0);
@@ -265,6 +282,18 @@ mod tests {
         (report.probes[0].figures.unfinished, report.probes[0].figures.oldest_unfinished_ns) =
             (1, 5000);
         assert_eq!(check("mean<1us", &report).1, "a call is unfinished after 5.00 µs");
+        let verdict = "mean<1s".parse::<Budget>().unwrap().check(&report).remove(0);
+        assert!(verdict.passed && verdict.warning.unwrap().contains("had not ended"));
+        for (probes, passes) in
+            [(vec![], false), (vec!["shop::parse"], false), (vec!["other"], true)]
+        {
+            let probes = probes.into_iter().map(String::from).collect();
+            report.coverage.unmeasured = vec![Unmeasured { probes, reason: "unseen".into() }];
+            assert_eq!(check("mean<1s", &report).0, passes);
+        }
+        report.coverage.warnings.push("detached shop::parse when probing cost 90%".into());
+        assert!(!check("mean<1s", &report).0, "the first release had only this warning");
+        report.coverage.warnings.clear();
         report.coverage.lost_events = 1;
         assert!(!check("mean<1s", &report).0);
     }

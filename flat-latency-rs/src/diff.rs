@@ -1,6 +1,6 @@
 //! Two latency reports side by side.
 
-use crate::budget::{Statistic, Subject, Verdict, loss, tally};
+use crate::budget::{Statistic, Subject, Verdict, both, tally, unended};
 use crate::error::{Error, Result};
 use crate::report::{Coverage, Engine, Header, ProbeReport, Report};
 use flat::__private::Nanos;
@@ -164,7 +164,11 @@ pub fn compare(old: &Report, new: &Report, tolerances: &[Tolerance]) -> Comparis
 
     let verdicts = tolerances.iter().flat_map(|tolerance| {
         let verdict = |probe: &ProbeReport| {
-            tolerance.check(old.title(probe), probe, after.get(&probe.identity()).copied(), new)
+            let shortfall = [("new", new), ("old", old)].into_iter().find_map(|(which, report)| {
+                Some(format!("in the {which} run, {}", report.shortfall(&probe.name)?))
+            });
+            let counterpart = after.get(&probe.identity()).copied();
+            tolerance.check(old.title(probe), probe, counterpart, shortfall)
         };
         Verdict::or_unmatched(
             tolerance.subject.probes(old).map(verdict).collect(),
@@ -185,11 +189,11 @@ pub fn compare(old: &Report, new: &Report, tolerances: &[Tolerance]) -> Comparis
 
 impl Pair {
     fn of(name: String, old: Option<&ProbeReport>, new: Option<&ProbeReport>) -> Self {
-        let side = |ProbeReport { engine, figures, .. }: &ProbeReport| Side {
+        let side = |probe @ ProbeReport { engine, figures, .. }: &ProbeReport| Side {
             engine: *engine,
             count: figures.times.count,
             unwound: figures.unwound,
-            unfinished: figures.unfinished,
+            unfinished: tally(probe).unfinished,
         };
         let changes = old.zip(new).into_iter().flat_map(|(old, new)| {
             STATISTICS.into_iter().filter_map(move |statistic| Change::of(statistic, old, new))
@@ -216,12 +220,13 @@ impl Change {
 }
 
 impl Tolerance {
+    /// `shortfall` says why either run lacks calls.
     fn check(
         &self,
         name: String,
         old: &ProbeReport,
         new: Option<&ProbeReport>,
-        report: &Report,
+        shortfall: Option<String>,
     ) -> Verdict {
         let statistic = self.subject.statistic;
         let mut verdict = Verdict {
@@ -234,11 +239,10 @@ impl Tolerance {
         let Some((new, change)) = new.and_then(|new| Some((new, Change::of(statistic, old, new)?)))
         else {
             // There is no figure to grow from.
-            verdict.passed = old.figures.times.count == 0;
-            verdict.detail = format!(
-                "no call completed in the {} run",
-                if verdict.passed { "old" } else { "new" }
-            );
+            let is_old = old.figures.times.count == 0;
+            verdict.passed = is_old && shortfall.is_none();
+            let which = if is_old { "old" } else { "new" };
+            verdict.detail = shortfall.unwrap_or(format!("no call completed in the {which} run"));
             return verdict;
         };
         let figure = format!(
@@ -255,15 +259,15 @@ impl Tolerance {
         let breach = if change.percent > self.percent {
             Some(figure.clone())
         } else {
-            overrun().or_else(|| loss(report))
+            overrun().or(shortfall)
         };
         let is_chance = change.percent > self.percent && change.finding == Finding::WithinNoise;
         let doubt = statistic.doubt(old.figures.times.count.min(new.figures.times.count));
+        let chance = is_chance.then(|| "chance can explain that change: measure more calls".into());
         Verdict {
             passed: breach.is_none(),
+            warning: both(doubt.or(chance), unended(&tally(new)).filter(|_| breach.is_none())),
             detail: breach.unwrap_or(figure),
-            warning: doubt
-                .or(is_chance.then(|| "chance can explain that change: measure more calls".into())),
             ..verdict
         }
     }
@@ -312,6 +316,10 @@ mod tests {
             [&spread(1000, 108), &spread(1000, 112), &report([]), &hanging].map(passes),
             [true, false, false, false]
         );
+        let mut partial = spread(1000, 100);
+        partial.coverage.add_unmeasured_anywhere("a CPU came online".into());
+        let from_partial = compare(&partial, &spread(1000, 100), &["p99:10%".parse().unwrap()]);
+        assert!(!passes(&partial) && !from_partial.verdicts[0].passed);
         assert!(
             ["p99", "10%", "p99:-1%", "p99:x"]
                 .iter()

@@ -91,12 +91,16 @@ fn in_process_engine() -> Result<Finding> {
 }
 
 fn running_processes() -> Result<Finding> {
-    let own_only =
-        "-p reaches this user's processes only, for want of CAP_SYS_PTRACE: use sudo for others";
-    match advice::yama() {
-        Some(ways) => Ok((Status::Limited, ways)),
-        None => either(advice::may_debug_others(), "-p reaches every process", own_only),
-    }
+    Ok(match (advice::yama(), advice::missing_to_debug_others()) {
+        (Some(ways), _) => (Status::Limited, ways),
+        (None, Some(missing)) => (
+            Status::Limited,
+            format!(
+                "-p reaches this user's processes only, for want of {missing}: use sudo for others"
+            ),
+        ),
+        (None, None) => (Status::Ok, "-p reaches every process".into()),
+    })
 }
 
 fn kernel_probes() -> Result<Finding> {
@@ -161,7 +165,7 @@ fn child_processes() -> Result<Finding> {
 fn descriptors() -> Result<Finding> {
     const ENOUGH_THREADS: u64 = 1000;
     let limit = getrlimit(Resource::RLIMIT_NOFILE).map_or(0, |(_, hard)| hard);
-    let threads = limit / (2 * procfs::online_cpus()?.len() as u64 + 1);
+    let threads = limit / (2 * procfs::online_cpus()?.len() as u64 + 2);
     let reach = format!("kernel probes can attach to at least {} running threads", Count(threads));
     either(threads >= ENOUGH_THREADS, &reach, &format!("{reach}. {}", advice::descriptors()))
 }

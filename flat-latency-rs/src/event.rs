@@ -79,6 +79,8 @@ pub(crate) struct Hit<'a> {
     pub argument: Option<Reading<'a>>,
     /// Whether its arguments pass the filters.
     pub is_wanted: bool,
+    /// Set if they fail only because a filter could not tell.
+    pub undecided: Option<Undecided>,
     pub shown: &'a [(&'a str, Reading<'a>)],
     pub return_address: Option<u64>,
     pub stack: &'a Stack<'a>,
@@ -97,6 +99,7 @@ impl<'a> Hit<'a> {
             context,
             argument: None,
             is_wanted: true,
+            undecided: None,
             shown: &[],
             return_address: None,
             stack,
@@ -117,6 +120,14 @@ impl<'a> Hit<'a> {
             _ => None,
         })
     }
+}
+
+/// Why a filter cannot tell whether an argument passes.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub(crate) enum Undecided {
+    /// The answer lies in the part of a string that was not copied.
+    Cut,
+    Unreadable,
 }
 
 /// On whose behalf the CPU was running.

@@ -31,7 +31,7 @@ pub enum Reason {
     Preempted,
     /// Asleep in the kernel.
     Blocked,
-    /// A future between two polls.
+    /// A future between two polls, or a goroutine that is on no thread.
     Suspended,
 }
 

@@ -81,6 +81,7 @@ pub fn records(bytes: &[u8]) {
         &sample,
         0,
         Context::Task,
+        &|_| true,
         |hit| match hit.argument {
             Some(Reading::Number(value, _)) => assert!(i16::try_from(value as i64).is_ok()),
             Some(Reading::Text { bytes: text, .. }) => assert!(text.len() <= bytes.len()),

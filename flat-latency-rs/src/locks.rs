@@ -12,7 +12,7 @@ pub struct Contention {
     pub coverage: Coverage,
     /// The locks that were waited for, the greatest total first.
     pub locks: Vec<Lock>,
-    /// The waits that are not contention, each with its [`Lock::waiting`], in the same order.
+    /// The waits that are not known to be contention, each with its [`Lock::waiting`], in the same order.
     pub other_waits: Vec<Lock>,
 }
 
@@ -39,7 +39,7 @@ pub struct Lock {
     /// Such as `mutex`, `spinlock` or `rwsem:read`; `futex` if the callers do not tell.
     #[serde(rename = "type")]
     pub type_name: String,
-    /// Why this is not contention.
+    /// Why this is not listed as contention.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub waiting: Option<Waiting>,
     /// The function outside the locking code that waited longest.
@@ -79,6 +79,8 @@ pub enum Waiting {
     Semaphore,
     /// For a lock, until a timeout.
     TimedOut,
+    /// Neither its callers nor its behaviour show whether it is for a lock.
+    Unclassified,
 }
 
 /// The waits from one place.

@@ -58,6 +58,8 @@ pub(crate) struct SharedMarks {
     /// The row that stands for these.
     pub bracket_row: usize,
     pub next_bracket: BracketId,
+    /// Whether call instructions may be probed at all.
+    pub may_bracket: bool,
     /// What is read where a call returns.
     pub result: Arguments,
 }

@@ -81,6 +81,10 @@ pub(crate) enum Cause {
     Switch,
     Wakeup,
     Futex,
+    FutexWake,
+    /// Go's scheduler takes the thread from a goroutine, or gives it to the one in `arg0`.
+    GoroutineOut,
+    GoroutineIn,
     KernelLock,
 }
 
@@ -290,11 +294,13 @@ pub(crate) struct Number {
     pub shift: u8,
     pub size: u8,
     pub style: Style,
+    /// Whether the kernel's private error numbers may show in it.
+    pub is_syscall_result: bool,
 }
 
 impl Number {
     pub fn new(word: Fetch, size: u8, style: Style) -> Self {
-        Self { word, index: None, shift: 0, size, style }
+        Self { word, index: None, shift: 0, size, style, is_syscall_result: false }
     }
 }
 
@@ -318,6 +324,14 @@ pub(crate) enum Counting {
     Unavailable(String),
 }
 
+#[derive(Clone, Debug)]
+pub(crate) struct LateSemaphore {
+    pub file: Arc<OpenFile>,
+    pub offset: u64,
+    /// As it was linked.
+    pub address: u64,
+}
+
 #[derive(Clone, Debug, Default)]
 pub(crate) struct Plan {
     pub rows: Vec<Row>,
@@ -332,7 +346,7 @@ pub(crate) struct Plan {
     /// Whether to report each time that a thread leaves or gets a CPU.
     pub follows_switches: bool,
     /// Semaphores that the kernel finds only once RELRO has taken effect.
-    pub late_semaphores: Vec<(Arc<OpenFile>, u64)>,
+    pub late_semaphores: Vec<LateSemaphore>,
     /// The functions that the in-process engine is known to record.
     pub recorded: Vec<Row>,
     /// The patterns by which it picks functions, of programs that start later too.

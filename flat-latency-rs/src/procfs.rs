@@ -37,6 +37,17 @@ pub(crate) fn mappings(pid: u32) -> Result<Vec<Mapping>> {
     Ok(text.split(|byte| *byte == b'\n').filter_map(parse_mapping).collect())
 }
 
+/// Those of anonymous memory too.
+pub(crate) fn readable_ranges(pid: u32) -> Vec<Range<u64>> {
+    let text = fs::read(format!("/proc/{}/maps", live_thread(pid))).unwrap_or_default();
+    let range = |line: &str| {
+        let (start, end) =
+            line.split_once(' ').filter(|(_, rest)| rest.starts_with('r'))?.0.split_once('-')?;
+        Some(u64::from_str_radix(start, 16).ok()?..u64::from_str_radix(end, 16).ok()?)
+    };
+    String::from_utf8_lossy(&text).lines().filter_map(range).collect()
+}
+
 fn parse_mapping(line: &[u8]) -> Option<Mapping> {
     let mut fields = line.splitn(6, |byte| *byte == b' ');
     let mut field = || str::from_utf8(fields.next()?).ok();
@@ -140,6 +151,17 @@ pub(crate) fn status(tid: impl std::fmt::Display, key: &str) -> Option<String> {
 /// The nanoseconds that a thread has waited for a CPU.
 pub(crate) fn run_delay(tid: u32) -> Option<u64> {
     setting(&format!("/proc/{tid}/task/{tid}/schedstat"))?.split(' ').nth(1)?.parse().ok()
+}
+
+/// The path of a process's program, as its mappings spell it.
+pub(crate) fn executable(pid: u32) -> Option<PathBuf> {
+    let path = fs::read_link(format!("/proc/{}/exe", live_thread(pid))).ok()?;
+    let path = path.into_os_string().into_vec();
+    Some(OsString::from_vec(path.strip_suffix(b" (deleted)").unwrap_or(&path).into()).into())
+}
+
+pub(crate) fn has_shadow_stack(pid: u32) -> bool {
+    status(pid, "x86_Thread_features").is_some_and(|features| features.contains("shstk"))
 }
 
 pub(crate) fn is_32_bit(pid: u32) -> bool {

@@ -100,6 +100,8 @@ pub(crate) enum Scope {
     Pinned(Vec<(Task, u32)>),
     Cgroup(Arc<Cgroup>),
     Cpus(Vec<u32>),
+    /// The whole machine, with the CPUs that are online.
+    Everything(Vec<u32>),
 }
 
 impl Scope {
@@ -139,9 +141,10 @@ impl Scope {
     }
 
     pub fn of_cpus(named: Option<Vec<u32>>) -> Result<Self> {
-        named
-            .map_or_else(procfs::online_cpus, |cpus| procfs::check_online(&cpus).map(|()| cpus))
-            .map(Self::Cpus)
+        match named {
+            Some(cpus) => procfs::check_online(&cpus).map(|()| Self::Cpus(cpus)),
+            None => procfs::online_cpus().map(Self::Everything),
+        }
     }
 
     /// The processes that were named, and have not been reaped.
@@ -157,7 +160,7 @@ impl Scope {
                 roots.iter().filter_map(is_same).collect()
             }
             Self::Threads(tasks) => distinct(tasks.iter().map(|task| task.pid)),
-            Self::Pinned(_) | Self::Cgroup(_) | Self::Cpus(_) => Vec::new(),
+            Self::Pinned(_) | Self::Cgroup(_) | Self::Cpus(_) | Self::Everything(_) => Vec::new(),
         }
     }
 
@@ -166,7 +169,7 @@ impl Scope {
         match self {
             Self::Processes { descendants: true, .. } => procfs::with_descendants(&self.roots()),
             Self::Cgroup(cgroup) => cgroup.processes(),
-            Self::Cpus(_) => procfs::other_processes(),
+            Self::Cpus(_) | Self::Everything(_) => procfs::other_processes(),
             _ => self.roots(),
         }
     }
@@ -189,11 +192,9 @@ impl Scope {
 
     pub fn inherit(&self) -> Inherit {
         match self {
-            Self::Threads(_) | Self::Pinned(_) | Self::Cgroup(_) | Self::Cpus(_) => {
-                Inherit::Nothing
-            }
             _ if self.has_descendants() => Inherit::Everything,
-            _ => Inherit::Threads,
+            Self::Held { .. } | Self::Processes { .. } => Inherit::Threads,
+            _ => Inherit::Nothing,
         }
     }
 
@@ -201,7 +202,7 @@ impl Scope {
     pub fn wide_subject(&self) -> Option<Subject<'_>> {
         match self {
             Self::Cgroup(cgroup) => Some(Subject::Cgroup(cgroup.directory.as_fd())),
-            Self::Cpus(_) => Some(Subject::Anyone),
+            Self::Cpus(_) | Self::Everything(_) => Some(Subject::Anyone),
             _ => None,
         }
     }
@@ -221,10 +222,24 @@ impl Scope {
 
     pub fn cpus(&self) -> Result<Vec<u32>> {
         match self {
-            Self::Cpus(cpus) => Ok(cpus.clone()),
+            Self::Cpus(cpus) | Self::Everything(cpus) => Ok(cpus.clone()),
             Self::Pinned(tasks) => Ok(tasks.iter().map(|(_, cpu)| *cpu).collect()),
             _ => procfs::online_cpus(),
         }
+    }
+
+    /// Whether it takes in this CPU, if that is online.
+    pub fn may_use(&self, cpu: u32) -> bool {
+        match self {
+            Self::Cpus(_) | Self::Pinned(_) => self.cpus().is_ok_and(|cpus| cpus.contains(&cpu)),
+            _ => true,
+        }
+    }
+
+    /// The processes whose events count, where the kernel cannot keep their children out.
+    pub fn only_processes(&self) -> Option<Vec<u32>> {
+        (self.inherit() == Inherit::Threads && !sys::features::can_inherit_threads_alone())
+            .then(|| self.roots())
     }
 
     pub fn may_run_on(&self, subject: Subject, cpu: Option<u32>) -> bool {

@@ -9,14 +9,15 @@ use std::sync::Arc;
 
 /// `FUTEX_WAIT`, `LOCK_PI`, `WAIT_BITSET`, `WAIT_REQUEUE_PI` and `LOCK_PI2`.
 pub(crate) const BLOCKING_FUTEX_OPERATIONS: [u64; 5] = [0, 6, 9, 11, 13];
+/// `FUTEX_WAKE` and `WAKE_BITSET`.
+pub(crate) const WAKING_FUTEX_OPERATIONS: [u64; 2] = [1, 10];
+/// `FUTEX_LOCK_PI` and `LOCK_PI2`.
+const LOCKING_OPERATIONS: [u64; 2] = [6, 13];
 const OPERATION_BITS: u64 = 127;
+const PRIVATE: u64 = 128;
 const WAIT: u64 = 0;
 const WAIT_BITSET: u64 = 9;
-/// What a waiter for a mutex expects to find.
-const CONTENDED: u32 = 2;
 const REQUEUE: u64 = 11;
-/// What a parked Rust thread waits on, which tells it apart where all names are inlined away.
-const PARKED: u32 = u32::MAX;
 /// The most frames of locking code.
 const LOCKING_DEPTH: usize = 24;
 
@@ -96,6 +97,10 @@ pub(crate) struct Wait {
     pub type_name: &'static str,
     /// `None` for a lock.
     pub waiting: Option<Waiting>,
+    /// The value that a futex's waiter expects to find.
+    pub expected: u32,
+    /// Whether it is the C library's, and of a futex that the kernel may wake as a thread ends.
+    pub may_be_join: bool,
     /// From the first that is not part of the lock, outwards. There is at least one.
     pub callers: Vec<Arc<str>>,
 }
@@ -121,6 +126,8 @@ impl Wait {
                 address: hit.number("lock_addr")?,
                 type_name: kernel_type(hit.number("flags")?),
                 waiting: None,
+                expected: 0,
+                may_be_join: false,
                 callers: callers(
                     &frames,
                     frames.iter().take_while(|frame| is_locking(frame)).count(),
@@ -134,25 +141,17 @@ impl Wait {
         }
         let frames = stacks.user_frames(task.pid, hit.stack, LOCKING_DEPTH + depth);
         let (locking, known) = classify(&frames);
-        let (type_name, waiting) = known.unwrap_or(match hit.number("val") {
+        // A C library without symbols reaches its waits by a tail call, and so leaves no name.
+        let is_of_runtime = operation == WAIT_BITSET
+            && frames.first().is_some_and(|frame| frame.is_anonymous_runtime);
+        let expected = hit.number("val").map(|value| value as u32);
+        let (type_name, waiting) = known.unwrap_or(match expected {
             _ if operation == REQUEUE => ("condvar", Some(Waiting::Condition)),
-            Some(value) if value as u32 == PARKED => ("park", Some(Waiting::Parked)),
-            // A C library without symbols reaches these waits by a tail call, and so leaves no name.
-            Some(value)
-                if operation == WAIT_BITSET
-                    && frames.first().is_some_and(|frame| frame.is_anonymous_runtime) =>
-            {
-                match value as u32 {
-                    CONTENDED => ("futex", None),
-                    0 => ("semaphore", Some(Waiting::Semaphore)),
-                    _ => ("join", Some(Waiting::Join)),
-                }
-            }
+            _ if LOCKING_OPERATIONS.contains(&operation) => ("mutex", None),
+            Some(0) if is_of_runtime => ("semaphore", Some(Waiting::Semaphore)),
             // A lock that is held is not 0. A stripped Go program's idle threads wait so.
-            Some(value) if value as u32 == 0 && matches!(operation, WAIT | WAIT_BITSET) => {
-                ("futex", Some(Waiting::Parked))
-            }
-            _ => ("futex", None),
+            Some(0) if operation == WAIT => ("futex", Some(Waiting::Parked)),
+            _ => ("futex", Some(Waiting::Unclassified)),
         });
         let address = hit.number("uaddr").or_else(|| hit.number("waiters"))?;
         Some(Self {
@@ -161,6 +160,9 @@ impl Wait {
             address,
             type_name,
             waiting,
+            expected: expected.unwrap_or(0),
+            may_be_join: is_of_runtime
+                && hit.number("op").is_some_and(|operation| operation & PRIVATE == 0),
             callers: callers(&frames, locking, depth),
         })
     }

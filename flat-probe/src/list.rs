@@ -6,7 +6,7 @@ use anyhow::Result;
 use flat_latency::list::List;
 
 pub fn run(arguments: &args::List) -> Result<u8> {
-    let mut output = Output::open(&arguments.output)?;
+    let mut output = Output::open_apart(&arguments.output, &arguments.files, false)?;
     let mut list = List::new();
     if let Some(pattern) = &arguments.pattern {
         list = list.matching(pattern);

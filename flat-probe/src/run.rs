@@ -6,7 +6,7 @@ use anyhow::{Context, Result};
 use flat_latency::report::Coverage;
 use flat_latency::{Measurement, Session};
 use serde::Serialize;
-use signal_hook::consts::{SIGHUP, SIGINT, SIGQUIT, SIGTERM, SIGXFSZ};
+use signal_hook::consts::{SIGCHLD, SIGHUP, SIGINT, SIGQUIT, SIGTERM, SIGXFSZ};
 use std::os::unix::process::ExitStatusExt;
 use std::process::Child;
 use std::sync::Arc;
@@ -88,7 +88,7 @@ pub fn report<R: Serialize + 'static>(
 }
 
 pub fn catch_signals() -> Result<Arc<AtomicBool>> {
-    // Under `nohup`, a handler would undo the ignoring for a started command too.
+    // Under `nohup`, the run must outlast a hangup.
     let status = std::fs::read_to_string("/proc/self/status").unwrap_or_default();
     let ignored = status
         .lines()
@@ -100,8 +100,11 @@ pub fn catch_signals() -> Result<Arc<AtomicBool>> {
         signal_hook::flag::register(signal, Arc::clone(&interrupted))
             .context("cannot handle signals")?;
     }
-    // Past a limit on file sizes, a write should fail rather than kill.
-    signal_hook::flag::register(SIGXFSZ, Arc::default()).context("cannot handle signals")?;
+    // Past a limit on file sizes, a write should fail rather than kill. And if SIGCHLD stayed
+    // ignored, the command's exit status would be lost.
+    for signal in [SIGXFSZ, SIGCHLD] {
+        signal_hook::flag::register(signal, Arc::default()).context("cannot handle signals")?;
+    }
     Ok(interrupted)
 }
 

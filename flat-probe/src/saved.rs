@@ -26,7 +26,9 @@ fn merge(documents: &mut Vec<Document>, series: &mut Series) {
         if let Document::Latency(report) = document { Some(report) } else { None }
     });
     if series.add_all(reports) > 0 {
-        say("warning: a result that was given twice counts once");
+        say(
+            "warning: a result that was given twice, or beside a merged one that holds it, counts once",
+        );
     }
 }
 
@@ -35,8 +37,8 @@ pub fn report(arguments: &args::Report) -> Result<u8> {
     for path in &arguments.files {
         documents.append(&mut read(path)?);
     }
-    let mut results =
-        Results::new(Output::open(&arguments.output)?, &arguments.budgets, &arguments.buckets);
+    let output = Output::open_apart(&arguments.output, &arguments.files, true)?;
+    let mut results = Results::new(output, &arguments.budgets, &arguments.buckets);
     merge(&mut documents, &mut results.series);
     if results.series.total().is_none() && !arguments.budgets.limits.is_empty() {
         bail!(Error::Usage("--budget applies to latency results, and there is none here".into()));
@@ -96,7 +98,8 @@ pub fn diff(arguments: &args::Diff) -> Result<u8> {
         &total(&arguments.new)?,
         &arguments.fail_above,
     );
-    let mut output = Output::open(&arguments.output)?;
+    let mut output =
+        Output::open_apart(&arguments.output, &[&arguments.old, &arguments.new], false)?;
     output.write(&comparison, text::diff::draw)?;
     output.warn(&comparison.warnings);
     output.finish(None).map(|()| judge(&comparison.verdicts))

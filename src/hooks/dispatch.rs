@@ -9,6 +9,7 @@ use crate::figures::Polls;
 use crate::marker::function::Function;
 use crate::marker::operands::List;
 use crate::marker::value::Kept;
+use crate::once::LeakedOnce;
 use crate::pattern::{matches, names_function};
 use std::cell::Cell;
 use std::collections::{BTreeMap, BTreeSet};
@@ -17,12 +18,11 @@ use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::Relaxed};
 use std::sync::{Arc, PoisonError, RwLock, RwLockReadGuard, RwLockWriteGuard};
 use std::time::Instant;
 
-/// The byte of the recorder's gate that is the hooks'.
-const GATE_BYTE: usize = 7;
-
 type Hook = dyn Fn(&Event) + Send + Sync;
 
-static SUBSCRIBERS: RwLock<Vec<Arc<Subscriber>>> = RwLock::new(Vec::new());
+/// The child of a fork starts a new list, since a thread that it lacks may hold this one's lock.
+static SUBSCRIBERS: LeakedOnce<RwLock<Vec<Arc<Subscriber>>>> = LeakedOnce::new();
+static HAS_SUBSCRIBERS: AtomicBool = AtomicBool::new(false);
 /// Subscribers hear only the process that made them: this counts the forks in between.
 static FORKS: AtomicU64 = AtomicU64::new(0);
 
@@ -30,6 +30,10 @@ static FORKS: AtomicU64 = AtomicU64::new(0);
 thread_local! {
     static IS_INSIDE: Cell<bool> = const { Cell::new(false) };
     static THREAD_ID: Cell<u64> = const { Cell::new(0) };
+}
+
+fn subscribers() -> &'static RwLock<Vec<Arc<Subscriber>>> {
+    SUBSCRIBERS.get_or_init(RwLock::default)
 }
 
 fn unique_id() -> u64 {
@@ -90,7 +94,15 @@ impl Subscriber {
         self.has_panicked.load(Relaxed)
     }
 
+    /// Whether it was made before a fork. Its locks may then be held for ever.
+    pub fn is_inherited(&self) -> bool {
+        self.forks != FORKS.load(Relaxed)
+    }
+
     pub fn include_current_thread(&self) {
+        if self.is_inherited() || cfg!(not(flat_live)) {
+            return;
+        }
         if THREAD_ID.get() == 0 {
             THREAD_ID.set(unique_id());
         }
@@ -102,7 +114,7 @@ impl Subscriber {
     }
 
     fn is_live(&self) -> bool {
-        self.forks == FORKS.load(Relaxed) && !self.has_panicked()
+        !self.is_inherited() && !self.has_panicked()
     }
 
     fn hears_this_thread(&self) -> bool {
@@ -161,43 +173,47 @@ pub(super) fn add(pattern: &str, interest: Interest, hook: Box<Hook>) -> Arc<Sub
             threads: RwLock::default(),
             verdicts: RwLock::default(),
         });
-        let mut all = write(&SUBSCRIBERS);
-        all.push(Arc::clone(&subscriber));
-        set_gate(true);
+        // A build without markers has no fork handler, so it must share no lock.
+        if cfg!(flat_live) {
+            let mut all = write(subscribers());
+            all.push(Arc::clone(&subscriber));
+            set_gate(true);
+        }
         subscriber
     })
 }
 
 pub(super) fn remove(subscriber: &Arc<Subscriber>) {
-    if subscriber.forks != FORKS.load(Relaxed) {
+    if subscriber.is_inherited() {
         return;
     }
     let hook = unheard(|| {
-        let mut all = write(&SUBSCRIBERS);
-        all.retain(|other| !Arc::ptr_eq(other, subscriber));
-        set_gate(!all.is_empty());
+        if cfg!(flat_live) {
+            let mut all = write(subscribers());
+            all.retain(|other| !Arc::ptr_eq(other, subscriber));
+            set_gate(!all.is_empty());
+        }
         write(&subscriber.hook).take()
     });
     drop(hook);
 }
 
-fn set_gate(_is_open: bool) {
+fn set_gate(is_open: bool) {
+    HAS_SUBSCRIBERS.store(is_open, Relaxed);
     #[cfg(flat_live)]
-    crate::recorder::own_control().set_gate(GATE_BYTE, _is_open);
+    crate::recorder::refresh_gate();
 }
 
 /// In the child of a fork, where another thread may have held any of the locks.
 pub(crate) fn leave_behind() {
     FORKS.fetch_add(1, Relaxed);
+    SUBSCRIBERS.forget();
     set_gate(false);
 }
 
 #[inline(always)]
 pub(crate) fn any() -> bool {
-    #[cfg(flat_live)]
-    return crate::recorder::own_control().is_open(GATE_BYTE);
-    #[cfg(not(flat_live))]
-    false
+    cfg!(flat_live) && HAS_SUBSCRIBERS.load(Relaxed)
 }
 
 /// The subscribers that hear this thread and that `wants` picks.
@@ -206,7 +222,7 @@ fn audience(wants: impl Fn(&Subscriber) -> bool) -> Vec<Arc<Subscriber>> {
         return Vec::new();
     }
     unheard(|| {
-        read(&SUBSCRIBERS)
+        read(subscribers())
             .iter()
             .filter(|one| one.hears_this_thread() && wants(one))
             .cloned()

@@ -101,8 +101,15 @@ impl Recording {
 
     /// Stops. Calls that are still under way count as unfinished.
     pub fn finish(self) -> Results {
+        let is_inherited = self.subscription.is_inherited();
         drop(self.subscription);
-        let functions = unheard(|| std::mem::take(&mut *write(&self.functions)));
+        let functions = unheard(|| {
+            // After a fork, the thread that holds the lock does not exist, and its update is half done.
+            if is_inherited && self.functions.try_write().is_err() {
+                return BTreeMap::new();
+            }
+            std::mem::take(&mut *write(&self.functions))
+        });
         let tallies = functions.into_iter().map(|(name, Calls { mut tally, open })| {
             open.values().for_each(|start| tally.add_unfinished(start.elapsed().as_nanos() as u64));
             (name, tally)

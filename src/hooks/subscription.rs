@@ -66,7 +66,7 @@ pub enum EventKind {
 ///
 /// Annotated code that the hook itself calls reaches no hook. A hook that panics is not called
 /// again, and the program goes on. Hooks lock and allocate, so do not name a function that runs in
-/// a signal handler or under an allocator's lock. The child of a `fork` has no hooks.
+/// a signal handler or under an allocator's lock. The child of a `fork` starts with no hooks.
 pub fn subscribe(pattern: &str, hook: impl Fn(&Event) + Send + Sync + 'static) -> Subscription {
     Subscription::new(pattern, Interest::CallsAndMarkers, hook)
 }
@@ -87,6 +87,10 @@ impl Subscription {
         let threads = Threads(dispatch::add(pattern, interest, Box::new(hook)));
         threads.include_current();
         Self { threads }
+    }
+
+    pub(super) fn is_inherited(&self) -> bool {
+        self.threads.0.is_inherited()
     }
 
     /// A handle with which to let the hook hear other threads.

@@ -7,7 +7,7 @@ use super::function::Function;
 use super::operands::{List, Operands, Returned, Shape};
 use super::value::Value;
 use crate::hooks::{self, HookedCall};
-use crate::recorder::{ThisProcess, Timing, own_control};
+use crate::recorder::{ThisProcess, Timing, is_watched, own_control};
 use core::marker::PhantomData;
 use core::mem::ManuallyDrop;
 use std::thread::panicking;
@@ -120,7 +120,7 @@ impl<F: Sites, R: Report> Call<F, R> {
 
     #[inline(always)]
     pub fn wanted(&self) -> bool {
-        !F::GATED || F::semaphore_raised() | (own_control().gate() != 0)
+        !F::GATED || F::semaphore_raised() | is_watched()
     }
 
     #[inline(always)]

@@ -1,8 +1,8 @@
 //! What a program knows about one of its annotated functions.
 
+use crate::once::LeakedOnce;
 use crate::path::declared_rust_path;
 use core::sync::atomic::AtomicU64;
-use std::sync::OnceLock;
 
 const FLAG_FUTURE: u8 = 2;
 
@@ -16,7 +16,7 @@ pub struct Function {
     pub(crate) blocks: [AtomicU64; 4],
     /// The `type_name` of an item nested in it.
     nested: fn() -> &'static str,
-    path: OnceLock<String>,
+    path: LeakedOnce<String>,
 }
 
 impl Function {
@@ -26,7 +26,7 @@ impl Function {
             flags,
             blocks: [const { AtomicU64::new(0) }; 4],
             nested,
-            path: OnceLock::new(),
+            path: LeakedOnce::new(),
         }
     }
 

@@ -1,7 +1,8 @@
 //! Recording into an arena.
 //!
 //! Other processes write here too, and the arena may be replaced under a slow thread. So every
-//! position that is read from it is checked: nonsense can spoil a count, and nothing else.
+//! position that is read from it must lie past the header and inside the arena: nonsense can spoil
+//! a count, and nothing else.
 
 use super::layout::{arena, cell, function, series};
 use crate::figures::{Polls, bucket_excess, bucket_index};
@@ -64,7 +65,7 @@ impl<'a> Arena<'a> {
     ) -> Option<usize> {
         match self.position(link) {
             0 if MAY_GROW => self.publish(link, make),
-            0 => None,
+            ..arena::FIRST_BLOCK => None,
             block => Some(block),
         }
     }
@@ -73,12 +74,7 @@ impl<'a> Arena<'a> {
     #[inline(never)]
     fn publish(self, link: usize, make: impl FnOnce() -> Option<usize>) -> Option<usize> {
         let _ = self.0.get(link)?.compare_exchange(0, make()? as u64, Release, Relaxed);
-        Some(self.position(link))
-    }
-
-    #[inline(always)]
-    pub fn lane(self) -> usize {
-        super::clock::lane(self.get(arena::FLAGS)) & self.lane_mask()
+        Some(self.position(link)).filter(|block| *block >= arena::FIRST_BLOCK)
     }
 
     #[inline(always)]
@@ -87,7 +83,7 @@ impl<'a> Arena<'a> {
     }
 
     #[inline(always)]
-    fn lane_mask(self) -> usize {
+    pub fn lane_mask(self) -> usize {
         self.get(arena::LANE_MASK) as u16 as usize
     }
 
@@ -211,5 +207,20 @@ impl<'a> Arena<'a> {
         self.add(cell + cell::POLLS, polls.count);
         self.add(cell + cell::BUSY, polls.busy);
         self.raise(cell + cell::LONGEST_POLL, polls.longest);
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_position_inside_the_header_is_not_followed() {
+        let words = Vec::from_iter((0..2 * arena::FIRST_BLOCK).map(|_| AtomicU64::new(0)));
+        let (arena, cell) = (Arena(&words), arena::FIRST_BLOCK);
+        // A call of 0 ns counts in the first word of the first block.
+        arena.add(cell + cell::COMPLETED + series::BLOCKS, arena::FLAGS as u64);
+        assert_eq!(arena.record::<true>(cell, false, 0), None);
+        assert_eq!(arena.get(arena::FLAGS), 0);
     }
 }

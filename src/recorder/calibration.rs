@@ -9,14 +9,6 @@ use crate::marker::function::Function;
 use core::sync::atomic::{AtomicU64, Ordering::Relaxed};
 
 impl<'a> Arenas<'a> for &'a [AtomicU64] {
-    fn connect(self, _: usize) -> Option<Self> {
-        Some(self)
-    }
-
-    fn provisional(self, _: usize) -> Self {
-        self
-    }
-
     fn current(self, _: usize) -> Option<Self> {
         Some(self)
     }
@@ -32,6 +24,8 @@ pub fn calibrate(header: &[u64; arena::HEADER_WORDS]) -> (Vec<u64>, u64) {
     let control = Control(&block);
     block[control::CLOCK].store(header[arena::CLOCK], Relaxed);
     control.slot(0, slot::EPOCH).store(1, Relaxed);
+    control.slot(0, slot::RUN).store(header[arena::RUN], Relaxed);
+    control.slot(0, slot::FLAGS).store(header[arena::FLAGS], Relaxed);
     control.set_gate(0, true);
 
     let function = Function::new("empty", 0, || "empty");

@@ -40,6 +40,19 @@ fn counter() -> u64 {
     ticks
 }
 
+/// Whether this CPU has `rdpid`.
+pub(super) fn has_rdpid() -> bool {
+    #[cfg(target_arch = "x86_64")]
+    // SAFETY: every x86-64 CPU has `cpuid`. Newer compilers know that.
+    #[allow(unused_unsafe)]
+    unsafe {
+        use core::arch::x86_64::{__cpuid, __cpuid_count};
+        __cpuid(0).eax >= 7 && __cpuid_count(7, 0).ecx & (1 << 22) != 0
+    }
+    #[cfg(not(target_arch = "x86_64"))]
+    false
+}
+
 /// A number that two threads running at once are unlikely to share. Any value would be correct.
 #[cfg(target_arch = "x86_64")]
 #[inline(always)]

@@ -19,13 +19,7 @@ impl<'a> Control<'a> {
         &self.0[control::SLOTS + run % RUNS * slot::WORDS + field]
     }
 
-    /// Zero unless something records. An idle call pays for this load, so it orders nothing.
-    #[inline(always)]
-    pub fn gate(self) -> u64 {
-        self.0[control::GATE].load(Relaxed)
-    }
-
-    /// The gate has one byte for each run, and the last for hooks.
+    /// The gate has one byte for each run.
     #[inline(always)]
     pub fn is_open(self, byte: usize) -> bool {
         self.0[control::GATE].load(Acquire).to_ne_bytes()[byte] != 0
@@ -46,6 +40,18 @@ impl<'a> Control<'a> {
         } else {
             gate.fetch_and(!mask, Release)
         };
+    }
+
+    /// Whether the arena is still the slot's. Its tool may have wiped it, or died and left it to
+    /// another, without ever hearing of this process.
+    #[inline(always)]
+    pub(super) fn owns(self, run: usize, arena: Arena) -> bool {
+        arena.get(arena::RUN) == self.slot(run, slot::RUN).load(Relaxed)
+    }
+
+    #[inline(always)]
+    pub(super) fn lane(self, run: usize, arena: Arena) -> usize {
+        clock::lane(self.slot(run, slot::FLAGS).load(Relaxed)) & arena.lane_mask()
     }
 
     #[inline(always)]
@@ -88,17 +94,8 @@ impl<'a> Control<'a> {
     #[cold]
     pub(super) fn pass_over(self, run: usize, arena: Arena, is_lost: bool) {
         if is_lost {
-            self.could_not_record(run, arena);
+            arena.add(arena::LOST, 1);
         }
         self.mind_heartbeat(run, arena, self.now());
-    }
-
-    #[cold]
-    pub(super) fn could_not_record(self, run: usize, arena: Arena) {
-        // A tool that detaches wipes the shared arena.
-        match arena.get(arena::RUN) {
-            0 => self.set_gate(run, false),
-            _ => arena.add(arena::LOST, 1),
-        }
     }
 }

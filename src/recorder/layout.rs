@@ -1,76 +1,92 @@
-//! The memory that a service and a tool share: layout version 1.
+//! The memory that a service and a tool share: control blocks of version 2, and arenas of version 1.
 //!
-//! Services outlive tools, so nothing here may change under the same [`VERSION`]. Everything is a
-//! 64-bit word, and every position is an index in words.
+//! Services outlive tools, so nothing here may change under the same version. Everything is a
+//! 64-bit word, and every position is an index in words. [`first`] has what differs in control
+//! blocks of version 1, which the tool still reads.
 
-pub const VERSION: u64 = 1;
+/// The version of control blocks.
+pub const VERSION: u64 = 2;
 /// The ELF section that holds one control block for each copy of this crate in the file.
 pub const SECTION: &str = ".flat.control";
 /// `PID:DESCRIPTOR:INODE` of each run's arena, separated by spaces.
 pub const VARIABLE: &str = "FLAT_RECORD";
 /// How many runs may record one process at a time.
 pub const RUNS: usize = 4;
+/// The longest that a process waits for its last figures to be read. See [`slot::IS_KEEPER`].
+pub const EXIT_PATIENCE_NANOS: u64 = 250_000_000;
 
-/// The control block.
+/// The control block. The one in a file's section only leads to the process's [`HOME`](control::HOME).
 pub mod control {
     pub const MAGIC_VALUE: u64 = u64::from_le_bytes(*b"flat-ctl");
     pub const MAGIC: usize = 0;
     pub const VERSION: usize = 1;
     /// The size of the block. This word and those before it are the same in every version.
     pub const SIZE: usize = 2;
-    /// Byte `n` in memory is 1 while slot `n` records. The last byte is the program's own hooks'.
+    /// Byte `n` in memory is 1 while slot `n` records.
     pub const GATE: usize = 3;
     /// One of [`super::clock`], for all runs.
     pub const CLOCK: usize = 4;
-    /// The address of the slots' private arenas, one after the other.
-    pub const PRIVATE_ARENAS: usize = 5;
+    /// The address of the standing arenas, or 0 if they could not be mapped. They are one shared
+    /// anonymous mapping, so a process has the same ones as its forks.
+    pub const ARENAS: usize = 5;
+    /// The address of the block that is in use, or 0 before the constructors have run. That block
+    /// is never unmapped, holds its own address here, and is the only one that a tool may write to.
+    pub const HOME: usize = 6;
+    /// How many loaded copies of this crate use the block.
+    pub const USERS: usize = 7;
     pub const SLOTS: usize = 8;
     pub const WORDS: usize = SLOTS + super::RUNS * super::slot::WORDS;
 }
 
 /// One run's part of the control block.
 pub mod slot {
-    /// The run's random id.
+    /// The run's random id. The slot records only while its arena has the same one.
     pub const RUN: usize = 0;
     /// Changes whenever what was cached about the arena stops being true.
     pub const EPOCH: usize = 1;
-    /// One of [`super::state`]. Once armed, only the target writes it.
+    /// One of [`super::state`].
     pub const STATE: usize = 2;
-    /// One of [`super::answer`]. Only the tool writes it.
+    /// The tool copies [`EXITING`] here once it has read the arena.
     pub const ANSWER: usize = 3;
-    /// The address of the shared arena's mapping, which later runs reuse.
+    /// The address of the arena that was found in the environment. Only the target writes it.
     pub const MAPPING: usize = 4;
     /// When to look at the heartbeat next, and what it was last time.
     pub const CHECK_AT: usize = 5;
     pub const SEEN_HEARTBEAT: usize = 6;
-    /// The descriptor on offer.
-    pub const DESCRIPTOR: usize = 7;
+    /// 1 while the process is counted in [`super::arena::FAREWELLS`].
+    pub const HAS_LEFT: usize = 7;
     /// Until when the tool can be expected to answer.
     pub const LEASE: usize = 8;
-    /// The process id under which the tool knows this copy; 0 after a fork.
+    /// The process's id in its own namespace, once the tool knows this block; 0 after a fork.
     pub const KNOWN_AS: usize = 9;
-    /// 1 once the target is exiting, and waits for the tool to see that and to read its private arena.
+    /// When a keeper last began to wait for the tool.
     pub const EXITING: usize = 10;
-    /// The id of the thread that asks, in its own namespace, and when it began to.
-    pub const ASKER: usize = 11;
-    pub const ASKED_AT: usize = 12;
+    /// The run's [`super::arena::FLAGS`], where other processes cannot change them.
+    pub const FLAGS: usize = 11;
+    /// Which of the standing arenas the run has.
+    pub const ARENA: usize = 12;
+    /// 1 if the tool can read the arena only through this process. It then waits for a last
+    /// reading when its last copy of this crate ends, at exit or at `dlclose`.
+    pub const IS_KEEPER: usize = 13;
     pub const WORDS: usize = 16;
 }
 
+/// Where a slot's arena is.
 pub mod state {
-    pub const ARMED: u64 = 1;
-    /// The target asks whether it may make system calls.
-    pub const ASKING: u64 = 2;
-    /// The target has made a memfd, and waits for the tool to open it.
-    pub const OFFERING: u64 = 3;
-    pub const PRIVATE: u64 = 4;
-    pub const SHARED: u64 = 5;
+    /// At [`super::slot::MAPPING`].
+    pub const INHERITED: u64 = 5;
+    /// Among [`super::control::ARENAS`].
+    pub const STANDING: u64 = 6;
 }
 
-pub mod answer {
-    pub const MAY_SHARE: u64 = 1;
-    pub const STAY_PRIVATE: u64 = 2;
-    pub const TAKEN: u64 = 3;
+/// Control blocks of version 1 are used where they are, so in a library they vanish at `dlclose`.
+/// They have no `HOME`, `USERS`, `HAS_LEFT`, `FLAGS`, `ARENA` or `IS_KEEPER`. `ARENAS` is 0 until
+/// the constructors have run, and then leads to one private arena for each slot.
+pub mod first {
+    pub const VERSION: u64 = 1;
+    pub const ARENA_WORDS: usize = (1 << 20) / 8;
+    /// The slot uses its private arena. At exit it sets `EXITING` to 1, and waits for [`READ`].
+    pub const PRIVATE: u64 = 4;
     pub const READ: u64 = 4;
 }
 
@@ -82,9 +98,10 @@ pub mod clock {
 
 /// An arena holds one run's figures. Its header is followed by blocks that are never freed.
 pub mod arena {
-    pub const PRIVATE_WORDS: usize = (1 << 20) / 8;
-    pub const SHARED_WORDS: usize = (32 << 20) / 8;
+    pub const STANDING_WORDS: usize = (4 << 20) / 8;
+    pub const INHERITED_WORDS: usize = (32 << 20) / 8;
 
+    pub const VERSION_VALUE: u64 = 1;
     pub const VERSION: usize = 0;
     pub const RUN: usize = 1;
     /// The tool changes this several times a second.
@@ -97,6 +114,8 @@ pub mod arena {
     pub const FLAGS: usize = 6;
     pub const FLAG_NO_DESCENDANTS: u64 = 1;
     pub const FLAG_HAS_RDPID: u64 = 2;
+    /// Until when a standing arena is its run's, in nanoseconds of the monotonic clock.
+    pub const LEASE: usize = 7;
     /// The first word that is not yet allocated.
     pub const USED: usize = 8;
     /// Calls that could not be recorded.
@@ -107,6 +126,8 @@ pub mod arena {
     pub const LAPSES: usize = 11;
     /// Processes that the tool knew of and that have run their exit handlers, as `exec` does not.
     pub const FAREWELLS: usize = 12;
+    /// Programs that found the run in their environment, and joined it.
+    pub const JOINS: usize = 13;
     /// The tool writes these words; the rest start as zero.
     pub const HEADER_WORDS: usize = 16;
 
@@ -168,9 +189,9 @@ mod tests {
     use super::*;
 
     #[test]
-    fn version_1_keeps_its_sizes() {
-        assert_eq!((VERSION, control::WORDS, arena::FIRST_BLOCK, cell::WORDS), (1, 72, 8464, 124));
+    fn the_layout_keeps_its_sizes() {
+        assert_eq!((VERSION, control::WORDS, arena::FIRST_BLOCK, cell::WORDS), (2, 72, 8464, 124));
         let positions = 8_usize << arena::FUNCTION_BITS;
-        assert!(arena::SHARED_WORDS <= positions && arena::FIRST_BLOCK.is_multiple_of(8));
+        assert!(arena::INHERITED_WORDS <= positions && arena::FIRST_BLOCK.is_multiple_of(8));
     }
 }

@@ -1,146 +1,112 @@
-//! This process's control block and arenas, and what happens to them at start, fork and exit.
+//! What happens when this copy of the crate is loaded and unloaded, and when the process forks.
 
 #![allow(unsafe_code)]
 
 use super::arena::Arena;
-use super::control::Control;
-use super::layout::{RUNS, VERSION, answer, arena, control, slot, state};
-use super::link;
+use super::clock::to_nanos;
+use super::environment::{Ids, join_runs};
+use super::home::{ThisProcess, has_moved_in, move_in, own_control};
+use super::layout::{EXIT_PATIENCE_NANOS, RUNS, arena, control, slot};
 use super::timing::Arenas;
-use core::sync::atomic::{AtomicU64, Ordering::*};
-
-/// How long an exiting process waits for its private arena to be read.
-const EXIT_PATIENCE_NANOS: u64 = 250_000_000;
-
-#[repr(C, align(64))]
-struct Block([AtomicU64; control::WORDS]);
-
-/// The tool finds this by its section, which stripping leaves in place.
-#[used]
-#[unsafe(link_section = ".flat.control")]
-static BLOCK: Block = {
-    let mut words = [const { AtomicU64::new(0) }; control::WORDS];
-    words[control::MAGIC] = AtomicU64::new(control::MAGIC_VALUE);
-    words[control::VERSION] = AtomicU64::new(VERSION);
-    words[control::SIZE] = AtomicU64::new(control::WORDS as u64);
-    Block(words)
-};
-
-#[inline(always)]
-pub(crate) fn own_control() -> Control<'static> {
-    Control(&BLOCK.0)
-}
-
-#[repr(C, align(64))]
-struct PrivateArenas([[AtomicU64; arena::PRIVATE_WORDS]; RUNS]);
-
-/// Zeroes that take no memory until a run needs them. Using them takes no system call.
-static PRIVATE: PrivateArenas =
-    PrivateArenas([const { [const { AtomicU64::new(0) }; arena::PRIVATE_WORDS] }; RUNS]);
-
-pub(super) fn private_arena(run: usize) -> Arena<'static> {
-    Arena(&PRIVATE.0[run % RUNS])
-}
-
-#[derive(Clone, Copy)]
-pub(crate) struct ThisProcess;
-
-impl Arenas<'static> for ThisProcess {
-    #[inline(always)]
-    fn connect(self, run: usize) -> Option<&'static [AtomicU64]> {
-        self.current(run).or_else(|| link::connect(run))
-    }
-
-    fn provisional(self, run: usize) -> &'static [AtomicU64] {
-        private_arena(run).0
-    }
-
-    #[inline(always)]
-    fn current(self, run: usize) -> Option<&'static [AtomicU64]> {
-        match own_control().slot(run, slot::STATE).load(Acquire) {
-            state::SHARED => link::shared_arena(run),
-            state::PRIVATE => Some(private_arena(run).0),
-            _ => None,
-        }
-    }
-}
+use core::sync::atomic::Ordering::*;
 
 /// Before the program's own constructors, so that their calls count.
 #[used]
 #[unsafe(link_section = ".init_array.00100")]
-static ON_START: extern "C" fn() = on_start;
+static ON_LOAD: extern "C" fn() = on_load;
 
 /// After the program's own destructors.
 #[used]
 #[unsafe(link_section = ".fini_array.00100")]
-static ON_EXIT: extern "C" fn() = on_exit;
+static ON_UNLOAD: extern "C" fn() = on_unload;
 
-extern "C" fn on_start() {
-    // SAFETY: the handlers neither allocate nor lock, so they are safe around any fork.
-    unsafe { libc::pthread_atfork(Some(before_fork), None, Some(in_fork_child)) };
-    link::join_runs_in_environment();
-    // Last, since from here on a tool may arm a slot.
-    BLOCK.0[control::PRIVATE_ARENAS]
-        .store((&raw const PRIVATE).expose_provenance() as u64, Release);
+/// The runs that are recording, each with its arena.
+fn open_runs() -> impl Iterator<Item = (usize, Arena<'static>)> {
+    (0..RUNS)
+        .filter(|run| own_control().is_open(*run))
+        .filter_map(|run| Some((run, Arena(ThisProcess.current(run)?))))
+        .filter(|(run, arena)| own_control().owns(*run, *arena))
 }
 
-/// A child that inherits a shared arena needs no handshake, and may end in any way.
-extern "C" fn before_fork() {
-    for run in (0..RUNS).filter(|run| own_control().is_open(*run)) {
-        ThisProcess.connect(run);
+extern "C" fn on_load() {
+    // SAFETY: `errno` is this thread's own. The handler neither allocates nor locks, so it is safe
+    // after any fork.
+    unsafe {
+        let errno = *libc::__errno_location();
+        libc::pthread_atfork(None, None, Some(in_fork_child));
+        if move_in(join_runs) && own_control().0[control::USERS].fetch_add(1, AcqRel) == 0 {
+            resume_runs();
+        }
+        *libc::__errno_location() = errno;
+    }
+}
+
+/// Takes up the runs in a home that had no user. Meanwhile there was no fork handler, so this may
+/// be a child of the process that a run knows.
+fn resume_runs() {
+    for (run, arena) in open_runs() {
+        let field = |field| own_control().slot(run, field);
+        let known_as = field(slot::KNOWN_AS).load(Relaxed);
+        if known_as != 0 && Ids::read().is_none_or(|ids| ids.process != known_as) {
+            part_from_parent(run);
+        } else if field(slot::HAS_LEFT).swap(0, Relaxed) != 0 {
+            arena.add(arena::FAREWELLS, u64::MAX);
+        }
     }
 }
 
 extern "C" fn in_fork_child() {
     crate::hooks::leave_behind();
     for run in 0..RUNS {
-        let field = |field| own_control().slot(run, field);
-        if field(slot::RUN).load(Relaxed) == 0 {
-            continue;
-        }
-        field(slot::EPOCH).fetch_add(1, Relaxed);
-        field(slot::KNOWN_AS).store(0, Relaxed);
-        let private = private_arena(run);
-        let arena = ThisProcess.current(run).map_or(private, Arena);
-        if arena.get(arena::FLAGS) & arena::FLAG_NO_DESCENDANTS != 0 {
-            own_control().set_gate(run, false);
-        }
-        if !own_control().is_open(run) {
-            continue;
-        }
-        // This copy holds the parent's counts.
-        if has_private_figures(run) {
-            let used = private.get(arena::USED) as usize;
-            private.0.iter().take(used).skip(arena::USED).for_each(|word| word.store(0, Relaxed));
-            private.add(arena::USED, arena::FIRST_BLOCK as u64);
-        }
-        if field(slot::STATE).load(Relaxed) != state::SHARED {
-            field(slot::ANSWER).store(0, Relaxed);
-            field(slot::STATE).store(state::PRIVATE, Release);
+        if own_control().slot(run, slot::RUN).load(Relaxed) != 0 {
+            part_from_parent(run);
         }
     }
 }
 
-fn has_private_figures(run: usize) -> bool {
-    private_arena(run).get(arena::USED) > arena::FIRST_BLOCK as u64
+fn follows_forks(run: usize) -> bool {
+    own_control().slot(run, slot::FLAGS).load(Relaxed) & arena::FLAG_NO_DESCENDANTS == 0
 }
 
-/// The tool must be able to tell an exit from an `exec`. A private arena dies with the process, so
-/// the tool also gets a moment to read it.
-extern "C" fn on_exit() {
-    for run in (0..RUNS).filter(|run| own_control().is_open(*run)) {
+/// A child goes on recording in its parent's arena, but the calls under way are the parent's.
+fn part_from_parent(run: usize) {
+    let home = own_control();
+    home.slot(run, slot::EPOCH).fetch_add(1, Relaxed);
+    for field in [slot::KNOWN_AS, slot::IS_KEEPER, slot::HAS_LEFT] {
+        home.slot(run, field).store(0, Relaxed);
+    }
+    if !follows_forks(run) {
+        home.set_gate(run, false);
+    }
+}
+
+/// Runs at exit and at `dlclose`. An `exec` or a crash skips it, which is how the tool tells them apart.
+extern "C" fn on_unload() {
+    if !has_moved_in() || own_control().0[control::USERS].fetch_sub(1, AcqRel) != 1 {
+        return;
+    }
+    for (run, arena) in open_runs() {
         let field = |field| own_control().slot(run, field);
-        let shared =
-            link::shared_arena(run).filter(|_| field(slot::STATE).load(Acquire) == state::SHARED);
-        if let Some(words) = shared.filter(|_| field(slot::KNOWN_AS).load(Relaxed) != 0) {
-            Arena(words).add(arena::FAREWELLS, 1);
+        if field(slot::KNOWN_AS).load(Relaxed) != 0 {
+            field(slot::HAS_LEFT).store(1, Relaxed);
+            arena.add(arena::FAREWELLS, 1);
         }
-        let is_awaited = shared.is_none() && field(slot::KNOWN_AS).load(Relaxed) != 0;
-        if is_awaited || has_private_figures(run) {
-            field(slot::EXITING).store(1, Release);
-            link::wait_for(run, own_control().now(), EXIT_PATIENCE_NANOS, || {
-                field(slot::ANSWER).load(Acquire) == answer::READ
-            });
+        if field(slot::IS_KEEPER).load(Relaxed) != 0 {
+            wait_for_last_reading(run, arena);
         }
+    }
+}
+
+/// The recorder's only wait. It spins, because sleeping takes a system call.
+fn wait_for_last_reading(run: usize, arena: Arena) {
+    let home = own_control();
+    // The floor keeps the wait finite if the header has been overwritten.
+    let (start, tick) = (home.now(), arena.get(arena::TICK).max(1 << 29));
+    home.slot(run, slot::EXITING).store(start, Release);
+    while home.slot(run, slot::ANSWER).load(Acquire) != start
+        && start < home.slot(run, slot::LEASE).load(Relaxed)
+        && to_nanos(home.now().saturating_sub(start), tick) < EXIT_PATIENCE_NANOS
+    {
+        core::hint::spin_loop();
     }
 }

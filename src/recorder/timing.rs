@@ -12,13 +12,9 @@ use crate::marker::function::Function;
 use core::num::NonZeroU32;
 use core::sync::atomic::{AtomicU64, Ordering::Relaxed};
 
-/// Where a run's arena is, if it is ready. A trait, so that calibration runs this same code.
+/// Where a run's arena is. A trait, so that calibration runs this same code.
 pub(crate) trait Arenas<'a>: Copy {
-    /// May set the arena up first.
-    fn connect(self, run: usize) -> Option<&'a [AtomicU64]>;
     fn current(self, run: usize) -> Option<&'a [AtomicU64]>;
-    /// Where calls go that cannot wait for `connect`.
-    fn provisional(self, run: usize) -> &'a [AtomicU64];
 }
 
 /// One run's claim on a call.
@@ -28,7 +24,15 @@ struct Ticket {
     cell: u32,
     /// Its place in the table of open calls, or 0.
     listed_at: u32,
-    is_provisional: bool,
+    /// The low half of the run's id, since the arena may pass to another run during the call.
+    run_id: u32,
+}
+
+impl Ticket {
+    #[inline(always)]
+    fn is_for(&self, arena: Arena) -> bool {
+        arena.get(arena::RUN) as u32 == self.run_id
+    }
 }
 
 #[derive(Default)]
@@ -80,7 +84,10 @@ impl<'a> Timing<'a> {
         let cached = function.blocks[run].load(Relaxed);
         ((cached >> 32) as u32 == epoch.load(Relaxed) as u32).then_some(())?;
         let (arena, block) = (Arena(arenas.current(run)?), cached as u32 as usize);
-        let lane = arena.lane();
+        if !control.owns(run, arena) {
+            return None;
+        }
+        let lane = control.lane(run, arena);
         let cell = arena.existing_cell(block, lane)? as u32;
         (arena.get(block + function::IGNORED) == 0).then_some(())?;
         let listed_at = arena.first_place(lane, core::ptr::from_ref(self).addr());
@@ -88,7 +95,7 @@ impl<'a> Timing<'a> {
             epoch: (cached >> 32) as u32,
             cell,
             listed_at: listed_at as u32,
-            is_provisional: false,
+            run_id: control.slot(run, slot::RUN).load(Relaxed) as u32,
         };
         self.claims = Claims::One { arena, epoch, ticket };
         self.start = control.counter()?;
@@ -117,16 +124,19 @@ impl<'a> Timing<'a> {
     ) -> Option<Ticket> {
         let epoch = control.slot(run, slot::EPOCH).load(Relaxed) as u32;
         let cached = function.blocks[run].load(Relaxed);
-        let connected = arenas.connect(run);
-        let arena = Arena(connected.unwrap_or_else(|| arenas.provisional(run)));
-        let block = match connected {
-            Some(_) if (cached >> 32) as u32 == epoch => Some(cached as u32 as usize),
-            Some(_) => arena.register(function).inspect(|block| {
+        let arena = Arena(arenas.current(run)?);
+        if !control.owns(run, arena) {
+            control.set_gate(run, false);
+            return None;
+        }
+        let block = if (cached >> 32) as u32 == epoch {
+            Some(cached as u32 as usize)
+        } else {
+            arena.register(function).inspect(|block| {
                 function.blocks[run].store(u64::from(epoch) << 32 | *block as u64, Relaxed)
-            }),
-            None => arena.register(function),
+            })
         };
-        let lane = arena.lane();
+        let lane = control.lane(run, arena);
         let is_ignored = block.is_some_and(|block| arena.get(block + function::IGNORED) != 0);
         let Some((block, cell)) =
             block.filter(|_| !is_ignored).and_then(|block| Some((block, arena.cell(block, lane)?)))
@@ -144,7 +154,7 @@ impl<'a> Timing<'a> {
             epoch,
             cell: cell as u32,
             listed_at: listed_at.unwrap_or(0) as u32,
-            is_provisional: connected.is_none(),
+            run_id: control.slot(run, slot::RUN).load(Relaxed) as u32,
         })
     }
 
@@ -181,7 +191,9 @@ impl<'a> Timing<'a> {
     pub fn end_quickly(&self) -> Option<()> {
         let Claims::One { arena, epoch, ticket } = &self.claims else { return None };
         let ticks = super::clock::now(super::layout::clock::COUNTER).checked_sub(self.start)?;
-        (epoch.load(Relaxed) as u32 == ticket.epoch).then_some(())?;
+        if epoch.load(Relaxed) as u32 != ticket.epoch || !ticket.is_for(*arena) {
+            return None;
+        }
         arena.record::<false>(
             ticket.cell as usize,
             false,
@@ -216,16 +228,14 @@ impl<'a> Timing<'a> {
             else {
                 continue;
             };
-            let words = if ticket.is_provisional {
-                Some(arenas.provisional(run))
-            } else {
-                arenas.current(run)
+            let Some(arena) = arenas.current(run).map(Arena).filter(|arena| ticket.is_for(*arena))
+            else {
+                continue;
             };
-            let Some(arena) = words.map(Arena) else { continue };
 
             let (cell, tick) = (ticket.cell as usize, arena.get(arena::TICK));
             if arena.record::<true>(cell, unwound, to_nanos(ticks, tick)).is_none() {
-                control.could_not_record(run, arena);
+                arena.add(arena::LOST, 1);
             } else if is_future && !unwound {
                 let Polls { count, busy, longest } = self.polls;
                 arena.record_polls(

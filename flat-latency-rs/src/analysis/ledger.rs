@@ -7,7 +7,7 @@ use crate::report::{Figures, Group, Value};
 use crate::spec::By;
 use flat::__private::Tally;
 use rustc_hash::FxHashMap;
-use std::collections::HashMap;
+use std::collections::{BTreeMap, HashMap};
 
 /// The most groups of one row. Further keys share the group `(other)`.
 pub(crate) const MAX_GROUPS: usize = 1024;
@@ -71,13 +71,17 @@ impl Groups<Tally> {
 
     /// Those that have calls, the greatest total first.
     pub fn report(&self, is_future: bool) -> Vec<Group> {
-        let group = |Labelled { key, name, figures }: &Labelled<Tally>| Group {
+        // Keys that differ only in bytes that are not UTF-8 read the same, and so are one group.
+        let mut tallies = BTreeMap::<_, Tally>::new();
+        for group in self.all.iter().filter(|group| !group.figures.is_empty()) {
+            tallies.entry((&group.key, group.name.text())).or_default().merge(&group.figures);
+        }
+        let group = |((key, name), tally): ((&String, _), Tally)| Group {
             key: key.clone(),
-            name: name.text(),
-            figures: Figures::of(figures, is_future),
+            name,
+            figures: Figures::of(&tally, is_future),
         };
-        let mut groups =
-            Vec::from_iter(self.all.iter().filter(|group| !group.figures.is_empty()).map(group));
+        let mut groups = Vec::from_iter(tallies.into_iter().map(group));
         groups.sort_by_key(|group| std::cmp::Reverse(group.figures.times.total_ns));
         groups
     }

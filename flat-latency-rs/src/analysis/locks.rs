@@ -3,11 +3,12 @@
 //! A user lock is its address in a process. A kernel lock is its type and its caller, since the
 //! kernel has one for each page table and each inode, unless it is a static one with a name.
 
+use super::futexes::Futexes;
 use super::ledger::{Groups, count};
 use super::{Analysis, Comm, Ending, Fate, Grouping, RowRules, Scene};
 use crate::event::{Event, Hit};
 use crate::locks::{Caller, Lock, LockKind, Waiting};
-use crate::plan::Purpose;
+use crate::plan::{Cause, Purpose};
 use crate::report::Figures;
 use crate::stacks::Stacks;
 use crate::waits::Wait;
@@ -51,11 +52,14 @@ pub(crate) struct Call {
     wait: Wait,
     symbol: Option<String>,
     scene: Scene,
+    /// How often its futex had been woken when it began.
+    wakes: u64,
 }
 
 pub(crate) struct Waits {
     pub has_merged: bool,
     stacks: Stacks,
+    futexes: Futexes,
     purposes: Vec<Purpose>,
     depth: usize,
     grouping: Grouping,
@@ -69,6 +73,7 @@ impl Waits {
         Self {
             has_merged: false,
             stacks,
+            futexes: Futexes::default(),
             purposes,
             depth,
             grouping,
@@ -83,7 +88,13 @@ impl Waits {
             std::cmp::Reverse(figures.times.total_ns + figures.oldest_unfinished_ns)
         };
         let is_grouped = self.grouping.by.is_some();
-        let lock = |(key, record): (Key, Record)| {
+        let lock = |(mut key, record): (Key, Record)| {
+            if key.waiting == Some(Waiting::Unclassified)
+                && !record.has_other_addresses
+                && let Some(class) = self.futexes.class_of_futex(key.pid, record.address)
+            {
+                (key.type_name, key.waiting) = class;
+            }
             let caller = |(stack, tally): (Vec<Arc<str>>, Tally)| Caller {
                 stack: stack.iter().map(|name| name.to_string()).collect(),
                 figures: Figures::of(&tally, false),
@@ -118,19 +129,27 @@ impl Waits {
     }
 
     /// Counts a wait as it stands at `ending`.
-    pub fn record(&mut self, Call { wait, symbol, scene }: &Call, ending: &Ending) {
-        let has_timed_out = ending.hit.and_then(|hit| hit.number("ret"))
-            == Some(-i64::from(libc::ETIMEDOUT) as u64);
+    pub fn record(&mut self, Call { wait, symbol, scene, wakes }: &Call, ending: &Ending) {
+        let result = ending.hit.and_then(|hit| hit.number("ret"));
+        let (mut type_name, mut waiting) = (wait.type_name, wait.waiting);
+        if waiting == Some(Waiting::Unclassified) {
+            let class = self.futexes.class_of_wait(wait, *wakes, result == Some(0));
+            (type_name, waiting) = class.unwrap_or((type_name, waiting));
+        }
+        let is_idle = waiting.is_some_and(|waiting| waiting != Waiting::Unclassified);
+        if !is_idle && result == Some(-i64::from(libc::ETIMEDOUT) as u64) {
+            waiting = Some(Waiting::TimedOut);
+        }
         let by_caller = Identity::Caller(Arc::clone(&wait.callers[0]));
         let mut key = Key {
             pid: wait.pid,
             kind: wait.kind,
-            type_name: wait.type_name,
-            waiting: wait.waiting.or(has_timed_out.then_some(Waiting::TimedOut)),
+            type_name,
+            waiting,
             identity: Identity::Address(wait.address),
         };
         // Each thread that is joined or parks has an address of its own, and a condition has two.
-        if symbol.is_none() && (wait.kind == LockKind::Kernel || wait.waiting.is_some()) {
+        if symbol.is_none() && (wait.kind == LockKind::Kernel || is_idle) {
             key.identity = by_caller.clone();
         }
         if self.locks.len() >= MAX_LOCKS && !self.locks.contains_key(&key) {
@@ -170,7 +189,19 @@ impl Analysis for Waits {
             return None;
         };
         let wait = Wait::of(cause, scene.at.task, hit, &mut self.stacks, self.depth)?;
-        Some(Box::new(Call { symbol: wait.symbol(&mut self.stacks), wait, scene: *scene }))
+        let wakes = match wait.waiting {
+            Some(Waiting::Unclassified) => self.futexes.note_wait(&wait, scene.at.task.tid),
+            _ => 0,
+        };
+        Some(Box::new(Call { symbol: wait.symbol(&mut self.stacks), wait, scene: *scene, wakes }))
+    }
+
+    fn point(&mut self, scene: &Scene, hit: &Hit) {
+        if self.purposes[hit.row] == Purpose::Cause(Cause::FutexWake)
+            && let Some((address, count)) = hit.number("uaddr").zip(hit.number("val"))
+        {
+            self.futexes.note_wake(scene.at.task.pid, address, scene.at.task.tid, count as u32);
+        }
     }
 
     fn end(&mut self, call: Self::Call, ending: &Ending) {

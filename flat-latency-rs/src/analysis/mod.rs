@@ -6,6 +6,7 @@
 mod counts;
 pub(crate) mod explain;
 mod frames;
+mod futexes;
 mod gate;
 mod latencies;
 mod ledger;

@@ -3,7 +3,7 @@
 use super::frames::Frames;
 use crate::event::{CallId, Context, Hit};
 use flat::__private::Polls;
-use rustc_hash::FxHashMap;
+use rustc_hash::{FxHashMap, FxHashSet};
 
 /// The kernel's 15-byte name of a task.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash, PartialOrd, Ord)]
@@ -95,12 +95,14 @@ pub(super) struct Process<T> {
     /// The calls that are paired by a key or a frame, which may end on any thread.
     pub open: FxHashMap<(usize, CallId), Open<T>>,
     pub frames: Frames,
+    /// The calls that were given up when their thread ended. One on a coroutine's stack may yet end.
+    pub abandoned: FxHashSet<(usize, CallId)>,
 }
 
 impl<T> Default for Process<T> {
     fn default() -> Self {
-        let (name, threads, open, frames) = Default::default();
-        Self { name, threads, open, frames }
+        let (name, threads, open, frames, abandoned) = Default::default();
+        Self { name, threads, open, frames, abandoned }
     }
 }
 

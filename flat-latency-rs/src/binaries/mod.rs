@@ -1,10 +1,11 @@
 //! The ELF files of a target, held open so that the file probed is the file read.
 
 mod debug;
+mod dynamic;
 mod search;
 mod startup;
 
-pub(crate) use search::Binaries;
+pub(crate) use search::{Binaries, has_short_name};
 pub(crate) use startup::variable;
 
 use crate::error::{Context, Error, Result};
@@ -47,6 +48,18 @@ pub(crate) struct OpenFile {
 }
 
 impl OpenFile {
+    /// Devices differ between views of an overlay, so this goes by the inode alone.
+    pub fn is_mapped_by(&self, mapping: &Mapping) -> bool {
+        mapping.file.1 != 0 && self.id.inode == mapping.file.1 as u32
+    }
+
+    /// Its path without links, as a mapping spells it.
+    pub fn real_path(&self) -> PathBuf {
+        let found = std::fs::read_link(descriptor_path(&self.file)).unwrap_or_default();
+        let is_deleted = found.as_os_str().as_encoded_bytes().ends_with(b" (deleted)");
+        if found.is_absolute() && !is_deleted { found } else { self.path.clone() }
+    }
+
     pub fn name(&self) -> String {
         self.path.to_string_lossy().into_owned()
     }
@@ -157,8 +170,8 @@ impl Binary {
     }
 
     fn debug_file(&self) -> Option<&Elf> {
-        let wanted = self.elf.section_range(".symtab").is_none();
-        self.debug.get_or_init(|| wanted.then(|| debug::find(self)).flatten()).as_ref()
+        // A file with a symbol table may still have lost its local symbols, to `strip -x`.
+        self.debug.get_or_init(|| debug::find(self)).as_ref()
     }
 }
 

@@ -52,7 +52,7 @@ impl Binaries {
                 Err(error) if named.contains(&pid) => return Err(error),
                 other => other.unwrap_or_default(),
             };
-            let executable = fs::read_link(format!("/proc/{pid}/exe")).unwrap_or_default();
+            let executable = procfs::executable(pid).unwrap_or_default();
             mappings.sort_by_key(|mapping| mapping.path != executable);
             for mapping in mappings
                 .iter()
@@ -163,14 +163,19 @@ fn real_path(path: &Path) -> Option<PathBuf> {
         .or_else(|| Some(path.parent()?.canonicalize().ok()?.join(path.file_name()?)))
 }
 
-/// `libc`, `c` and `libc.so` all name `libc.so.6` and `libc-2.31.so`.
-fn has_short_name(path: &Path, name: &str) -> bool {
+/// `libc`, `c` and `libc.so` all name `libc.so.6` and `libc-2.31.so`. They also name
+/// `libc-a1b2c3d4.so`, as Python's wheels and Cargo rename a library.
+pub(crate) fn has_short_name(path: &Path, name: &str) -> bool {
     let file = path.file_name().unwrap_or_default().to_string_lossy();
     let is_version = |rest: &str| {
         let numbered = rest
             .strip_prefix(['-', '.'])
             .is_some_and(|rest| rest.starts_with(|first: char| first.is_ascii_digit()));
-        rest.starts_with(".so") || (numbered && file.contains(".so"))
+        let is_hashed = rest.strip_prefix('-').is_some_and(|rest| {
+            let hash = rest.split(['.', '-']).next().unwrap_or_default();
+            hash.len() >= 8 && hash.bytes().all(|digit| digit.is_ascii_hexdigit())
+        });
+        rest.starts_with(".so") || (numbered || is_hashed) && file.contains(".so")
     };
     let stems = [Some(&*file), file.strip_prefix("lib")];
     file == name
@@ -187,6 +192,7 @@ mod tests {
         assert!(
             ["libc", "c", "libc.so", "libc.so.6"].iter().all(|name| named("/lib/libc.so.6", name))
         );
+        assert!(named("/site/libz-a1b2c3d4.so.1", "libz"));
         assert!(named("/lib/libc-2.31.so", "libc") && named("/bin/postgres", "postgres"));
         assert!(
             ["libcrypt.so.1", "libc-client.so", "libc.a"].iter().all(|file| !named(file, "libc"))

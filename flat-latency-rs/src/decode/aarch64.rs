@@ -4,6 +4,8 @@ use super::{Cost, Flow, Instruction};
 
 const LINK_REGISTER: u32 = 30;
 const STACK_POINTER: u32 = 31;
+/// The architecture promises progress only to exclusive sequences of at most 128 bytes.
+const LONGEST_EXCLUSIVE: u32 = 32;
 
 pub(super) fn decode(code: &[u8], address: u64) -> impl Iterator<Item = Instruction> {
     let words = code.as_chunks::<4>().0.iter().map(|bytes| u32::from_le_bytes(*bytes));
@@ -13,6 +15,8 @@ pub(super) fn decode(code: &[u8], address: u64) -> impl Iterator<Item = Instruct
     let mut sum = None;
     // For each register, the page that `adrp` last put there.
     let mut pages = [None::<u64>; 32];
+    // How many more instructions may lie between an exclusive load and its store.
+    let mut exclusive_left = 0_u32;
     words.zip((address..).step_by(4)).map(move |(word, address)| {
         let (destination, source) = (word & 31, word >> 5 & 31);
         let mut flow = flow(word, address);
@@ -49,15 +53,23 @@ pub(super) fn decode(code: &[u8], address: u64) -> impl Iterator<Item = Instruct
             }
             (page, slot) = (None, None);
         }
-        let is_literal_load = word & 0x3b00_0000 == 0x1800_0000;
+        // A trap between the two makes the store fail, every time.
+        let is_inside_exclusive = exclusive_left > 0;
+        exclusive_left = match word & 0x3fc0_0000 {
+            0x0840_0000 => LONGEST_EXCLUSIVE,
+            0x0800_0000 => 0,
+            _ if matches!(flow, Flow::Next | Flow::Branch(_)) => exclusive_left.saturating_sub(1),
+            _ => 0,
+        };
         Instruction {
             address,
             length: 4,
             flow,
-            cost: cost(word, flow),
+            cost: cost(word, flow).filter(|_| !is_inside_exclusive || flow == Flow::Return),
             moves_stack: moves_stack(word, flow),
             is_hint: is_hint(word),
-            reads: is_literal_load.then(|| address.wrapping_add_signed(signed(word >> 5, 19) * 4)),
+            reads: is_literal_load(word)
+                .then(|| address.wrapping_add_signed(signed(word >> 5, 19) * 4)),
             takes,
         }
     })
@@ -92,12 +104,26 @@ fn flow(word: u32, address: u64) -> Flow {
     }
 }
 
+fn is_literal_load(word: u32) -> bool {
+    word & 0x3b00_0000 == 0x1800_0000
+}
+
+/// `None` for what the kernel refuses, or gets wrong. See Linux's
+/// `arch/arm64/kernel/probes/decode-insn.c`.
 fn cost(word: u32, flow: Flow) -> Option<Cost> {
     let is_exclusive = word & 0x3f80_0000 == 0x0800_0000;
-    let is_system = word & 0xfe00_0000 == 0xd400_0000 && !is_hint(word);
+    // It steps only `nop`, `bti`, and the hints that add or strip a pointer's signature.
+    let is_stepped_hint =
+        is_hint(word) && matches!(word >> 5 & 0x7f, 0 | 7 | 8 | 10 | 24..=27 | 32 | 34 | 36 | 38);
+    let is_system = word & 0xfe00_0000 == 0xd400_0000 && !is_stepped_hint;
     let is_authenticated_branch = word & 0xfe00_0800 == 0xd600_0800;
+    // Older kernels do not know these two, and step them: `bc.cond`, and the copies and fills that
+    // take three instructions.
+    let is_unknown = word & 0xff00_0010 == 0x5400_0010 || word & 0x3b20_0c00 == 0x1900_0400;
     match flow {
-        _ if is_exclusive || is_system || is_authenticated_branch => None,
+        _ if is_exclusive || is_system || is_authenticated_branch || is_unknown => None,
+        // Older kernels simulate it by reading user memory as their own, and oops.
+        _ if is_literal_load(word) => None,
         Flow::Trap => None,
         Flow::Next => Some(Cost::Stepped),
         _ => Some(Cost::Emulated),
@@ -153,6 +179,31 @@ mod tests {
                 Trap
             ]
         );
+    }
+
+    #[test]
+    fn what_the_kernel_gets_wrong_is_not_probed() {
+        let probed = |words: &[u32]| {
+            let code = Vec::from_iter(words.iter().flat_map(|word| word.to_le_bytes()));
+            Vec::from_iter(decode(&code, 0x1000).map(|instruction| instruction.cost.is_some()))
+        };
+        // ldr w0, +8; ldrsw x0, +8; ldr q0, +8; prfm +8; wfe; autiasp; bc.eq +8; cpyfp
+        let wrong = [
+            0x1800_0040,
+            0x9800_0040,
+            0x9c00_0040,
+            0xd800_0040,
+            0xd503_205f,
+            0xd503_23bf,
+            0x5400_0050,
+            0x1901_0440,
+        ];
+        assert_eq!(probed(&wrong), [false; 8]);
+        // nop; paciasp; bti c; adrp x0, 0
+        assert_eq!(probed(&[0xd503_201f, 0xd503_233f, 0xd503_245f, 0x9000_0000]), [true; 4]);
+        // ldxr w1, [x0]; add w1, w1, #1; stxr w2, w1, [x0]; cbnz w2, -12
+        let atomic = [0x885f_7c01, 0x1100_0421, 0x8802_7c01, 0x35ff_ffa2];
+        assert_eq!(probed(&atomic), [false, false, false, true]);
     }
 
     #[test]

@@ -66,20 +66,50 @@ fn flow(raw: &iced_x86::Instruction, sum: Register) -> Flow {
     }
 }
 
-fn cost(raw: &iced_x86::Instruction, bytes: &[u8]) -> Option<Cost> {
+/// Whether the kernel refuses to probe the instruction, or runs it wrongly under a probe. A refusal
+/// is silent for a program that has yet to start. See Linux's `arch/x86/kernel/uprobes.c`.
+fn is_unprobeable(raw: &iced_x86::Instruction, bytes: &[u8]) -> bool {
     let is_prefix =
         |byte: &&u8| matches!(byte, 0x26 | 0x2e | 0x36 | 0x3e | 0x64..=0x67 | 0xf0 | 0xf2 | 0xf3);
-    let refused_prefix = bytes
-        .iter()
-        .take_while(is_prefix)
-        .any(|byte| matches!(byte, 0x26 | 0x2e | 0x36 | 0x3e | 0xf0));
-    // Kernels have taken the opcodes of vector instructions for those of jumps, and "emulated" them.
-    let misread = raw.encoding() != EncodingKind::Legacy;
-    let traps = matches!(
-        raw.flow_control(),
-        FlowControl::Interrupt | FlowControl::Exception | FlowControl::XbeginXabortXend
+    let (prefixes, rest) = bytes.split_at(bytes.iter().take_while(is_prefix).count());
+    let has_prefix = |wanted: &[u8]| prefixes.iter().any(|byte| wanted.contains(byte));
+    let is_branch = raw.is_jcc_short_or_near() || raw.is_jmp_short_or_near() || raw.is_call_near();
+    let has_nop_opcode = matches!(rest, [0x90] | [0x40..=0x4f, 0x90]);
+
+    // Segment and lock prefixes, operand sizes on what it emulates, and whatever traps or is privileged.
+    let is_refused = has_prefix(&[0x26, 0x2e, 0x36, 0x3e, 0xf0])
+        || has_prefix(&[0x66]) && (is_branch || has_nop_opcode)
+        || raw.op0_register().is_segment_register()
+        || raw.is_privileged()
+        || matches!(
+            raw.flow_control(),
+            FlowControl::Interrupt | FlowControl::Exception | FlowControl::XbeginXabortXend
+        );
+    // It goes by the opcode alone. So `xchg r8, rax` is a NOP to it, and vector instructions have
+    // been taken for jumps.
+    let is_misread = has_nop_opcode && raw.mnemonic() == Mnemonic::Xchg
+        || raw.encoding() != EncodingKind::Legacy
+        || has_prefix(&[0x67]) && raw.is_ip_rel_memory_operand();
+    // Some kernels turn this NOP into a call, which overwrites the red zone.
+    let is_patched_badly = bytes == [0x0f, 0x1f, 0x44, 0x00, 0x00];
+    // A step ends after one round of a repeated instruction, which then meets the probe again.
+    let is_repeated = raw.is_string_instruction() && has_prefix(&[0xf2, 0xf3]);
+    let is_far = raw.is_call_far_indirect() || raw.is_jmp_far_indirect();
+    let is_stepped_badly = matches!(
+        raw.mnemonic(),
+        // These save or load the trap flag, or save the address of the stepped copy.
+        Mnemonic::Pushf | Mnemonic::Pushfq | Mnemonic::Popf | Mnemonic::Popfq
+        | Mnemonic::Syscall | Mnemonic::Sysenter
+        | Mnemonic::Iret | Mnemonic::Iretd | Mnemonic::Iretq | Mnemonic::Retf
+        // A hypervisor that emulates one of these may lose the trap that ends the step.
+        | Mnemonic::Cpuid | Mnemonic::Rdtsc | Mnemonic::Rdtscp | Mnemonic::Rdpmc
+        | Mnemonic::Sgdt | Mnemonic::Sidt | Mnemonic::Sldt | Mnemonic::Smsw | Mnemonic::Str
     );
-    if refused_prefix || misread || traps || raw.is_privileged() {
+    is_refused || is_misread || is_patched_badly || is_repeated || is_far || is_stepped_badly
+}
+
+fn cost(raw: &iced_x86::Instruction, bytes: &[u8]) -> Option<Cost> {
+    if is_unprobeable(raw, bytes) {
         return None;
     }
     let is_emulated = bytes == [0x90]

@@ -104,6 +104,7 @@ pub(crate) struct Harvest {
     pub lost: u64,
     pub lapses: u64,
     pub farewells: u64,
+    pub joins: u64,
     pub has_turned_away: bool,
     pub is_damaged: bool,
 }
@@ -124,6 +125,7 @@ impl Harvest {
         self.lost = self.lost.saturating_add(other.lost);
         self.lapses = self.lapses.saturating_add(other.lapses);
         self.farewells = self.farewells.saturating_add(other.farewells);
+        self.joins = self.joins.saturating_add(other.joins);
         self.has_turned_away |= other.has_turned_away;
         self.is_damaged |= other.is_damaged;
     }
@@ -165,6 +167,7 @@ impl<'a> Reader<'a> {
         let fixed = self.block(0, arena::FIRST_BLOCK)?;
         (self.harvest.lost, self.harvest.lapses) = (fixed[arena::LOST], fixed[arena::LAPSES]);
         self.harvest.farewells = fixed[arena::FAREWELLS];
+        self.harvest.joins = fixed[arena::JOINS];
         self.harvest.has_turned_away = fixed[arena::TURNED_AWAY] != 0;
 
         let mut open = HashMap::<usize, (u64, u64)>::new();

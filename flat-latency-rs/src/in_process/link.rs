@@ -1,54 +1,100 @@
 //! This run's slot in one control block of one process.
+//!
+//! The tool cannot check a word and write to it in one step. So a link is made only to a block that
+//! stays mapped for as long as the program runs.
 
 use super::settings::Settings;
-use super::store::Store;
 use super::words::Words;
 use crate::error::{Error, Result};
 use crate::procfs;
-use flat::__private::layout::{RUNS, VERSION, answer, arena, control, slot, state};
-use std::time::{Duration, Instant};
+use flat::__private::layout::{EXIT_PATIENCE_NANOS, RUNS, VERSION, control, first, slot, state};
+use std::time::Duration;
 
-/// After its question is answered, a target makes its offer within a few system calls.
-const OFFER_PATIENCE: Duration = Duration::from_millis(2);
 /// A slot whose lease has been out for this long is that of a tool that was killed.
 const ABANDONED_SECONDS: u64 = 4;
+/// A keeper also waits when its last annotated library is unloaded. One that reloads a library again
+/// and again is excused after this many waits.
+const MAX_WAITS: u32 = 3;
 
 /// Whether any thread of the process is under a seccomp filter, or might be.
-pub(super) fn is_filtered(pid: u32) -> bool {
+fn is_filtered(pid: u32) -> bool {
     let mode = |tid| procfs::status(format!("{pid}/task/{tid}"), "Seccomp");
     procfs::threads(pid).into_iter().filter_map(mode).any(|mode| mode != "0")
         || procfs::stat(pid).is_none()
 }
 
-/// The asking thread is spinning, so it cannot install a filter after this. Looking at it alone
-/// keeps the answer quick however many threads there are.
-fn is_asker_filtered(pid: u32, asker: u64) -> bool {
-    let status = |key| procfs::status(format!("{pid}/task/{asker}"), key);
-    let is_our_numbering = status("NSpid") == Some(asker.to_string());
-    if is_our_numbering {
-        status("Seccomp").is_none_or(|mode| mode != "0")
-    } else {
-        is_filtered(pid)
-    }
+/// The id that a process has in its own namespace.
+fn own_id(pid: u32) -> u64 {
+    let innermost = |ids: String| ids.split_whitespace().last()?.parse().ok();
+    procfs::status(pid, "NSpid").and_then(innermost).unwrap_or(pid.into())
 }
 
 /// A copy of a control block.
-struct Snapshot(Vec<u64>);
+pub(super) struct Snapshot(Vec<u64>);
 
 impl Snapshot {
-    /// `None` unless it is a block of this version whose program has started.
-    fn of(block: &Words) -> Option<Self> {
+    /// `None` unless it is a block of a known version whose program has started.
+    pub fn of(block: &Words) -> Option<Self> {
         let words = block.read(0, control::WORDS)?;
-        let is_known =
-            (words[control::MAGIC], words[control::VERSION]) == (control::MAGIC_VALUE, VERSION);
-        (is_known && words[control::PRIVATE_ARENAS] != 0).then_some(Self(words))
+        let has_started = match words[control::VERSION] {
+            VERSION => words[control::HOME] != 0,
+            first::VERSION => words[control::ARENAS] != 0,
+            _ => false,
+        };
+        (words[control::MAGIC] == control::MAGIC_VALUE && has_started).then_some(Self(words))
+    }
+
+    pub fn is_first_version(&self) -> bool {
+        self.0[control::VERSION] == first::VERSION
+    }
+
+    /// The address of the block that is in use, if this one only leads to it.
+    pub fn home(&self) -> Option<u64> {
+        (!self.is_first_version()).then_some(self.0[control::HOME])
+    }
+
+    pub fn arenas(&self) -> u64 {
+        self.0[control::ARENAS]
+    }
+
+    /// The slot that records for this run, through a fork or its environment.
+    pub fn slot_of(&self, settings: &Settings) -> Option<usize> {
+        (0..RUNS).find(|run| self.field(*run, slot::RUN) == settings.run)
+    }
+
+    /// Whether that slot's arena is the one that a command inherits.
+    pub fn has_inherited_arena(&self, run: usize) -> bool {
+        self.field(run, slot::STATE) == state::INHERITED
+    }
+
+    /// Whether it is a copy, or the very memory, of another process's that no fork handler has seen.
+    pub fn is_borrowed(&self, run: usize, pid: u32) -> bool {
+        ![0, own_id(pid)].contains(&self.field(run, slot::KNOWN_AS))
+    }
+
+    /// A slot that this run may take.
+    pub fn free_slot(&self, pid: u32, settings: &Settings) -> Result<usize> {
+        let held = Vec::from_iter((0..RUNS).filter(|run| self.is_held(*run, settings)));
+        let refuse = |cause: &str| Err(Error::Unsupported(format!("process {pid} {cause}")));
+        if !held.is_empty() && self.0[control::CLOCK] != settings.clock.which {
+            return refuse("is being recorded on another clock: end that run first");
+        }
+        // Strict seccomp also forbids the instruction that reads the CPU's counter.
+        if procfs::status(pid, "Seccomp").is_some_and(|mode| mode == "1")
+            || settings.clock.needs_system_call() && is_filtered(pid)
+        {
+            return refuse("could not read the clock under its seccomp filter");
+        }
+        // The slot that has rested longest, in case a slow thread still holds its old arena.
+        let free = (0..RUNS).filter(|run| !held.contains(run));
+        free.min_by_key(|run| self.field(*run, slot::EPOCH)).ok_or_else(|| too_many_runs(pid))
     }
 
     fn field(&self, run: usize, field: usize) -> u64 {
         self.0[position(run, field)]
     }
 
-    fn is_open(&self, run: usize) -> bool {
+    pub fn is_open(&self, run: usize) -> bool {
         self.0[control::GATE].to_ne_bytes()[run] != 0
     }
 
@@ -63,127 +109,92 @@ impl Snapshot {
     }
 }
 
+pub(super) fn too_many_runs(pid: u32) -> Error {
+    Error::Limit(format!(
+        "{RUNS} runs are recording process {pid} or its forks already, which is the limit"
+    ))
+}
+
 fn position(run: usize, field: usize) -> usize {
     control::SLOTS + run * slot::WORDS + field
 }
 
-#[derive(Clone, Copy, PartialEq)]
-pub(super) enum Phase {
-    /// No call has been made yet, or the handshake is under way.
-    Connecting,
-    Private,
-    Shared,
-    /// Its last figures have been read.
-    Finished,
-    /// The program has exited, run `exec` or unloaded the library; or another run has the slot.
-    Gone,
-}
-
-/// What a control block has to do with this run.
-pub(super) enum Found {
-    /// Its program has not run its constructors yet.
-    NotReady,
-    /// It records for this run already, through a fork or its environment.
-    Joined(Link),
-    /// It was claimed just now.
-    Claimed(Link),
-    /// It is a copy, or the very memory, of another process's that no fork handler has seen.
-    Borrowed,
+/// Names an arena of a run.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub(super) enum StoreId {
+    Inherited,
+    /// By the device and inode of the mapping.
+    Standing((String, u64)),
+    /// That of a block of version 1, by its process and address.
+    Private(u32, u64),
 }
 
 pub(super) struct Link {
-    pid: u32,
     block: Words,
     run: usize,
-    /// One offer is all that a target gets, whatever it writes.
-    has_offered: bool,
-    /// Whether it was seen to exit in order. With a shared arena, that is counted there.
-    pub has_said_farewell: bool,
-    pub phase: Phase,
-    pub private: Store,
-    /// Whether calls may have been recorded privately since the last reading.
-    pub has_unread_figures: bool,
+    known_as: u64,
+    is_first_version: bool,
+    pub store: StoreId,
+    /// That arena, as the process maps it.
+    pub arena: Words,
+    /// Whether the tool reads the arena through this process, which then waits at its exit.
+    pub is_keeper: bool,
+    /// Whether it has ended its recording, and the arena was read after that.
+    pub has_left: bool,
+    waits: u32,
+    /// Whether the program has exited or run `exec`, or another run has the slot.
+    pub is_gone: bool,
 }
 
 impl Link {
-    /// A new claim is armed, but its gate is still shut.
-    pub fn establish(pid: u32, block: Words, settings: &Settings) -> Result<Found> {
-        // Tools cannot swap a word of the target's atomically, so they take turns.
-        let memory = block.file.clone();
-        let turn = take_turn(&memory);
-        let Some(snapshot) = Snapshot::of(&block) else { return Ok(Found::NotReady) };
-        let link = |run: usize| {
-            let address = snapshot.0[control::PRIVATE_ARENAS]
-                .wrapping_add((run * 8 * arena::PRIVATE_WORDS) as u64);
-            Self {
-                pid,
-                block: block.clone(),
-                run,
-                phase: Phase::Connecting,
-                has_offered: false,
-                has_said_farewell: false,
-                has_unread_figures: false,
-                private: Store::private(Words::new(memory.clone(), address)),
-            }
-        };
-        if let Some(run) = (0..RUNS).find(|run| snapshot.field(*run, slot::RUN) == settings.run) {
-            if ![0, pid.into()].contains(&snapshot.field(run, slot::KNOWN_AS)) {
-                return Ok(Found::Borrowed);
-            }
-            block.set(position(run, slot::KNOWN_AS), pid.into());
-            return Ok(Found::Joined(link(run)));
-        }
-
-        let held = Vec::from_iter((0..RUNS).filter(|run| snapshot.is_held(*run, settings)));
-        let refuse = |cause: &str| Err(Error::Unsupported(format!("process {pid} {cause}")));
-        if !held.is_empty() && snapshot.0[control::CLOCK] != settings.clock.which {
-            return refuse("is being recorded on another clock: end that run first");
-        }
-        if procfs::status(pid, "Seccomp").is_some_and(|mode| mode == "1")
-            || settings.clock.needs_system_call() && is_filtered(pid)
-        {
-            return refuse("could not read the clock under its seccomp filter");
-        }
-        // The slot that has rested longest, in case a slow thread still holds its old arena.
-        let Some(run) = (0..RUNS)
-            .filter(|run| !held.contains(run))
-            .min_by_key(|run| snapshot.field(*run, slot::EPOCH))
-        else {
-            return Err(Error::Limit(format!(
-                "{RUNS} runs are recording process {pid} already, which is the limit"
-            )));
-        };
-        let link = link(run);
-        let is_armed = link.arm(&snapshot, settings);
-        drop(turn);
-        if is_armed {
-            Ok(Found::Claimed(link))
-        } else {
-            refuse("would not take a write to its memory")
+    pub fn new(
+        pid: u32,
+        block: Words,
+        snapshot: &Snapshot,
+        run: usize,
+        (store, arena): (StoreId, Words),
+    ) -> Self {
+        Self {
+            block,
+            run,
+            known_as: own_id(pid),
+            is_first_version: snapshot.is_first_version(),
+            store,
+            arena,
+            is_keeper: false,
+            has_left: false,
+            waits: 0,
+            is_gone: false,
         }
     }
 
-    fn arm(&self, before: &Snapshot, settings: &Settings) -> bool {
-        let fields = [
+    /// Takes the slot, and leaves its gate shut. `standing` is the index of a standing arena.
+    pub fn arm(&self, before: &Snapshot, standing: usize, settings: &Settings) -> bool {
+        let mut fields = vec![
             (slot::EPOCH, before.field(self.run, slot::EPOCH).wrapping_add(1)),
-            (slot::STATE, state::ARMED),
-            (slot::RUN, settings.run),
-            (slot::LEASE, settings.clock.now() + settings.clock.ticks(1_000_000_000)),
-            (slot::KNOWN_AS, self.pid.into()),
+            (slot::LEASE, lease(settings)),
+            (slot::KNOWN_AS, self.known_as),
         ];
-        let cleared = [
-            slot::ANSWER,
-            slot::CHECK_AT,
-            slot::SEEN_HEARTBEAT,
-            slot::EXITING,
-            slot::ASKER,
-            slot::ASKED_AT,
-        ]
-        .map(|field| (field, 0));
+        fields.extend(
+            [slot::ANSWER, slot::CHECK_AT, slot::SEEN_HEARTBEAT, slot::EXITING]
+                .map(|field| (field, 0)),
+        );
+        if self.is_first_version {
+            // In any other state, the program's next call would wait for the tool.
+            fields.push((slot::STATE, first::PRIVATE));
+        } else {
+            fields.extend([
+                (slot::HAS_LEFT, 0),
+                (slot::IS_KEEPER, 0),
+                (slot::FLAGS, settings.flags),
+                (slot::ARENA, standing as u64),
+                (slot::STATE, state::STANDING),
+            ]);
+        }
+        fields.push((slot::RUN, settings.run));
         self.set_gate(false)
-            && fields.into_iter().chain(cleared).all(|(field, word)| self.set(field, word))
             && self.block.set(control::CLOCK, settings.clock.which)
-            && self.private.reset(settings)
+            && fields.into_iter().all(|(field, word)| self.set(field, word))
     }
 
     fn set(&self, field: usize, word: u64) -> bool {
@@ -198,109 +209,92 @@ impl Link {
     fn check(&mut self, settings: &Settings) -> Option<Snapshot> {
         let snapshot = Snapshot::of(&self.block)
             .filter(|snapshot| snapshot.field(self.run, slot::RUN) == settings.run);
-        if snapshot.is_none() {
-            self.phase = Phase::Gone;
-        }
+        self.is_gone |= snapshot.is_none();
         snapshot
     }
 
-    /// Renews the lease and the heartbeat, and opens the gate: at first, or again after a lapse.
+    /// Renews the lease, and opens the gate: at first, or again after a lapse.
     pub fn renew(&mut self, settings: &Settings) {
         let Some(snapshot) = self.check(settings) else { return };
-        self.set(slot::LEASE, settings.clock.now() + settings.clock.ticks(1_000_000_000));
-        if snapshot.field(self.run, slot::STATE) != state::SHARED {
-            self.private.beat(settings);
+        self.set(slot::LEASE, lease(settings));
+        if snapshot.field(self.run, slot::KNOWN_AS) == 0 {
+            self.set(slot::KNOWN_AS, self.known_as);
+        }
+        if !self.is_first_version {
+            // The library may have been loaded again.
+            self.has_left &= snapshot.0[control::USERS] == 0;
+            self.announce_keeping();
         }
         if !snapshot.is_open(self.run) {
             self.set_gate(true);
         }
     }
 
-    /// Answers what the target is waiting for. A shared arena that it hands over is returned.
-    pub fn answer(
-        &mut self,
-        settings: &Settings,
-        is_wanted: &mut dyn FnMut(&str) -> bool,
-    ) -> Option<Store> {
-        let start = Instant::now();
-        loop {
-            let snapshot = self.check(settings)?;
-            let field = |field| snapshot.field(self.run, field);
-            match (field(slot::STATE), field(slot::ANSWER)) {
-                (state::ASKING, 0) if field(slot::ASKER) != 0 => {
-                    let may_share = !is_asker_filtered(self.pid, field(slot::ASKER));
-                    self.set(
-                        slot::ANSWER,
-                        if may_share { answer::MAY_SHARE } else { answer::STAY_PRIVATE },
-                    );
-                }
-                (state::ASKING, 0 | answer::MAY_SHARE) if start.elapsed() < OFFER_PATIENCE => {
-                    std::thread::yield_now()
-                }
-                (state::OFFERING, answer::MAY_SHARE)
-                    if !std::mem::replace(&mut self.has_offered, true) =>
-                {
-                    let store = Store::take(
-                        procfs::live_thread(self.pid),
-                        field(slot::DESCRIPTOR),
-                        settings,
-                    );
-                    self.has_unread_figures = self.private.is_in_use();
-                    self.set(
-                        slot::ANSWER,
-                        if store.is_some() { answer::TAKEN } else { answer::STAY_PRIVATE },
-                    );
-                    return store;
-                }
-                (state::ARMED, _) if field(slot::EXITING) == 0 => return None,
-                (state::PRIVATE, _) if field(slot::EXITING) == 0 => {
-                    (self.phase, self.has_unread_figures) =
-                        (Phase::Private, self.private.is_in_use());
-                    return None;
-                }
-                // Beside a shared arena, the private one holds calls that began during the handshake.
-                (current @ (state::ARMED | state::PRIVATE | state::SHARED), _) => {
-                    self.has_unread_figures = self.private.is_in_use()
-                        && self.private.read(settings, is_wanted).is_none();
-                    let is_growing =
-                        self.private.harvest.functions.values().any(|function| function.open > 0);
-                    if !is_growing || field(slot::EXITING) != 0 {
-                        self.phase =
-                            if current == state::SHARED { Phase::Shared } else { Phase::Finished };
-                        self.has_said_farewell = self.phase == Phase::Finished;
-                        self.set(slot::ANSWER, answer::READ);
-                    }
-                    return None;
-                }
-                _ => return None,
-            }
-            // A hostile target could ask for ever.
-            if start.elapsed() > 2 * OFFER_PATIENCE {
-                return None;
-            }
+    pub fn make_keeper(&mut self) {
+        self.is_keeper = true;
+        self.announce_keeping();
+    }
+
+    /// A block of version 1 always waits, unless it has the command's arena.
+    fn announce_keeping(&self) {
+        if !self.is_first_version {
+            self.set(slot::IS_KEEPER, self.may_wait().into());
         }
     }
 
-    pub fn read_private(&mut self, settings: &Settings, is_wanted: &mut dyn FnMut(&str) -> bool) {
-        if self.private.is_in_use() && self.check(settings).is_some() {
-            self.private.read(settings, is_wanted);
-        }
+    pub fn may_wait(&self) -> bool {
+        self.is_keeper && self.waits < MAX_WAITS
+    }
+
+    /// What the process has written, if it is waiting for its last reading.
+    pub fn request(&mut self, settings: &Settings) -> Option<u64> {
+        let snapshot = self.check(settings)?;
+        let request = snapshot.field(self.run, slot::EXITING);
+        let is_answered = snapshot.field(self.run, slot::ANSWER) == self.answer_to(request);
+        (request != 0 && !is_answered).then_some(request)
+    }
+
+    fn answer_to(&self, request: u64) -> u64 {
+        if self.is_first_version { first::READ } else { request }
+    }
+
+    /// Lets it go on, and returns how long it has waited. Version 1 does not say when it began,
+    /// which was at most `unwatched` ago.
+    pub fn answer(&mut self, request: u64, unwatched: Duration, settings: &Settings) -> Duration {
+        self.waits += 1;
+        self.has_left = self.waits < MAX_WAITS;
+        self.announce_keeping();
+        self.set(slot::ANSWER, self.answer_to(request));
+        let waited = match self.is_first_version {
+            true => unwatched,
+            false => Duration::from_nanos(
+                settings.clock.nanos(settings.clock.now().saturating_sub(request)),
+            ),
+        };
+        waited.min(Duration::from_nanos(EXIT_PATIENCE_NANOS))
+    }
+
+    /// Whether it has been seen to end in order, which the arena does not show.
+    pub fn has_said_farewell(&self) -> bool {
+        self.is_first_version && self.has_left
     }
 
     /// Stops new calls from being recorded, and frees the slot.
     pub fn release(&mut self, settings: &Settings) {
-        if let Some(snapshot) = self.check(settings) {
+        if self.check(settings).is_some() {
             self.set_gate(false);
             self.set(slot::LEASE, 0);
-            if snapshot.field(self.run, slot::ANSWER) == 0 {
-                self.set(slot::ANSWER, answer::STAY_PRIVATE);
-            }
         }
     }
 }
 
-/// An exclusive lock on the process's memory file, if it can be had soon.
-fn take_turn(memory: &std::fs::File) -> Option<nix::fcntl::Flock<std::fs::File>> {
+fn lease(settings: &Settings) -> u64 {
+    settings.clock.now() + settings.clock.ticks(1_000_000_000)
+}
+
+/// An exclusive lock on the process's memory file, if it can be had soon. Tools cannot swap a word
+/// of the target's atomically, so they take turns.
+pub(super) fn take_turn(memory: &std::fs::File) -> Option<nix::fcntl::Flock<std::fs::File>> {
     let mut file = memory.try_clone().ok()?;
     for _ in 0..200 {
         match nix::fcntl::Flock::lock(file, nix::fcntl::FlockArg::LockExclusiveNonblock) {

@@ -3,11 +3,14 @@
 
 mod discover;
 mod family;
+mod gaps;
 pub(crate) mod harvest;
 mod link;
 mod rows;
 mod settings;
+mod standing;
 mod store;
+mod stores;
 mod words;
 
 pub(crate) use discover::has_recorder;
@@ -17,25 +20,23 @@ use crate::error::{Context, Error, Result};
 use crate::plan::Plan;
 use crate::procfs;
 use crate::report::Report;
-use crate::resolve::some_of;
 use crate::sys::launch;
 use crate::target::Scope;
 use family::Family;
 use flat::__private::calibrate;
 use flat::__private::layout::{RUNS, VARIABLE};
-use link::{Phase, is_filtered};
+use link::StoreId;
 use rows::Rows;
 use settings::Settings;
-use std::collections::BTreeSet;
 use std::os::fd::AsRawFd;
 use std::os::unix::fs::MetadataExt;
 use std::process::Command;
 use std::time::{Duration, Instant};
-use store::Store;
+use store::{Access, Store};
 
-/// How often leases and heartbeats are renewed, and private arenas read.
+/// How often leases and heartbeats are renewed, and the arenas that have a keeper read.
 const BEAT: Duration = Duration::from_millis(100);
-/// The pause while a target may be spinning for an answer.
+/// The pause while a keeper may be spinning for its last reading.
 const ATTENTIVE: Duration = Duration::from_millis(1);
 /// A chore that is repeated without pause takes at most this fraction of a CPU.
 const REST_PER_WORK: u32 = 20;
@@ -51,13 +52,14 @@ pub(crate) struct Recorder {
     settings: Settings,
     rows: Rows,
     family: Family,
-    shared: Vec<Store>,
     /// `None` until the target is known, and once it has been let go.
     scope: Option<Scope>,
     /// Whether programs find this run in their environment.
     follows_exec: bool,
-    /// The processes that keep their figures in their own memory.
-    private: BTreeSet<u32>,
+    /// When the keepers were last looked at.
+    last_look: Instant,
+    /// How long they have waited since the last report.
+    pauses: Vec<Duration>,
     last_beat: Instant,
     /// The newest task at the last search for processes, and when the next may be.
     search: (Option<String>, Instant),
@@ -73,10 +75,10 @@ impl Recorder {
             settings,
             rows: Rows::new(plan, &settings),
             family: Family::default(),
-            shared: Vec::new(),
             scope: None,
             follows_exec,
-            private: BTreeSet::new(),
+            last_look: now,
+            pauses: Vec::new(),
             last_beat: now,
             search: (None, now),
             lapses: 0,
@@ -91,7 +93,13 @@ impl Recorder {
             recorder.family.examine(pid, &recorder.settings)?;
         }
         recorder.family.update(scope.processes(), &recorder.settings);
-        recorder.family.gaps.found_late.clear();
+        let gaps = &mut recorder.family.gaps;
+        gaps.found_late.clear();
+        let mut wanted = plan.recorded.iter().flat_map(|row| &row.file);
+        if let Some(file) = wanted.find(|file| gaps.unloadable.iter().any(|it| it.id == file.id)) {
+            return Err(Error::Unsupported(gaps::why_unloadable(file)));
+        }
+        gaps.unloadable.clear();
         Ok(recorder)
     }
 
@@ -112,13 +120,12 @@ impl Recorder {
         runs.push(format!("{}:{}:{inode}", std::process::id(), store.file().as_raw_fd()));
         command.env(VARIABLE, runs.join(" "));
         launch::pass_on(command, store.file());
-        recorder.shared.push(store);
+        recorder.family.stores.open.insert(StoreId::Inherited, store);
         Ok(recorder)
     }
 
     pub fn switch_on(&mut self, scope: &Scope) {
         self.scope = Some(Scope::of_survivors(scope.roots(), scope.has_descendants()));
-        self.private.extend(self.family.pids().filter(|pid| is_filtered(*pid)));
         self.renew();
     }
 
@@ -136,177 +143,135 @@ impl Recorder {
             return BEAT;
         }
         let start = Instant::now();
-        let is_awaited = self.answer();
+        self.answer_keepers();
         let rest = (start.elapsed() * 4).clamp(ATTENTIVE, 5 * ATTENTIVE);
         let is_due = self.last_beat.elapsed() >= BEAT;
-        // A fork of a process with a private arena has to be found before it exits.
-        let may_have_forked = || !self.private.is_empty() && procfs::newest_task() != self.search.0;
-        if start >= self.search.1 && (is_due || may_have_forked()) {
+        // With a block of version 1, a fork has an arena of its own, and must be found before it exits.
+        let is_private = |id: &StoreId| matches!(id, StoreId::Private(..));
+        let may_have_forked = self.family.stores.open.keys().any(is_private)
+            && procfs::newest_task() != self.search.0;
+        if start >= self.search.1 && (is_due || may_have_forked) {
             self.search_for_processes();
         }
         if is_due {
             self.renew();
             self.read(false);
         }
-        if is_awaited { rest } else { BEAT.saturating_sub(self.last_beat.elapsed()) + ATTENTIVE }
+        if self.family.links().any(|link| link.may_wait()) {
+            rest
+        } else {
+            BEAT.saturating_sub(self.last_beat.elapsed()) + ATTENTIVE
+        }
     }
 
-    /// Returns whether any target may come to wait for an answer.
-    fn answer(&mut self) -> bool {
-        let mut is_awaited = false;
-        for (pid, link) in self
-            .family
-            .links()
-            .filter(|(_, link)| matches!(link.phase, Phase::Connecting | Phase::Private))
-        {
-            self.shared.extend(link.answer(&self.settings, &mut |text| self.rows.wants(text)));
-            let has_left_figures =
-                link.phase == Phase::Finished && !link.private.harvest.functions.is_empty();
-            self.private.extend((link.phase == Phase::Private || has_left_figures).then_some(pid));
-            is_awaited |= matches!(link.phase, Phase::Connecting | Phase::Private);
+    /// Reads the arenas of the keepers that are ending, and lets those go on.
+    fn answer_keepers(&mut self) {
+        let (settings, last_look) = (self.settings, self.last_look);
+        self.last_look = Instant::now();
+        if !self.family.links().any(|link| link.may_wait() && link.request(&settings).is_some()) {
+            return;
         }
-        is_awaited
+        // Its forks must be known while they are still its children, so that one can take over.
+        self.search_for_processes();
+        let mut stores = std::mem::take(&mut self.family.stores);
+        for link in self.family.links().filter(|link| link.may_wait()) {
+            let Some(request) = link.request(&settings) else { continue };
+            if let Some(store) = stores.open.get_mut(&link.store) {
+                store.read(&settings, &mut |text| self.rows.wants(text));
+            }
+            self.pauses.push(link.answer(request, last_look.elapsed(), &settings));
+        }
+        self.family.stores = stores;
+        self.family.appoint_keepers();
     }
 
     fn search_for_processes(&mut self) {
         let (start, newest) = (Instant::now(), procfs::newest_task());
-        let pids = self
-            .scope
-            .iter()
-            .flat_map(|scope| if newest == self.search.0 { Vec::new() } else { scope.processes() });
-        self.family.update(pids.collect(), &self.settings);
+        let pids = match &self.scope {
+            Some(scope) if newest != self.search.0 => scope.processes(),
+            _ => Vec::new(),
+        };
+        self.family.update(pids, &self.settings);
         self.renew_links();
-        // A command's arena stays, for programs that have yet to start.
-        for mut store in
-            self.shared.extract_if(usize::from(self.follows_exec).., |store| store.is_abandoned())
-        {
-            store.read(&self.settings, &mut |_| true);
-            self.family.departed.merge(&store.harvest);
-        }
         self.search = (newest, Instant::now() + start.elapsed() * REST_PER_WORK);
     }
 
     fn renew(&mut self) {
         self.last_beat = Instant::now();
         self.settings.heartbeat += 1;
-        self.shared.iter().for_each(|store| store.beat(&self.settings));
+        self.family.stores.open.values().for_each(|store| store.beat(&self.settings));
         self.renew_links();
     }
 
     fn renew_links(&mut self) {
-        self.family.links().for_each(|(_, link)| link.renew(&self.settings));
+        self.family.links().for_each(|link| link.renew(&self.settings));
     }
 
-    /// Shared arenas outlive their processes, so between reports only new functions matter there.
+    /// An arena with a file outlives its processes, so between reports only new functions matter there.
     fn read(&mut self, everything: bool) {
-        let is_wanted = &mut |text: &str| self.rows.wants(text);
-        for store in self.shared.iter_mut().filter(|store| everything || store.has_grown()) {
-            store.read(&self.settings, is_wanted);
-        }
-        for (_, link) in
-            self.family.links().filter(|(_, link)| everything || link.phase == Phase::Private)
-        {
-            link.read_private(&self.settings, is_wanted);
+        for store in self.family.stores.open.values_mut() {
+            if everything || store.access == Access::Keeper || store.has_grown() {
+                store.read(&self.settings, &mut |text| self.rows.wants(text));
+            }
         }
     }
 
     fn release(&mut self) {
         self.scope = None;
-        self.family.links().for_each(|(_, link)| link.release(&self.settings));
+        self.family.links().for_each(|link| link.release(&self.settings));
     }
 
     /// Reads what has been recorded up to now, for [`Self::report`].
     pub fn collect(&mut self, is_final: bool) {
+        self.answer_keepers();
         if is_final {
             self.search.0 = None;
             self.search_for_processes();
-            self.answer();
+            // Once it is released, a keeper no longer waits for a last reading.
+            self.read(false);
             self.release();
             // Calls that are merely in mid-flight get to end, rather than count as unfinished.
             std::thread::sleep(ATTENTIVE);
         }
-        self.answer();
         // In this order, so that the farewell of whatever has gone is read.
-        self.family.retire();
+        self.family.retire(&self.settings);
         self.read(true);
     }
 
     pub fn report(&mut self, is_final: bool, report: &mut Report) {
-        let mut all = self.family.departed.clone();
-        self.family.departed.forget_extremes();
-        for store in
-            self.shared.iter_mut().chain(self.family.links().map(|(_, link)| &mut link.private))
-        {
-            all.merge(&store.harvest);
-            if !is_final {
-                store.forget_extremes();
-            }
+        let all = self.family.stores.total();
+        if !is_final {
+            self.family.stores.forget_extremes();
         }
         if all.lapses > std::mem::replace(&mut self.lapses, all.lapses) {
-            report.coverage.warnings.push("flat-probe was stopped for seconds, so the target stopped recording: calls in that time are unmeasured".into());
+            report.coverage.add_unmeasured_anywhere("flat-probe was stopped for seconds, so the target stopped recording: calls in that time are unmeasured".into());
         }
-        let unexplained = &mut self.family.gaps.vanished;
-        let explained = all.farewells.saturating_sub(self.farewells).min(unexplained.len() as u64);
-        self.farewells += explained;
-        if explained == unexplained.len() as u64 {
-            unexplained.clear();
+        let has_joined = all.joins > 0 || !all.functions.is_empty() || self.family.has_ever_linked;
+        if is_final && self.follows_exec && !has_joined && self.rows.has_known_functions() {
+            report.coverage.add_unmeasured_anywhere("no program was seen to join the run, so its calls are unmeasured. One that is setuid ignores the environment: attach to it with -p, as root".into());
         }
         self.rows.report(&all, &self.settings, is_final, report);
         self.family.finder.files.iter().for_each(|file| report.coverage.add_file(file));
-        self.report_gaps(report);
-    }
+        self.pauses.drain(..).for_each(|pause| report.coverage.add_pause(pause));
 
-    fn report_gaps(&mut self, report: &mut Report) {
         let mut gaps = std::mem::take(&mut self.family.gaps);
+        let explained =
+            all.farewells.saturating_sub(self.farewells).min(gaps.vanished.len() as u64);
+        self.farewells += explained;
+        if explained == gaps.vanished.len() as u64 || self.follows_exec {
+            gaps.vanished.clear();
+        }
         if self.follows_exec {
-            (gaps.executed, gaps.vanished, gaps.has_reaped_children) = Default::default();
+            gaps.executed.clear();
         }
-        let alive = Vec::from_iter(self.family.pids());
-        let private =
-            BTreeSet::from_iter(self.private.iter().copied().filter(|pid| alive.contains(pid)));
-        for (pids, what) in [
-            (
-                std::mem::replace(&mut self.private, private),
-                "keeps its figures in its own memory, because of a seccomp filter or a slow answer: a crash or `_exit`, of a fork too, loses the last 100 ms",
-            ),
-            (
-                gaps.cut_short,
-                "ended before its last figures were read: up to 100 ms of calls are unmeasured",
-            ),
-            (
-                gaps.executed,
-                "ran exec: the new program is unmeasured until it is found, if it is. `-- CMD` follows exec",
-            ),
-            (
-                BTreeSet::from_iter(gaps.vanished),
-                "ended, perhaps abruptly: if it ran exec first, that program is unmeasured. `-- CMD` follows exec",
-            ),
-            (
-                gaps.found_late,
-                "started a program or loaded a library, whose calls before it was found are unmeasured",
-            ),
-        ] {
-            let pids = Vec::from_iter(pids.iter().map(u32::to_string));
-            report
-                .coverage
-                .warnings
-                .extend((!pids.is_empty()).then(|| format!("process {} {what}", some_of(&pids))));
-        }
-        if gaps.has_reaped_children && self.settings.has_descendants() {
-            report.coverage.warnings.push("children of the target have come and gone: forks are counted, but a program that one ran by exec may be unmeasured. `-- CMD` follows exec".into());
-        }
-        report.coverage.warnings.extend(
-            gaps.refusals
-                .iter()
-                .take(3)
-                .map(|cause| format!("a descendant may be unmeasured: {cause}")),
-        );
+        gaps.has_reaped_children &= !self.follows_exec && self.settings.has_descendants();
+        gaps.report(&mut report.coverage);
     }
 }
 
 impl Drop for Recorder {
     fn drop(&mut self) {
         self.release();
-        self.shared.iter().for_each(Store::wipe);
+        self.family.stores.open.values().for_each(|store| store.wipe(&self.settings));
     }
 }

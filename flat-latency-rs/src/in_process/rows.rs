@@ -63,6 +63,10 @@ impl Rows {
         }
     }
 
+    pub fn has_known_functions(&self) -> bool {
+        !self.known.is_empty()
+    }
+
     fn known(&self, name: &str) -> Option<&Row> {
         self.known
             .binary_search_by(|row| row.name.as_str().cmp(name))
@@ -131,34 +135,25 @@ impl Rows {
     fn report_shortfalls(&mut self, all: &Harvest, is_final: bool, report: &mut Report) {
         let lost = all.lost.saturating_sub(std::mem::replace(&mut self.reported_lost, all.lost));
         report.coverage.lost_events = report.coverage.lost_events.saturating_add(lost);
-        let mut warn = |applies: bool, warning: String| {
-            report.coverage.warnings.extend(applies.then_some(warning))
-        };
-        warn(
-            lost > 0,
-            format!(
-                "{} calls were lost, since the recorder's memory is full. It has only 1 MiB under seccomp, and while an overloaded target is being attached: name fewer functions, or start the target with `-- CMD`",
+        let coverage = &mut report.coverage;
+        if lost > 0 {
+            coverage.warnings.push(format!(
+                "{} calls were lost, since the recorder's memory is full. It is smaller in a process that is already running: name fewer functions, or start the target with `-- CMD`",
                 Count(lost)
-            ),
-        );
-        warn(
-            all.has_turned_away,
-            format!(
+            ));
+        }
+        if all.has_turned_away {
+            coverage.add_unmeasured_anywhere(format!(
                 "a program is unmeasured: it could not map the recorder's memory, or {RUNS} runs were recording it already"
-            ),
-        );
-        warn(
-            all.is_damaged,
-            "the target has overwritten the recorder's memory: these figures cannot be trusted"
-                .into(),
-        );
+            ));
+        }
+        if all.is_damaged {
+            coverage.add_unmeasured_anywhere("the target or another run has overwritten the recorder's memory: these figures cannot be trusted".into());
+        }
         for pattern in self.unmatched.iter().filter(|_| is_final) {
-            warn(
-                true,
-                format!(
-                    "no #[flat::probe] function named `{pattern}` ran in the command or in what it started with its environment. For any other function, use --uprobe FILE:FUNC"
-                ),
-            );
+            coverage.warnings.push(format!(
+                "no #[flat::probe] function named `{pattern}` ran in the command or in what it started with its environment. For any other function, use --uprobe FILE:FUNC"
+            ));
         }
     }
 }

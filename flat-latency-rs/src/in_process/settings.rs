@@ -2,7 +2,7 @@
 
 use crate::clock::Clock;
 use crate::procfs::{has_cpu_flag, online_cpus};
-use flat::__private::layout::{VERSION, arena};
+use flat::__private::layout::arena;
 use std::hash::{BuildHasher, RandomState};
 use std::sync::LazyLock;
 use std::time::Duration;
@@ -14,7 +14,7 @@ pub(super) struct Settings {
     pub run: u64,
     pub clock: Clock,
     pub lanes: usize,
-    flags: u64,
+    pub flags: u64,
     pub heartbeat: u64,
 }
 
@@ -42,7 +42,7 @@ impl Settings {
 
     pub fn header(&self) -> [u64; arena::HEADER_WORDS] {
         let mut header = [0; arena::HEADER_WORDS];
-        header[arena::VERSION] = VERSION;
+        header[arena::VERSION] = arena::VERSION_VALUE;
         header[arena::RUN] = self.run;
         header[arena::HEARTBEAT] = self.heartbeat;
         header[arena::CLOCK] = self.clock.which;

@@ -19,6 +19,11 @@ impl Words {
         Self { file, base }
     }
 
+    /// The words from `first` on.
+    pub fn skip(&self, first: usize) -> Self {
+        Self::new(Arc::clone(&self.file), self.position(first))
+    }
+
     fn position(&self, word: usize) -> u64 {
         self.base.wrapping_add(8 * word as u64)
     }

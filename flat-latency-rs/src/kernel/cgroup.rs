@@ -1,5 +1,6 @@
 //! Finding a cgroup, its processes, and how long it was throttled.
 
+use super::mounts::{self, Mount};
 use crate::error::{Context, Error, Result};
 use crate::procfs;
 use std::fs::{self, File};
@@ -12,25 +13,41 @@ const SHORTEST_CONTAINER_ID: usize = 12;
 /// A mounted hierarchy.
 struct Hierarchy {
     directory: PathBuf,
+    /// The cgroup that `directory` is, as `/proc/PID/cgroup` would spell it.
+    root: PathBuf,
     is_unified: bool,
 }
 
 impl Hierarchy {
-    /// The one that has this controller: its own under version 1, or else the unified one.
-    fn of(controller: &str) -> Option<Self> {
-        let mounts = fs::read_to_string("/proc/self/mounts").ok()?;
-        let hierarchy = |line: &str| {
-            let [_, directory, kind, options, ..] = line.split(' ').collect::<Vec<_>>()[..] else {
-                return None;
-            };
-            let has_it = kind == "cgroup2"
-                || kind == "cgroup" && options.split(',').any(|option| option == controller);
-            has_it.then(|| Self {
-                directory: directory.replace("\\040", " ").into(),
-                is_unified: kind == "cgroup2",
-            })
+    /// The one that has this controller: its own under version 1, or else the unified one. It is
+    /// looked for among the mounts of `viewer`, or of this process.
+    fn of(controller: &str, viewer: Option<u32>) -> Option<Self> {
+        let has_it = |mount: &Mount| {
+            mount.kind == "cgroup2"
+                || mount.kind == "cgroup" && mount.options.iter().any(|option| option == controller)
         };
-        mounts.lines().filter_map(hierarchy).min_by_key(|hierarchy| hierarchy.is_unified)
+        let hierarchy = |Mount { directory, root, kind, .. }| Self {
+            directory,
+            root,
+            is_unified: kind == "cgroup2",
+        };
+        let all = mounts::of(viewer).into_iter().filter(has_it).map(hierarchy);
+        all.min_by_key(|hierarchy| hierarchy.is_unified)
+    }
+
+    /// The directory of a process's cgroup, if this mount shows it.
+    fn locate(&self, memberships: &str) -> Option<PathBuf> {
+        let wanted = if self.is_unified { "" } else { "cpu" };
+        let path = memberships.lines().find_map(|line| {
+            let (controllers, path) = line.split_once(':')?.1.split_once(':')?;
+            controllers.split(',').any(|controller| controller == wanted).then_some(path)
+        })?;
+        // A cgroup outside our namespace has `..` in its path.
+        let below = Path::new(path)
+            .strip_prefix(&self.root)
+            .ok()
+            .filter(|below| !below.starts_with(".."))?;
+        Some(self.directory.join(below))
     }
 
     fn join(&self, path: &str) -> PathBuf {
@@ -47,7 +64,7 @@ pub(crate) struct Cgroup {
 impl Cgroup {
     /// `name` is a directory, a path within the hierarchy, or a container's id.
     pub fn find(name: &str) -> Result<Self> {
-        let hierarchy = Hierarchy::of("perf_event").ok_or_else(|| {
+        let hierarchy = Hierarchy::of("perf_event", None).ok_or_else(|| {
             Error::NotFound(
                 "no cgroup file system is mounted: mount cgroup2 at /sys/fs/cgroup".into(),
             )
@@ -120,17 +137,20 @@ fn tree(root: &Path) -> Vec<PathBuf> {
     std::iter::once(root.to_owned()).chain(below.flat_map(|entry| tree(&entry.path()))).collect()
 }
 
-/// The cgroups whose CPU limits bind a process: its own, and those above it.
-pub(crate) fn limiting(pid: u32) -> Vec<PathBuf> {
-    let Some(hierarchy) = Hierarchy::of("cpu") else { return Vec::new() };
-    let memberships = procfs::setting(&format!("/proc/{pid}/cgroup")).unwrap_or_default();
-    let own = memberships.lines().find_map(|line| {
-        let (controllers, path) = line.split_once(':')?.1.split_once(':')?;
-        let wanted = if hierarchy.is_unified { "" } else { "cpu" };
-        controllers.split(',').any(|controller| controller == wanted).then(|| hierarchy.join(path))
-    });
-    let above = own.iter().flat_map(|own| own.ancestors());
-    above.take_while(|path| path.starts_with(&hierarchy.directory)).map(Path::to_owned).collect()
+/// The cgroups whose CPU limits bind a process: its own, and those above it. `None` if it is in a
+/// cgroup that no mount within reach shows.
+pub(crate) fn limiting(pid: u32) -> Option<Vec<PathBuf>> {
+    let Some(memberships) = procfs::setting(&format!("/proc/{pid}/cgroup")) else {
+        return Some(Vec::new());
+    };
+    for viewer in [None, Some(1), Some(pid)] {
+        let Some(hierarchy) = Hierarchy::of("cpu", viewer) else { continue };
+        if let Some(own) = hierarchy.locate(&memberships).filter(|own| own.is_dir()) {
+            let above = own.ancestors().take_while(|path| path.starts_with(&hierarchy.directory));
+            return Some(above.map(Path::to_owned).collect());
+        }
+    }
+    (!memberships.contains("/..")).then(Vec::new)
 }
 
 /// In how many periods, and for how many nanoseconds, a cgroup has been throttled.
@@ -148,6 +168,17 @@ pub(crate) fn throttling(directory: &Path) -> Option<[u64; 2]> {
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn a_cgroup_outside_the_namespace_is_not_taken_for_ours() {
+        let locate = |root: &str, memberships| {
+            Hierarchy { directory: "/mount".into(), root: root.into(), is_unified: true }
+                .locate(memberships)
+        };
+        assert_eq!(locate("/", "0::/app"), Some("/mount/app".into()));
+        assert_eq!(locate("/", "0::/../app"), None);
+        assert_eq!(locate("/..", "0::/../app"), Some("/mount/app".into()));
+    }
 
     #[test]
     fn a_container_is_found_by_the_start_of_its_id() {

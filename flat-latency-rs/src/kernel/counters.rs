@@ -1,6 +1,10 @@
 //! Counters, by perf's names for them.
 
 use perf_event_open_sys::bindings::*;
+use std::fs;
+use std::path::Path;
+
+const PMUS: &str = "/sys/bus/event_source/devices";
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub(crate) struct Counter {
@@ -64,6 +68,21 @@ impl Counter {
         })
     }
 
+    /// A hybrid CPU has a PMU for each kind of core, and a hardware event counts on one of them only.
+    /// These are the events that together count it everywhere.
+    pub fn on_each_kind_of_core(self) -> Vec<Self> {
+        self.on_each_of(&core_pmus(Path::new(PMUS)))
+    }
+
+    fn on_each_of(self, pmus: &[u64]) -> Vec<Self> {
+        if pmus.len() < 2 || !matches!(self.kind, PERF_TYPE_HARDWARE | PERF_TYPE_HW_CACHE) {
+            return vec![self];
+        }
+        pmus.iter()
+            .map(|pmu| Self { config: self.config | pmu << PERF_PMU_TYPE_SHIFT, ..self })
+            .collect()
+    }
+
     /// Whether it counts nanoseconds.
     pub fn is_clock(self) -> bool {
         self == Self::CPU_CLOCK || self == Self::TASK_CLOCK
@@ -75,9 +94,40 @@ impl Counter {
     }
 }
 
+/// The types of the PMUs that count for some of the cores. Those list their `cpus`.
+fn core_pmus(devices: &Path) -> Vec<u64> {
+    let pmus = fs::read_dir(devices).into_iter().flatten().flatten().map(|entry| entry.path());
+    let has_cores =
+        |pmu: &Path| fs::read_to_string(pmu.join("cpus")).is_ok_and(|cpus| !cpus.trim().is_empty());
+    let type_of = |pmu: &Path| fs::read_to_string(pmu.join("type")).ok()?.trim().parse().ok();
+    let mut types =
+        Vec::from_iter(pmus.filter(|pmu| has_cores(pmu)).filter_map(|pmu| type_of(&pmu)));
+    types.sort_unstable();
+    types
+}
+
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn a_hardware_event_is_opened_on_each_kind_of_core() {
+        let devices = tempfile::tempdir().unwrap();
+        for (name, number, list) in
+            [("cpu_core", 4, "cpus"), ("cpu_atom", 10, "cpus"), ("uncore", 12, "cpumask")]
+        {
+            let pmu = devices.path().join(name);
+            fs::create_dir(&pmu).unwrap();
+            fs::write(pmu.join("type"), format!("{number}\n")).unwrap();
+            fs::write(pmu.join(list), "0-3\n").unwrap();
+        }
+        let configs = |name| {
+            let events = Counter::named(name).unwrap().on_each_of(&core_pmus(devices.path()));
+            Vec::from_iter(events.iter().map(|event| event.config))
+        };
+        assert_eq!(configs("instructions"), [4 << 32 | 1, 10 << 32 | 1]);
+        assert_eq!(configs("task-clock"), [1]);
+    }
 
     #[test]
     fn cache_events_are_numbered_as_the_kernel_numbers_them() {

@@ -3,6 +3,7 @@
 pub(crate) mod cgroup;
 mod counters;
 mod format;
+mod mounts;
 mod symbols;
 pub(crate) mod syscalls;
 mod tracefs;

@@ -11,6 +11,16 @@ pub(crate) const RESTORED: u64 = u64::MAX;
 /// program does not make them.
 pub(crate) const OF_PROBES: &[u64] = if cfg!(target_arch = "x86_64") { &[335, 336] } else { &[] };
 
+/// The kernel's private errors, from `ERESTART_RESTARTBLOCK` to `ERESTARTSYS`.
+const RESTARTS: [i64; 4] = [-516, -514, -513, -512];
+
+/// A call that a signal interrupts ends with a private error. The program then sees `EINTR`, or
+/// makes the call again.
+#[inline]
+pub(crate) fn result_as_seen(result: u64) -> u64 {
+    if RESTARTS.contains(&(result as i64)) { -i64::from(libc::EINTR) as u64 } else { result }
+}
+
 #[derive(Clone, Debug)]
 pub(crate) struct Syscall {
     pub number: u64,

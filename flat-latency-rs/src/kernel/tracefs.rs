@@ -1,6 +1,6 @@
-//! A private view of tracefs.
+//! The kernel's tracefs.
 
-use super::Format;
+use super::{Format, mounts};
 use crate::advice;
 use crate::binaries::descriptor_path;
 use crate::error::{Context, Error, Result};
@@ -9,31 +9,52 @@ use flat::__private::{is_glob, matches};
 use nix::errno::Errno;
 use nix::fcntl::{OFlag, openat};
 use nix::sys::stat::Mode;
+use nix::sys::statfs::{TRACEFS_MAGIC, fstatfs};
+use nix::sys::statvfs::{FsFlags, fstatvfs};
+use std::ffi::CString;
 use std::fs::{self, File};
 use std::io::{self, Read};
 use std::os::fd::OwnedFd;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
 pub(crate) struct Tracefs {
     root: OwnedFd,
 }
 
 impl Tracefs {
-    /// Mounts it where no other process sees it, or else uses a mount that is there.
+    /// Uses a mount that is there, or else mounts it where no other process sees it. All mounts share
+    /// one set of options, and on some kernels each new one replaces them with its own.
     pub fn open() -> Result<Self> {
         let usable = |root: OwnedFd| {
             let tracefs = Self { root };
             tracefs.file("events/header_page", OFlag::O_RDONLY).map(|_| tracefs)
         };
-        let existing = ["/sys/kernel/tracing", "/sys/kernel/debug/tracing"]
-            .into_iter()
-            .filter_map(|path| File::open(path).ok());
-        let opened = sys::mount_tracefs().and_then(usable);
-        opened
-            .or_else(|cause| {
-                existing.into_iter().find_map(|root| usable(root.into()).ok()).ok_or(cause)
-            })
-            .map_err(refusal)
+        let mut existing = Vec::from_iter([None, Some(1)].into_iter().flat_map(mounts::of));
+        existing.retain(|mount| mount.kind == "tracefs");
+        let mut read_only = None;
+        for mount in &existing {
+            let Ok(root) = File::open(&mount.directory) else { continue };
+            // It may be an instance's directory, or have been mounted over.
+            let is_tracefs =
+                fstatfs(&root).is_ok_and(|found| found.filesystem_type() == TRACEFS_MAGIC);
+            let is_writable =
+                fstatvfs(&root).is_ok_and(|found| !found.flags().contains(FsFlags::ST_RDONLY));
+            match usable(root.into()) {
+                Ok(tracefs) if is_tracefs && mount.root == Path::new("/") && is_writable => {
+                    return Ok(tracefs);
+                }
+                Ok(tracefs) if is_tracefs => read_only = Some(tracefs),
+                _ => {}
+            }
+        }
+        let options = existing.first().into_iter().flat_map(|mount| &mount.options);
+        let options = Vec::from_iter(options.filter_map(|option| {
+            let (key, value) =
+                option.split_once('=').filter(|(key, _)| ["uid", "gid", "mode"].contains(key))?;
+            Some((CString::new(key).ok()?, CString::new(value).ok()?))
+        }));
+        let mounted = sys::mount_tracefs(&options).and_then(usable);
+        mounted.or_else(|cause| read_only.ok_or(cause)).map_err(refusal)
     }
 
     pub fn file(&self, path: &str, flags: OFlag) -> nix::Result<File> {

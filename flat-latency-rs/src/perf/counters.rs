@@ -22,6 +22,11 @@ pub(crate) fn why_unavailable(counter: Counter) -> Option<String> {
 
 /// Why these counters cannot be read together at each sample, if so.
 pub(crate) fn why_unreadable(counters: &[Counter], inherit: Inherit) -> Option<&'static str> {
+    if counters.iter().any(|counter| counter.on_each_kind_of_core().len() > 1) {
+        return Some(
+            "this CPU has several kinds of core, whose counters cannot be read together at a gate",
+        );
+    }
     let open = |source, leader: Option<&PerfEvent>| {
         open(
             Config { source, inherit, enable_on_exec: false },
@@ -53,17 +58,61 @@ pub(crate) fn why_unreadable(counters: &[Counter], inherit: Inherit) -> Option<&
 }
 
 /// One counter over a whole target.
-#[derive(Default)]
 pub(crate) struct Total {
-    events: Vec<PerfEvent>,
-    /// This program's own threads, where the target takes them in.
-    own: Vec<PerfEvent>,
-    /// Whether threads kept starting while it attached, so that a few may be missing.
-    pub may_lack_threads: bool,
+    /// One for each kind of core.
+    shares: Vec<Share>,
+    /// Whether they count on different CPUs, rather than follow the same threads.
+    is_by_cpu: bool,
+    /// Whether it counts child processes that the target leaves out.
+    pub has_children: bool,
 }
 
 impl Total {
     pub fn open(counter: Counter, scope: &Scope, reader: u32) -> Result<Self> {
+        let shares =
+            counter.on_each_kind_of_core().into_iter().map(|it| Share::open(it, scope, reader));
+        Ok(Self {
+            shares: shares.collect::<Result<_>>()?,
+            is_by_cpu: scope.wide_subject().is_some(),
+            has_children: scope.only_processes().is_some(),
+        })
+    }
+
+    /// Whether threads kept starting while it attached, so that a few may be missing.
+    pub fn may_lack_threads(&self) -> bool {
+        self.shares.iter().any(|share| share.may_lack_threads)
+    }
+
+    pub fn enable(&self) -> Result<()> {
+        self.shares.iter().try_for_each(Share::enable)
+    }
+
+    pub fn read(&self) -> Counted {
+        let mut total = Counted::default();
+        for share in self.shares.iter().map(Share::read) {
+            total.value += share.value;
+            total.running += share.running;
+            // A thread's events are all enabled for the same time, and take turns to run.
+            total.enabled = if self.is_by_cpu {
+                total.enabled + share.enabled
+            } else {
+                total.enabled.max(share.enabled)
+            };
+        }
+        total
+    }
+}
+
+#[derive(Default)]
+struct Share {
+    events: Vec<PerfEvent>,
+    /// This program's own threads, where the target takes them in.
+    own: Vec<PerfEvent>,
+    may_lack_threads: bool,
+}
+
+impl Share {
+    fn open(counter: Counter, scope: &Scope, reader: u32) -> Result<Self> {
         let mut total = Self::default();
         let config = scope.config(Source::Count { counter, is_pinned: false });
         let failed = |cause| open_error("open a counter", cause);
@@ -74,7 +123,11 @@ impl Total {
                 Vec::new()
             };
             for cpu in scope.cpus()? {
-                total.events.push(open(config, subject, Some(cpu), None).map_err(failed)?);
+                match open(config, subject, Some(cpu), None) {
+                    // It is a core of another kind.
+                    Err(Errno::ENOENT) if counter.config >> 32 != 0 => continue,
+                    event => total.events.push(event.map_err(failed)?),
+                }
                 total.own.extend(
                     own.iter().filter_map(|tid| {
                         open(config, Subject::Thread(*tid), Some(cpu), None).ok()
@@ -101,7 +154,7 @@ impl Total {
         Ok(total)
     }
 
-    pub fn enable(&self) -> Result<()> {
+    fn enable(&self) -> Result<()> {
         self.own
             .iter()
             .chain(&self.events)
@@ -109,7 +162,7 @@ impl Total {
             .or_cannot("enable a counter")
     }
 
-    pub fn read(&self) -> Counted {
+    fn read(&self) -> Counted {
         let sum = |events: &[PerfEvent]| {
             events.iter().filter_map(PerfEvent::counted).fold(Counted::default(), |sum, one| {
                 Counted {

@@ -306,7 +306,7 @@ impl Calibration {
                 else {
                     return;
                 };
-                stream.decode(&sample, |hit| match hit.step {
+                stream.decode(&sample, &|_| false, |hit| match hit.step {
                     _ if hit.row != self.first_row + index => {}
                     Step::Begin => begun = Some(entry.time),
                     _ => floors.extend(begun.take().map(|begun| entry.time.saturating_sub(begun))),

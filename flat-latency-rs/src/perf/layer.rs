@@ -52,6 +52,7 @@ impl Layer {
         let rules = Rules {
             streams: std::mem::take(&mut attachment.streams),
             follows: scope.follows(),
+            only_processes: scope.only_processes(),
             is_live: vec![true; base.rows],
             counters: 0,
             start: crate::sys::now(),

@@ -10,8 +10,8 @@
 //! pointer, so it uses the string type.
 
 use super::record::{Sample, until_nul, word};
-use crate::event::{CallId, Context, Hit, Reading};
-use crate::kernel::Storage;
+use crate::event::{CallId, Context, Hit, Reading, Undecided};
+use crate::kernel::{Storage, syscalls};
 use crate::plan::{Action, Fetch, Number, Pairing, Step, Style, Value};
 use crate::spec::Filter;
 use std::fmt::{self, Write};
@@ -45,6 +45,7 @@ struct NumberAt {
     shift: u8,
     size: u8,
     style: Style,
+    is_syscall_result: bool,
 }
 
 #[derive(Clone, Copy)]
@@ -113,7 +114,8 @@ impl Fetches {
             }
             None => (self.word(&number.word), None),
         };
-        NumberAt { word, element, shift: number.shift, size: number.size, style: number.style }
+        let &Number { shift, size, style, is_syscall_result, .. } = number;
+        NumberAt { word, element, shift, size, style, is_syscall_result }
     }
 
     fn value(&mut self, value: &Value) -> ValueAt {
@@ -221,6 +223,10 @@ impl Layout {
             + WINDOW_BYTES * self.windows
     }
 
+    pub fn has_strings(&self) -> bool {
+        self.strings > 0
+    }
+
     pub fn has_row(&self, row: usize) -> bool {
         self.sites.iter().flat_map(|(_, actions)| actions).any(|action| action.row == row)
     }
@@ -268,6 +274,7 @@ impl Layout {
         sample: &Sample,
         arguments_at: usize,
         context: Context,
+        is_readable: &dyn Fn(u64) -> bool,
         mut sink: impl FnMut(Hit),
     ) -> Option<()> {
         let (words, rest) = sample.raw.get(arguments_at..)?.split_at_checked(8 * self.words)?;
@@ -279,21 +286,21 @@ impl Layout {
             strings,
             text_bytes: self.text_bytes,
             windows,
+            is_readable,
         };
         for action in &self.sites.get(site)?.1 {
             let shown = Vec::from_iter(
                 action.shown.iter().map(|(name, value)| (name.as_str(), fields.value(*value))),
             );
+            let verdict = fields.pass(&action.filters);
             sink(Hit {
                 row: action.row,
                 step: action.step,
                 call: fields.call(&action.pairing)?,
                 context,
                 argument: action.group.map(|group| fields.value(group)),
-                is_wanted: action
-                    .filters
-                    .iter()
-                    .all(|(value, filter)| filter.accepts(fields.value(*value))),
+                is_wanted: verdict == Ok(true),
+                undecided: verdict.err(),
                 shown: &shown,
                 return_address: action.return_address.map(|word| fields.word(word)),
                 stack: &sample.stack,
@@ -310,6 +317,8 @@ struct Fields<'a> {
     strings: &'a [u8],
     text_bytes: Option<usize>,
     windows: &'a [u8],
+    /// Of an address in the process.
+    is_readable: &'a dyn Fn(u64) -> bool,
 }
 
 impl<'a> Fields<'a> {
@@ -346,8 +355,24 @@ impl<'a> Fields<'a> {
         })
     }
 
+    #[inline]
+    fn pass(&self, filters: &[(ValueAt, Filter)]) -> Result<bool, Undecided> {
+        let mut verdict = Ok(true);
+        for (value, filter) in filters {
+            match filter.accepts(self.value(*value)) {
+                Ok(true) => {}
+                Ok(false) => return Ok(false),
+                undecided => verdict = undecided,
+            }
+        }
+        verdict
+    }
+
     fn number(&self, number: NumberAt) -> Option<u64> {
         let mut bits = self.word(number.word);
+        if number.is_syscall_result {
+            bits = syscalls::result_as_seen(bits);
+        }
         if let Some((window, scale)) = number.element {
             let window = self.windows.chunks_exact(WINDOW_BYTES).nth(window)?;
             let element = window
@@ -370,7 +395,7 @@ impl<'a> Fields<'a> {
                 self.number(number).map(|value| Reading::Number(value, number.style))
             }
             ValueAt::Text { string, pointer, length } => {
-                self.text(string, length).filter(|_| self.word(pointer) != 0)
+                self.text(string, self.word(pointer), length)
             }
             ValueAt::Array { offset, size, storage, is_text } => {
                 self.array(offset, size, storage).map(|bytes| match is_text {
@@ -392,7 +417,10 @@ impl<'a> Fields<'a> {
         self.raw.get(origin + (locator & 0xffff)..)?.get(..locator >> 16)
     }
 
-    fn text(&self, string: usize, length: Option<NumberAt>) -> Option<Reading<'a>> {
+    fn text(&self, string: usize, pointer: u64, length: Option<NumberAt>) -> Option<Reading<'a>> {
+        if pointer == 0 {
+            return None;
+        }
         let length = length.map_or(Some(None), |length| self.number(length).map(Some))?;
         if length == Some(0) {
             return Some(Reading::Text { bytes: &[], is_cut: false });
@@ -403,12 +431,12 @@ impl<'a> Fields<'a> {
             let bytes = self.raw.get(locator & 0xffff..)?.get(..(locator >> 16).checked_sub(1)?)?;
             return Some(Reading::Text { bytes, is_cut: bytes.len() + 1 >= KERNEL_TEXT_BYTES });
         };
-        // A fault leaves zeroes.
+        // A fault leaves zeroes, just as an empty string in a cleared buffer does.
         let copy = self
             .strings
             .chunks_exact(size)
             .nth(string)
-            .filter(|copy| copy.iter().any(|byte| *byte != 0))?;
+            .filter(|copy| copy.iter().any(|byte| *byte != 0) || (self.is_readable)(pointer))?;
         Some(match length {
             Some(length) => Reading::Text {
                 bytes: copy.get(..length as usize).unwrap_or(copy),

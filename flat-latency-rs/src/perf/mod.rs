@@ -7,6 +7,7 @@ mod definitions;
 mod floor;
 mod layer;
 pub(crate) mod layout;
+mod memory;
 mod pins;
 pub(crate) mod record;
 mod rings;
@@ -22,7 +23,7 @@ use crate::advice;
 use crate::error::{Error, Result};
 use crate::event::{Event, Task};
 use crate::kernel::Tracefs;
-use crate::plan::{Plan, Site};
+use crate::plan::{Action, Plan, Site};
 use crate::procfs;
 use crate::resolve::some_of;
 use crate::sys::perf::Sideband;
@@ -126,9 +127,14 @@ impl PerfEngine {
         let rings =
             Rings::open(setup.reader, &cpus, ring_bytes(setup.buffer_size, cpus.len()), largest)?;
         let has_syscalls = streams.all.iter().any(Stream::is_of_syscalls);
+        let actions = plan.sites.iter().flat_map(|site| &site.actions);
+        let reads_strings = actions.into_iter().any(Action::reads_text);
         let sideband = Sideband {
             lifecycle: true,
-            mappings: plan.stack_bytes > 0 || has_syscalls,
+            mappings: plan.stack_bytes > 0
+                || has_syscalls
+                || streams.all.iter().any(|it| it.is_uprobe),
+            data_mappings: reads_strings,
             switches: plan.follows_switches,
         };
         let order =
@@ -156,11 +162,16 @@ impl PerfEngine {
         let rules = Rules {
             streams: std::mem::take(&mut attachment.streams),
             follows: scope.follows(),
+            only_processes: scope.only_processes(),
             is_live,
             counters: counters.len(),
             start,
             tariff: Tariff::new(&trials, &prices),
         };
+        let mut sieve = Sieve::new(rules, cpus.len(), narrow);
+        if reads_strings && scope.follows().is_some() {
+            attachment.tasks.iter().for_each(|task| sieve.readable.load(task.pid));
+        }
         Ok(Self {
             syscalls,
             attachment,
@@ -171,7 +182,7 @@ impl PerfEngine {
             reader: setup.reader,
             rings,
             streams,
-            sieve: Sieve::new(rules, cpus.len(), narrow),
+            sieve,
             prices,
             warnings,
         })

@@ -13,8 +13,8 @@ use super::stream::Stream;
 use crate::error::Result;
 use crate::event::EventKind;
 use crate::kernel::Counter;
-use crate::sys;
 use crate::sys::perf::{Config, Inherit, PerfEvent, Shape, Sideband, Source, Subject};
+use crate::sys::{self, features};
 use crate::target::Scope;
 use rustc_hash::FxHashMap;
 
@@ -69,6 +69,10 @@ impl Pins {
             Record::Lifecycle(task, EventKind::Started { parent }) => {
                 self.was_late |=
                     self.pinned.get(&parent.pid).is_some_and(|(_, since)| *since > entry.time);
+                // Only a first thread can be pinned on such a kernel.
+                let is_unpinned = !self.pinned.contains_key(&parent.tid)
+                    && !features::can_inherit_threads_alone();
+                self.was_late |= is_unpinned && task.pid != parent.pid;
                 if task.pid == task.tid && !self.pinned.contains_key(&task.pid) {
                     let pins = pin(task.pid, &self.uprobes);
                     let since = if pins.is_ok() { sys::now() } else { u64::MAX };
@@ -86,6 +90,7 @@ impl Pins {
 fn pin(tid: u32, uprobes: &[Source]) -> nix::Result<Vec<PerfEvent>> {
     let for_threads =
         Config { inherit: Inherit::Threads, ..Config::plain(Source::RingOwner { wake_bytes: 0 }) };
-    let configs = uprobes.iter().copied().map(Config::plain).chain([for_threads]);
+    let for_threads = features::can_inherit_threads_alone().then_some(for_threads);
+    let configs = uprobes.iter().copied().map(Config::plain).chain(for_threads);
     configs.map(|config| open(config, Subject::Thread(tid), None, None)).collect()
 }

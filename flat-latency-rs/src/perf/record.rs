@@ -77,10 +77,15 @@ pub(crate) fn mapping(body: &[u8]) -> Option<Mapping> {
         addresses: start..start.checked_add(long(body, 8)?)?,
         offset: long(body, 16)?,
         writable: word(body, 48)? & libc::PROT_WRITE as u32 != 0,
-        executable: true,
+        executable: word(body, 48)? & libc::PROT_EXEC as u32 != 0,
         file: (format!("{:02x}:{:02x}", word(body, 24)?, word(body, 28)?), long(body, 32)?),
         path: OsStr::from_bytes(path.strip_suffix(b" (deleted)").unwrap_or(path)).into(),
     })
+}
+
+/// Whether the mapping can be read.
+pub(crate) fn is_readable(body: &[u8]) -> bool {
+    word(body, 48).is_some_and(|protection| protection & libc::PROT_READ as u32 != 0)
 }
 
 pub(crate) struct Sample<'a> {

@@ -2,6 +2,7 @@
 //! the probes' own.
 
 use super::floor::Tariff;
+use super::memory::Readable;
 use super::record::{self, Record, Sample};
 use super::rings::Entry;
 use super::stream::Stream;
@@ -24,6 +25,8 @@ pub(super) struct Rules {
     pub streams: FxHashMap<u64, usize>,
     /// `None` where events watch CPUs rather than threads.
     pub follows: Option<Inherit>,
+    /// If set, the events follow children that they should not.
+    pub only_processes: Option<Vec<u32>>,
     /// For each row, whether its hits are passed on.
     pub is_live: Vec<bool>,
     pub counters: usize,
@@ -40,6 +43,7 @@ pub(super) struct Sieve {
     /// The counters as last read, by CPU and, where events watch threads, by thread.
     readings: FxHashMap<(u32, u32), Vec<u64>>,
     advances: Vec<u64>,
+    pub readable: Readable,
     pub discarded: u64,
     pub reported_lost: u64,
     /// The processes that have 32 bits, and so number their system calls otherwise.
@@ -59,6 +63,7 @@ impl Sieve {
             was_blind: false,
             readings: FxHashMap::default(),
             advances: Vec::new(),
+            readable: Readable::default(),
             discarded: 0,
             in_probe: FxHashSet::default(),
             reported_lost: 0,
@@ -72,6 +77,14 @@ impl Sieve {
         let at = |task| Moment { time: entry.time, task, cpu: entry.cpu };
         if !std::mem::replace(&mut self.was_blind, entry.is_blind) && entry.is_blind {
             sink(&Event { at: at(Task::default()), kind: EventKind::Gap });
+        }
+        if let Some(pids) = &self.rules.only_processes
+            && let Record::Sample { task, .. }
+            | Record::Lifecycle(task, _)
+            | Record::Mapped(task, _) = entry.record
+            && !pids.contains(&task.pid)
+        {
+            return;
         }
         match entry.record {
             Record::Sample { task, event: perf_event, body } => {
@@ -103,6 +116,13 @@ impl Sieve {
                     }
                     _ => {}
                 }
+                match kind {
+                    _ if task.pid != task.tid => {}
+                    EventKind::Started { parent } => self.readable.fork(parent.pid, task.pid),
+                    EventKind::Executed(_) => self.readable.exec(task.pid),
+                    EventKind::Exited => self.readable.exit(task.pid),
+                    _ => {}
+                }
                 let is_followed = match (kind, self.rules.follows) {
                     (EventKind::SwitchedIn | EventKind::SwitchedOut { .. }, _)
                         if entry.is_blind =>
@@ -121,6 +141,12 @@ impl Sieve {
             }
             Record::Mapped(task, body) => {
                 let Some(mapping) = record::mapping(body) else { return };
+                if record::is_readable(body) && streams.iter().any(Stream::copies_strings) {
+                    self.readable.add(task.pid, mapping.addresses.clone());
+                }
+                if !mapping.executable {
+                    return;
+                }
                 // Asking each sample for the program's width would cost a tenth more.
                 if mapping.path.as_os_str() == "[vdso]" && mapping.addresses.end <= 1 << 32 {
                     self.narrow_programs += u64::from(self.narrow.insert(task.pid));
@@ -168,7 +194,11 @@ impl Sieve {
             return None;
         }
         let mut cost = self.rules.tariff.of(stream.class(&sample));
-        stream.decode(&sample, |hit| {
+        if stream.copies_strings() {
+            self.readable.load(at.task.pid);
+        }
+        let is_readable = |address| self.readable.contains(at.task.pid, address);
+        stream.decode(&sample, &is_readable, |hit| {
             if self.rules.is_live.get(hit.row) == Some(&true) {
                 let hit = Hit { cost: std::mem::take(&mut cost), ..hit };
                 sink(&Event { at, kind: EventKind::Hit(hit) })

@@ -164,6 +164,12 @@ impl Stream {
         own + 8 * group + KERNEL_STACK_BYTES + self.shape.stack_bytes as usize
     }
 
+    /// Whether it has uprobes that copy strings.
+    #[inline]
+    pub fn copies_strings(&self) -> bool {
+        self.is_uprobe && self.layout.has_strings()
+    }
+
     pub fn has_row(&self, row: usize) -> bool {
         self.layout.has_row(row)
     }
@@ -205,7 +211,12 @@ impl Stream {
 
     /// Calls `sink` with each hit that a sample stands for. `None` if the sample makes no sense.
     #[inline]
-    pub fn decode(&self, sample: &Sample, sink: impl FnMut(Hit)) -> Option<()> {
+    pub fn decode(
+        &self,
+        sample: &Sample,
+        is_readable: &dyn Fn(u64) -> bool,
+        sink: impl FnMut(Hit),
+    ) -> Option<()> {
         let (site, arguments_at) = match &self.selector {
             Selector::Only => (0, 0),
             Selector::Numbered(at) => (word(sample.raw, *at)? as usize, at + 4),
@@ -213,7 +224,7 @@ impl Stream {
                 (sites.get(&long(sample.raw, *at)?).copied().unwrap_or(0), 0)
             }
         };
-        self.layout.decode(site, sample, arguments_at, self.context(sample), sink)
+        self.layout.decode(site, sample, arguments_at, self.context(sample), is_readable, sink)
     }
 }
 

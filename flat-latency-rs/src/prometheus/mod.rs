@@ -40,16 +40,22 @@ const OF_EACH_PROBE: [Family; 2] = [
 /// Everything since the start, in the text format. Make `report` by [merging](Report::merge) each
 /// interval into the first.
 pub fn render(report: &Report) -> String {
-    let probes = BTreeMap::from_iter(report.probes.iter().map(|probe| (labels(probe), probe)));
-    let mut series = BTreeMap::new();
-    for (labels, probe) in &probes {
+    let (mut wholes, mut series, mut floors) = (BTreeMap::new(), BTreeMap::new(), BTreeMap::new());
+    for probe in &report.probes {
+        let labels = labels(probe);
         if report.by.is_none() {
-            series.insert(labels.clone(), &probe.figures);
+            add(&mut series, labels.clone(), &probe.figures);
         }
         for group in &probe.groups {
             let name = group.name.as_ref().map(|name| label("name", name)).unwrap_or_default();
-            series.insert(format!("{labels}{}{name}", label("group", &group.key)), &group.figures);
+            add(
+                &mut series,
+                format!("{labels}{}{name}", label("group", &group.key)),
+                &group.figures,
+            );
         }
+        add(&mut wholes, labels.clone(), &probe.figures);
+        floors.insert(labels, probe.floor_ns);
     }
 
     let mut out = String::new();
@@ -80,8 +86,6 @@ pub fn render(report: &Report) -> String {
             writeln!(out, "flat_call_duration_seconds_sum{{{labels}}} {}", seconds(times.total_ns));
         let _ = writeln!(out, "flat_call_duration_seconds_count{{{labels}}} {}", times.count);
     }
-    let wholes =
-        BTreeMap::from_iter(probes.iter().map(|(labels, probe)| (labels.clone(), &probe.figures)));
     for (families, members) in [(OF_EACH_SERIES, &series), (OF_EACH_PROBE, &wholes)] {
         for (name, kind, help, value) in families {
             describe(&mut out, name, kind, help);
@@ -96,8 +100,8 @@ pub fn render(report: &Report) -> String {
         "gauge",
         "What an empty function measures, probed the same way.",
     );
-    out.extend(probes.iter().map(|(labels, probe)| {
-        format!("flat_floor_seconds{{{}}} {}\n", &labels[1..], seconds(probe.floor_ns))
+    out.extend(floors.iter().map(|(labels, floor)| {
+        format!("flat_floor_seconds{{{}}} {}\n", &labels[1..], seconds(*floor))
     }));
     for (name, kind, help, value) in [
         (
@@ -113,6 +117,12 @@ pub fn render(report: &Report) -> String {
             seconds(report.overhead_ns),
         ),
         (
+            "flat_unmeasured",
+            "gauge",
+            "The kinds of gap so far, in which an unknown number of calls went uncounted.",
+            report.unmeasured.len() as f64,
+        ),
+        (
             "flat_warnings",
             "gauge",
             "The kinds of warning so far. The log has their text.",
@@ -123,6 +133,14 @@ pub fn render(report: &Report) -> String {
         let _ = writeln!(out, "{name} {value}");
     }
     out
+}
+
+/// Different texts may give the same labels. Their figures are then added up.
+fn add(series: &mut BTreeMap<String, Figures>, labels: String, figures: &Figures) {
+    series
+        .entry(labels)
+        .and_modify(|known| known.merge(figures))
+        .or_insert_with(|| figures.clone());
 }
 
 fn describe(out: &mut String, name: &str, kind: &str, help: &str) {

@@ -1,15 +1,16 @@
-//! Serves one page over HTTP, to a few clients at a time.
+//! Serves one page over HTTP, with a thread for each client.
 
 use super::render;
 use crate::error::{Context, Error, Result};
 use crate::report::Report;
+use std::collections::VecDeque;
 use std::io::{self, BufRead, BufReader, Read, Write};
-use std::net::{Ipv4Addr, SocketAddr, TcpListener, TcpStream, ToSocketAddrs};
+use std::net::{Ipv4Addr, Shutdown, SocketAddr, TcpListener, TcpStream, ToSocketAddrs};
 use std::sync::{Arc, Mutex, PoisonError, Weak};
 use std::time::{Duration, Instant};
 
-/// Further clients wait their turn.
-const WORKERS: usize = 4;
+/// A further client puts out the oldest, so that idle connections cannot keep a scrape waiting.
+const MAX_CLIENTS: usize = 64;
 /// A client gets this long to ask, and as long to read the answer.
 const PATIENCE: Duration = Duration::from_secs(5);
 const LONGEST_REQUEST: u64 = 16 << 10;
@@ -42,14 +43,9 @@ impl Server {
             listener,
             page: Arc::default(),
         };
-        for _ in 0..WORKERS {
-            let (listener, page) =
-                (server.listener.try_clone().or_cannot(&action)?, Arc::downgrade(&server.page));
-            std::thread::Builder::new()
-                .name("flat-metrics".into())
-                .spawn(move || work(&listener, &page))
-                .or_cannot("start a thread")?;
-        }
+        let listener = server.listener.try_clone().or_cannot(&action)?;
+        let page = Arc::downgrade(&server.page);
+        thread().spawn(move || accept(&listener, &page)).or_cannot("start a thread")?;
         Ok(server)
     }
 
@@ -68,18 +64,32 @@ impl Server {
 impl Drop for Server {
     fn drop(&mut self) {
         use nix::sys::socket::{Shutdown, shutdown};
-        // This ends every worker's wait.
+        // This ends the wait for a client.
         let _ = shutdown(std::os::fd::AsRawFd::as_raw_fd(&self.listener), Shutdown::Both);
     }
 }
 
-fn work(listener: &TcpListener, page: &Weak<Page>) {
+fn thread() -> std::thread::Builder {
+    std::thread::Builder::new().name("flat-metrics".into())
+}
+
+fn accept(listener: &TcpListener, page: &Weak<Page>) {
+    let mut clients = VecDeque::<Weak<TcpStream>>::new();
     while page.strong_count() > 0 {
-        match listener.accept() {
-            Ok((client, _)) => drop(answer(Hurried(client, Instant::now() + PATIENCE), page)),
+        let Ok((client, _)) = listener.accept() else {
             // Out of descriptors, or being dropped.
-            Err(_) => std::thread::sleep(Duration::from_millis(100)),
+            std::thread::sleep(Duration::from_millis(100));
+            continue;
+        };
+        clients.retain(|client| client.strong_count() > 0);
+        if clients.len() >= MAX_CLIENTS
+            && let Some(oldest) = clients.pop_front().and_then(|oldest| oldest.upgrade())
+        {
+            let _ = oldest.shutdown(Shutdown::Both);
         }
+        let (client, page) = (Arc::new(client), page.clone());
+        clients.push_back(Arc::downgrade(&client));
+        let _ = thread().spawn(move || answer(Hurried(client, Instant::now() + PATIENCE), &page));
     }
 }
 
@@ -112,7 +122,7 @@ fn answer(mut client: Hurried, page: &Weak<Page>) -> io::Result<()> {
 }
 
 /// A client with a deadline, which a trickle of bytes does not put off.
-struct Hurried(TcpStream, Instant);
+struct Hurried(Arc<TcpStream>, Instant);
 
 impl Hurried {
     fn left(&self) -> io::Result<Option<Duration>> {
@@ -125,13 +135,13 @@ impl Hurried {
 
 impl Read for Hurried {
     fn read(&mut self, bytes: &mut [u8]) -> io::Result<usize> {
-        self.0.set_read_timeout(self.left()?).and_then(|()| self.0.read(bytes))
+        self.0.set_read_timeout(self.left()?).and_then(|()| (&*self.0).read(bytes))
     }
 }
 
 impl Write for Hurried {
     fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
-        self.0.set_write_timeout(self.left()?).and_then(|()| self.0.write(bytes))
+        self.0.set_write_timeout(self.left()?).and_then(|()| (&*self.0).write(bytes))
     }
 
     fn flush(&mut self) -> io::Result<()> {

@@ -1,8 +1,9 @@
 //! What every result says of itself: when and where it was measured, and what it lacks.
 
 use crate::binaries::OpenFile;
+use flat::__private::Count;
 use serde::{Deserialize, Serialize};
-use std::time::{SystemTime, UNIX_EPOCH};
+use std::time::{Duration, SystemTime, UNIX_EPOCH};
 
 pub(crate) const SCHEMA: u32 = 1;
 
@@ -54,6 +55,9 @@ pub struct Coverage {
     pub overhead_ns: u64,
     /// That, as a share of the target's CPU time.
     pub overhead_percent: f64,
+    /// The longest that a thread had to wait for flat, if any did.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub longest_pause_ns: Option<u64>,
     /// What the groups are keyed by, if there are any.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub by: Option<String>,
@@ -77,7 +81,59 @@ pub struct Unmeasured {
     pub reason: String,
 }
 
+impl Unmeasured {
+    fn covers(&self, probe: &str) -> bool {
+        self.probes.is_empty() || self.probes.iter().any(|name| name == probe)
+    }
+
+    fn explains(&self, warning: &str) -> bool {
+        Coverage::is_same_warning(&self.reason, warning)
+    }
+}
+
 impl Coverage {
+    pub(crate) fn new(header: Header, duration_ns: u64) -> Self {
+        Self {
+            header,
+            duration_ns,
+            lost_events: 0,
+            overhead_ns: 0,
+            overhead_percent: 0.0,
+            longest_pause_ns: None,
+            by: None,
+            warnings: Vec::new(),
+            files: Vec::new(),
+            unmeasured: Vec::new(),
+        }
+    }
+
+    pub(crate) fn add_pause(&mut self, pause: Duration) {
+        self.longest_pause_ns = self.longest_pause_ns.max(Some(pause.as_nanos() as u64));
+    }
+
+    /// Why this probe's figures may lack calls, if they may.
+    pub(crate) fn shortfall(&self, probe: &str) -> Option<String> {
+        if self.lost_events > 0 {
+            return Some(format!(
+                "{} events were lost, and long calls are the likeliest to be among them",
+                Count(self.lost_events)
+            ));
+        }
+        let part = self.unmeasured.iter().find(|part| part.covers(probe));
+        // The first release said this only as a warning.
+        let is_detachment = |warning: &&String| {
+            warning.starts_with("detached ")
+                && !self.unmeasured.iter().any(|part| part.explains(warning))
+        };
+        let reason = part.map(|part| &part.reason).or(self.warnings.iter().find(is_detachment));
+        reason.map(|reason| format!("the run is incomplete: {reason}"))
+    }
+
+    /// As [`Self::add_unmeasured`], where any probe may lack calls.
+    pub(crate) fn add_unmeasured_anywhere(&mut self, reason: String) {
+        self.add_unmeasured(Unmeasured { probes: Vec::new(), reason });
+    }
+
     /// Records that some calls went uncounted, both as data and as a warning.
     pub(crate) fn add_unmeasured(&mut self, unmeasured: Unmeasured) {
         if !self.warnings.contains(&unmeasured.reason) {

@@ -2,11 +2,13 @@
 
 mod coverage;
 mod figures;
+mod parts;
 
 pub use crate::value::Value;
 pub use coverage::{Coverage, Header, ProbedFile, Unmeasured};
 pub(crate) use coverage::{SCHEMA, share_of_time};
 pub use figures::{Figures, Polls, Running, Times};
+pub(crate) use parts::Parts;
 
 use crate::budget::Verdict;
 use crate::explain::Explanation;
@@ -30,6 +32,9 @@ pub struct Report {
     /// What [`Budget::check`](crate::budget::Budget::check) found, for whoever puts it here.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub budgets: Vec<Verdict>,
+    /// The runs and intervals that it is made of.
+    #[serde(default, skip_serializing_if = "Parts::is_empty")]
+    pub(crate) parts: Parts,
 }
 
 /// So that `report.warnings` and `report.lost_events` read as they do in JSON.
@@ -55,7 +60,13 @@ pub struct Throttling {
 
 impl Report {
     pub(crate) fn new(coverage: Coverage, probes: Vec<ProbeReport>) -> Self {
-        Self { coverage, probes, throttled: Vec::new(), budgets: Vec::new() }
+        Self {
+            coverage,
+            probes,
+            throttled: Vec::new(),
+            budgets: Vec::new(),
+            parts: Parts::default(),
+        }
     }
 
     /// A probe's name, with what tells it from another of the same name.
@@ -85,16 +96,18 @@ impl Report {
     ///
     /// # Panics
     /// With the histogram, if it is not; if a probe has no completed call; if a call that was
-    /// unwound or is unfinished ran past the limit; or if events were lost.
+    /// unwound or is unfinished ran past the limit; or if events were lost, or part of the run is
+    /// [unmeasured](Coverage::unmeasured).
     #[track_caller]
     pub fn assert_below(&self, percentile: f64, limit: Duration) {
+        let is_whole = |probe: &ProbeReport| self.shortfall(&probe.name).is_none();
         assert!(
-            self.lost_events == 0 && !self.probes.is_empty(),
+            self.probes.iter().all(is_whole) && !self.probes.is_empty(),
             "the report is incomplete: {:?}",
             self.warnings
         );
-        for ProbeReport { name, figures, .. } in &self.probes {
-            let tally = figures.tally();
+        for probe in &self.probes {
+            let (name, tally) = (&probe.name, crate::budget::tally(probe));
             if let Some(breach) = (Summary { name, tally: &tally }).breach(percentile, limit) {
                 panic!("{breach}");
             }

@@ -6,7 +6,7 @@ use super::{Resolver, some_of, values};
 use crate::binaries::Binary;
 use crate::decode::Cost;
 use crate::error::{Error, Result};
-use crate::plan::{Pairing, Row, Step};
+use crate::plan::{LateSemaphore, Pairing, Row, Step};
 use crate::report::Kind;
 use crate::spec::{Arg, Span};
 use crate::sys::features;
@@ -135,10 +135,11 @@ impl<'a> Resolver<'a> {
             self.action(row, step, key.transpose()?.map_or(pairing, Pairing::Key), &source);
         let semaphore = marker.semaphore.and_then(|address| binary.elf.file_offset(address));
         self.builder.in_file(binary, address, cost, semaphore, action)?;
-        if let Some(offset) =
-            semaphore.filter(|_| marker.problems.contains(&Problem::SemaphoreOnRelroPage))
+        if let Some((offset, address)) = semaphore.zip(marker.semaphore)
+            && marker.problems.contains(&Problem::SemaphoreOnRelroPage)
         {
-            self.builder.plan.late_semaphores.push((binary.open.clone(), offset));
+            let file = binary.open.clone();
+            self.builder.plan.late_semaphores.push(LateSemaphore { file, offset, address });
             let meanwhile = if self.request.before_exec {
                 "Probes start once it is loaded, and copies"
             } else {

@@ -50,6 +50,9 @@ pub(crate) struct Request<'a> {
     pub before_exec: bool,
     /// `None` where events watch CPUs rather than threads.
     pub inherit: Option<Inherit>,
+    /// The kernel makes a probed call instruction's call without the shadow stack, and the return
+    /// then kills the target.
+    pub has_shadow_stack: bool,
 }
 
 #[derive(Clone, Copy)]

@@ -7,10 +7,10 @@ use crate::decode::{Anatomy, Location};
 use crate::error::{Error, Result};
 use crate::event::Context;
 use crate::kernel::Counter;
-use crate::plan::{Action, Cause, Pairing, Plan, Purpose, Row, Step};
+use crate::plan::{Action, Cause, Pairing, Plan, Purpose, Row, Step, Tap};
 use crate::report::Kind;
 use crate::spec::{Arg, Interrupt, Options, View, Which};
-use crate::waits::BLOCKING_FUTEX_OPERATIONS;
+use crate::waits::{BLOCKING_FUTEX_OPERATIONS, WAKING_FUTEX_OPERATIONS};
 
 /// Where control lands, or is about to, when frames are left without a return.
 const LANDINGS: [(&str, Step); 8] = [
@@ -50,6 +50,7 @@ pub(crate) fn interrupts() -> Result<Plan> {
         options: &options,
         before_exec: false,
         inherit: None,
+        has_shadow_stack: false,
     };
     let mut resolver = Resolver::new(&request, &[], 0);
     resolver.kernel.tracefs()?;
@@ -60,6 +61,13 @@ pub(crate) fn interrupts() -> Result<Plan> {
     }
     resolver.add_switches()?;
     Ok(resolver.builder.plan)
+}
+
+/// In the kernel's syntax. An operation may also be private (128), and on the real-time clock (256).
+fn futex_filter(operations: &[u64]) -> String {
+    let all =
+        operations.iter().flat_map(|operation| [0, 128, 256, 384].map(|flags| operation | flags));
+    Vec::from_iter(all.map(|operation| format!("op == {operation}"))).join(" || ")
 }
 
 impl Resolver<'_> {
@@ -82,6 +90,7 @@ impl Resolver<'_> {
                 ));
             }
             self.add_switches()?;
+            self.add_goroutine_switches()?;
             self.add_point(
                 Purpose::Cause(Cause::Wakeup),
                 &self.tracepoint("sched:sched_waking")?,
@@ -101,6 +110,9 @@ impl Resolver<'_> {
         if has_locks {
             self.add_futex_waits()?;
             self.add_kernel_lock_waits()?;
+        }
+        if options.view == View::Locks {
+            self.add_futex_wakes()?;
         }
         if has_locks || options.stack > 0 {
             self.builder.plan.stack_bytes =
@@ -165,12 +177,7 @@ impl Resolver<'_> {
 
     fn add_futex_waits(&mut self) -> Result<()> {
         self.kernel.tracefs()?;
-        // An operation may also be private (128), and on the real-time clock (256).
-        let operations = BLOCKING_FUTEX_OPERATIONS
-            .iter()
-            .flat_map(|operation| [0, 128, 256, 384].map(|flags| operation | flags));
-        let blocking =
-            Vec::from_iter(operations.map(|operation| format!("op == {operation}"))).join(" || ");
+        let blocking = futex_filter(&BLOCKING_FUTEX_OPERATIONS);
         for (call, filter) in
             [("futex", Some(&*blocking)), ("futex_wait", None), ("futex_waitv", None)]
         {
@@ -194,6 +201,46 @@ impl Resolver<'_> {
             begin.callers.user = true;
             self.add_to(&enter, filter, begin)?;
             self.add_to(&exit, None, exit.showing(row, Step::End, Pairing::Thread, &["ret"]))?;
+        }
+        Ok(())
+    }
+
+    /// They have an event of their own, so that they cost no copy of the stack.
+    fn add_futex_wakes(&mut self) -> Result<()> {
+        let enter = self.tracepoint("syscalls:sys_enter_futex")?;
+        let row = self.row_for(Purpose::Cause(Cause::FutexWake), "futex wakes", Kind::Syscall)?;
+        self.builder.plan.taps.push(Tap {
+            actions: vec![enter.showing(row, Step::Point, Pairing::Thread, &["uaddr", "val"])],
+            filter: Some(futex_filter(&WAKING_FUTEX_OPERATIONS)),
+            ..Tap::new(enter.source())
+        });
+        Ok(())
+    }
+
+    /// A goroutine's time is its thread's only while it is on that thread.
+    fn add_goroutine_switches(&mut self) -> Result<()> {
+        let rows = &self.builder.plan.rows;
+        let is_probed = |file: &usize| {
+            let binary = self.files[*file].binary;
+            binary.is_go()
+                && rows.iter().flat_map(|row| &row.file).any(|it| it.id == binary.open.id)
+        };
+        let programs = Vec::from_iter((0..self.files.len()).filter(is_probed));
+        let goroutine = values::function_argument(&Arg::plain(Which::Index(0)), true, false).ok();
+        for (name, cause) in
+            [("runtime.schedule", Cause::GoroutineOut), ("runtime.execute", Cause::GoroutineIn)]
+        {
+            for (file, address) in self.addresses_of(name, &programs) {
+                let Ok(Anatomy { entry, .. }) =
+                    Anatomy::of(self.files, Location { file, address }, true)
+                else {
+                    continue;
+                };
+                let row = self.row_for(Purpose::Cause(cause), name, Kind::Uprobe)?;
+                let mut action = Action::new(row, Step::Point, Pairing::Thread);
+                action.arguments.group.clone_from(&goroutine);
+                self.add_action(&entry, action)?;
+            }
         }
         Ok(())
     }

@@ -28,8 +28,9 @@ const MAX_CALLEES_IN_ALL: usize = 2000;
 const MAX_CALLERS: usize = 256;
 const MAX_OWN_BRACKETS: usize = 4000;
 const MAX_SHARED_BRACKETS: usize = 128;
-/// In a file with more calls through pointers than this, none is bracketed on a guess.
-const MAX_GUESSES: usize = 500;
+/// The most calls through pointers that are bracketed on a guess for one function, and for all.
+const MAX_GUESSES: usize = 200;
+const MAX_GUESSES_IN_ALL: usize = 600;
 
 const TOO_FAR: &str = "its tail calls lead to too many functions";
 const UNKNOWN_CALLER: &str = "it ends in a tail call, and its caller was not known";
@@ -53,8 +54,7 @@ struct Tails<'a> {
     ids: HashMap<Location, FunctionId>,
     /// By the address that the call returns to.
     bracketed: HashSet<Location>,
-    /// The files whose calls through pointers are bracketed, or are too many.
-    guessed_files: HashSet<usize>,
+    guessed: HashSet<Location>,
     /// The marks that last as long as their rows.
     own: Vec<(Place, Action)>,
     own_brackets_left: usize,
@@ -90,6 +90,7 @@ impl Resolver<'_> {
             brackets: Vec::new(),
             bracket_row: self.row_for(Purpose::Shared, "call sites", Kind::Uprobe)?,
             next_bracket: BracketId(0),
+            may_bracket: !self.request.has_shadow_stack,
             result,
         };
         let spare_sites = MAX_SITES.saturating_sub(self.builder.plan.sites.len());
@@ -101,7 +102,7 @@ impl Resolver<'_> {
             needs_arguments: self.request.options.reads_arguments(),
             ids: HashMap::new(),
             bracketed: HashSet::new(),
-            guessed_files: HashSet::new(),
+            guessed: HashSet::new(),
             own: Vec::new(),
             own_brackets_left: MAX_OWN_BRACKETS.min(spare_sites / 8),
             shared,
@@ -141,14 +142,14 @@ impl Tails<'_> {
             return None;
         }
         // Go moves stacks, and checks the return addresses on them.
-        if function.anatomy.go_frame.is_none() {
+        if function.anatomy.go_frame.is_none() && self.shared.may_bracket {
             let callers = Callers::of(self.files, function.location);
             let has_all = self.bracket_callers(&callers, self.owners[&function.location]);
             if has_all && !callers.is_address_taken && !callers.direct.is_empty() {
                 return Some(UNKNOWN_CALLER.into());
             }
             if blind_spot.is_some() && callers.is_address_taken {
-                self.guess_callers(function.location.file);
+                self.guess_callers(function.location);
                 self.shared.followed_rows.push(function.row);
             }
         }
@@ -234,16 +235,19 @@ impl Tails<'_> {
         self.bracketed.insert(after)
     }
 
-    /// Brackets each call through a pointer, so that even the first call of a function is timed.
-    fn guess_callers(&mut self, file: usize) {
-        if !self.guessed_files.insert(file) {
+    /// Brackets calls through pointers, so that even the first call of a function may be timed. The
+    /// nearest are the likeliest, since a linker keeps the code of one library together.
+    fn guess_callers(&mut self, function: Location) {
+        if self.guessed.len() >= MAX_GUESSES_IN_ALL {
             return;
         }
-        let calls = Callers::through_pointers(self.files, file);
-        if calls.len() > MAX_GUESSES {
-            return;
-        }
-        for call in calls.into_iter().filter_map(|after| CallSite::before(self.files, after)) {
+        let mut calls = Callers::through_pointers(self.files, function.file);
+        calls.sort_by_key(|after| after.address.abs_diff(function.address));
+        for after in calls.into_iter().take(MAX_GUESSES) {
+            if self.guessed.len() >= MAX_GUESSES_IN_ALL || !self.guessed.insert(after) {
+                continue;
+            }
+            let Some(call) = CallSite::before(self.files, after) else { continue };
             let row = self.shared.callee_row;
             let bracket = brackets::shared(self.files, &call, row, &mut self.shared);
             self.shared.guessed.push(bracket.id);

@@ -55,7 +55,11 @@ impl Tracepoint {
             _ if field.is_signed => (size, Style::Signed),
             _ => (size, Style::Unsigned),
         };
-        Ok(Value::Number(Number::new(Fetch::Field { offset, size }, size as u8, style)))
+        let is_exit = self.0 == syscalls::TRACEPOINTS[1] || self.0.starts_with("syscalls:sys_exit");
+        Ok(Value::Number(Number {
+            is_syscall_result: is_exit && field.name == "ret",
+            ..Number::new(Fetch::Field { offset, size }, size as u8, style)
+        }))
     }
 
     /// An action that shows those of these fields that there are.
@@ -205,9 +209,12 @@ impl Resolver<'_> {
             let source = Source::of_kernel(&name, &result, vec![Arg::named("ret")]);
             let end = self.action(row, Step::End, Pairing::Thread, &source);
             let number_at_exit = if name == "rt_sigreturn" { RESTORED } else { number };
-            for (tracepoint, number, action) in
-                [(&enter, number, begin), (&exit, number_at_exit, end)]
-            {
+            let mut steps = vec![(&enter, number, begin), (&exit, number_at_exit, end.clone())];
+            // On x86-64 every new program starts as if from `execve`.
+            if name == "execveat" && cfg!(target_arch = "x86_64") {
+                steps.push((&exit, libc::SYS_execve as u64, end));
+            }
+            for (tracepoint, number, action) in steps {
                 add_once(
                     self.builder
                         .tap(tracepoint.source(), None)?

@@ -1,5 +1,6 @@
 //! A measurement from start to finish.
 
+mod copied_text;
 mod measurement;
 mod perf_run;
 mod period;

@@ -33,19 +33,11 @@ impl Period {
     /// Ends the present interval at `now`.
     pub fn next(&mut self, now: u64) -> Coverage {
         let since = std::mem::replace(&mut self.since, now);
+        let start = SystemTime::now() - Duration::from_nanos(sys::now() - since);
         Coverage {
-            header: Header::new(
-                self.view.name(),
-                SystemTime::now() - Duration::from_nanos(sys::now() - since),
-            ),
-            duration_ns: now - since,
-            lost_events: 0,
-            overhead_ns: 0,
-            overhead_percent: 0.0,
             by: self.by.clone(),
             warnings: self.warnings.clone(),
-            files: Vec::new(),
-            unmeasured: Vec::new(),
+            ..Coverage::new(Header::new(self.view.name(), start), now - since)
         }
     }
 }

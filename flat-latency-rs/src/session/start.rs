@@ -1,13 +1,14 @@
 //! Resolving the probes and attaching the engines, to a command or to what is running.
 
+use super::copied_text::refuse_copied_text;
 use super::reader::{Reader, Waker};
 use super::{Run, Session};
-use crate::binaries::{Binaries, Binary, OpenFile};
+use crate::binaries::{Binaries, Binary, variable};
 use crate::error::{Error, Result};
 use crate::in_process::Recorder;
 use crate::kernel::cgroup::Cgroup;
 use crate::perf;
-use crate::plan::Plan;
+use crate::plan::{LateSemaphore, Plan};
 use crate::procfs::{self, Mapping};
 use crate::report::Engine;
 use crate::resolve::{Recording, Request, needs_binaries, resolve};
@@ -54,12 +55,14 @@ impl<R> Starter<'_, R> {
     fn running(self, scope: &Scope) -> Result<Session<R>> {
         let watch = Watch::new(scope)?;
         let binaries = match scope {
-            Scope::Cpus(_) => Ok(Binaries::none()),
+            Scope::Cpus(_) | Scope::Everything(_) => Ok(Binaries::none()),
             _ if !needs_binaries(self.options) => Ok(Binaries::none()),
             _ => Binaries::of_processes(&scope.roots(), &scope.processes()),
         };
         let run = binaries.and_then(|binaries| {
-            let planner = Planner { options: self.options, binaries: &binaries, scope };
+            let has_shadow_stack = scope.processes().into_iter().any(procfs::has_shadow_stack);
+            let planner =
+                Planner { options: self.options, binaries: &binaries, scope, has_shadow_stack };
             let (plan, recorder) = planner.plan(|plan| Recorder::attach(plan, scope))?;
             (self.build)(Parts {
                 plan,
@@ -82,12 +85,18 @@ impl<R> Starter<'_, R> {
         } else {
             Binaries::none()
         };
-        let planner =
-            Planner { options, binaries: &binaries, scope: &Scope::Held { pid: 0, descendants } };
+        // The C library turns shadow stacks on only when this asks for them.
+        let tunables = variable(&command, "GLIBC_TUNABLES").unwrap_or_default();
+        let has_shadow_stack =
+            ["SHSTK", "aarch64_gcs"].iter().any(|name| tunables.to_string_lossy().contains(name));
+        let scope = &Scope::Held { pid: 0, descendants };
+        let planner = Planner { options, binaries: &binaries, scope, has_shadow_stack };
+        launch::keep_ignored_signals(&mut command);
         let (plan, recorder) =
             planner.plan(|plan| Recorder::for_command(plan, &mut command, descendants))?;
         let mut late = plan.late_semaphores.clone();
-        late.retain(|(file, _)| binaries.loaded.iter().any(|binary| binary.open.id == file.id));
+        late.retain(|it| binaries.loaded.iter().any(|binary| binary.open.id == it.file.id));
+        refuse_copied_text(&command, &plan, &binaries)?;
         drop(binaries);
 
         let prepare = |scope| {
@@ -119,6 +128,7 @@ struct Planner<'a> {
     options: &'a Options,
     binaries: &'a Binaries,
     scope: &'a Scope,
+    has_shadow_stack: bool,
 }
 
 impl Planner<'_> {
@@ -180,22 +190,28 @@ impl Planner<'_> {
 
     fn resolve(&self, recording: Recording) -> Result<Plan> {
         let (before_exec, inherit) = (self.scope.is_before_exec(), self.scope.follows());
-        resolve(&Request { recording, options: self.options, before_exec, inherit }, self.binaries)
+        let Self { options, has_shadow_stack, .. } = *self;
+        let request = Request { recording, options, before_exec, inherit, has_shadow_stack };
+        resolve(&request, self.binaries)
     }
 }
 
 /// The kernel raises a semaphore in the first writable mapping of its page, which is the right one
-/// only once RELRO has made the other read-only.
-fn has_one_writable_copy(pid: u32, semaphores: &[(Arc<OpenFile>, u64)]) -> bool {
+/// only once RELRO has made any other read-only. A file is laid out for pages as large as its
+/// segments' alignment, so with this machine's there may be no other.
+fn has_one_writable_copy(pid: u32, semaphores: &[LateSemaphore]) -> bool {
     let mappings = procfs::mappings(pid).unwrap_or_default();
-    semaphores.iter().all(|(file, offset)| {
+    semaphores.iter().all(|LateSemaphore { file, offset, address }| {
         let is_this_file = |mapping: &&Mapping| {
             Binary::mapped(pid, mapping).is_ok_and(|mapped| mapped.open.id == file.id)
         };
-        let holders = mappings
+        let holders = mappings.iter().filter(|it| it.writable && it.address_of(*offset).is_some());
+        let Some(holder) = holders.into_iter().find(is_this_file) else { return false };
+        let first = mappings.iter().find(|mapping| mapping.file == holder.file);
+        // A position-independent file is linked at 0, and any other is loaded where it was linked.
+        let load_addresses = [0, first.map_or(0, |first| first.addresses.start)];
+        load_addresses
             .iter()
-            .filter(|mapping| mapping.address_of(*offset).is_some())
-            .filter(is_this_file);
-        Vec::from_iter(holders.map(|mapping| mapping.writable)).ends_with(&[false, true])
+            .any(|base| holder.address_of(*offset) == Some(base.wrapping_add(*address)))
     })
 }

@@ -24,6 +24,8 @@ pub(super) struct Limits {
     /// Each cgroup, with its counts at the last report or when it was found.
     cgroups: BTreeMap<PathBuf, [u64; 2]>,
     searched: u64,
+    /// Whether a process was in a cgroup that cannot be seen from here.
+    is_hidden: bool,
 }
 
 impl Limits {
@@ -35,7 +37,9 @@ impl Limits {
         if sys::now() - self.searched < SEARCH_EVERY {
             return;
         }
-        for directory in processes.take(PROCESSES).flat_map(cgroup::limiting) {
+        let found = Vec::from_iter(processes.take(PROCESSES).map(cgroup::limiting));
+        self.is_hidden |= found.contains(&None);
+        for directory in found.into_iter().flatten().flatten() {
             if !self.cgroups.contains_key(&directory) {
                 self.cgroups
                     .extend(cgroup::throttling(&directory).map(|counts| (directory, counts)));
@@ -61,6 +65,10 @@ impl Limits {
         let (unseen, unsplit) =
             (std::mem::take(&mut self.unseen).max(0) as u64, std::mem::take(&mut self.unsplit));
         Some(unseen.min(unsplit)).filter(|queued| *queued > unsplit / 4 && *queued > 1_000_000)
+    }
+
+    pub fn take_is_hidden(&mut self) -> bool {
+        std::mem::take(&mut self.is_hidden)
     }
 
     /// Those that were throttled since the last time.

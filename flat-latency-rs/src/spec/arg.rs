@@ -2,9 +2,9 @@
 
 use super::usage;
 use crate::error::{Error, Result};
-use crate::event::Reading;
+use crate::event::{Reading, Undecided};
 use crate::plan::Style;
-use flat::__private::matches;
+use flat::__private::{is_glob, matches};
 use std::cmp::Ordering;
 use std::fmt;
 use std::str::FromStr;
@@ -150,16 +150,29 @@ impl Filter {
         self.compare(0, style).is_some()
     }
 
-    pub(crate) fn accepts(&self, reading: Reading) -> bool {
+    /// Fails if too little of the argument was read to tell.
+    pub(crate) fn accepts(&self, reading: Reading) -> Result<bool, Undecided> {
         let order = match reading {
             Reading::Number(bits, style) => self.compare(bits, style),
-            Reading::Text { bytes, .. } => Some(match String::from_utf8_lossy(bytes) {
-                text if matches(&self.value, &text) => Ordering::Equal,
-                text => (*text).cmp(&self.value),
-            }),
-            Reading::Bytes(_) | Reading::Unreadable => None,
+            Reading::Text { bytes, is_cut } => {
+                Some(self.compare_text(&String::from_utf8_lossy(bytes), is_cut)?)
+            }
+            Reading::Bytes(_) => None,
+            Reading::Unreadable => return Err(Undecided::Unreadable),
         };
-        order.is_some_and(|order| self.passing.contains(&order))
+        Ok(order.is_some_and(|order| self.passing.contains(&order)))
+    }
+
+    fn compare_text(&self, text: &str, is_cut: bool) -> Result<Ordering, Undecided> {
+        if matches(&self.value, text) && (!is_cut || self.value.ends_with('*')) {
+            return Ok(Ordering::Equal);
+        }
+        // The cut may have split a character.
+        let start = text.trim_end_matches(char::REPLACEMENT_CHARACTER);
+        let literal = self.value.split(['*', '?', '[']).next().unwrap_or_default();
+        let may_yet_match =
+            literal.starts_with(start) || is_glob(&self.value) && start.starts_with(literal);
+        if is_cut && may_yet_match { Err(Undecided::Cut) } else { Ok(text.cmp(&self.value)) }
     }
 
     fn compare(&self, bits: u64, style: Style) -> Option<Ordering> {
@@ -224,7 +237,8 @@ mod tests {
 
     #[test]
     fn filters_compare_as_the_argument_is_typed() {
-        let passes = |filter: &str, reading| filter.parse::<Filter>().unwrap().accepts(reading);
+        let passes =
+            |filter: &str, reading| filter.parse::<Filter>().unwrap().accepts(reading) == Ok(true);
         let [signed, unsigned] =
             [Style::Signed, Style::Unsigned].map(|style| Reading::Number(u64::MAX, style));
         assert!(
@@ -235,5 +249,13 @@ mod tests {
         assert!(passes("sql=select*=1", text) && !passes("sql!=select*", text));
         assert!(!passes("sql!=x", Reading::Unreadable));
         assert!(["arg0", "=1", "a!1"].iter().all(|text| text.parse::<Filter>().is_err()));
+    }
+
+    #[test]
+    fn a_cut_string_decides_only_what_its_start_does() {
+        let cut = Reading::Text { bytes: b"select a", is_cut: true };
+        let answer = |filter: &str| filter.parse::<Filter>().unwrap().accepts(cut).ok();
+        assert_eq!(["s=sel*", "s=*ct*", "s!=select", "s!=up*x"].map(answer), [Some(true); 4]);
+        assert_eq!(["s=*a", "s!=*b*", "s=select a", "s=select a from b"].map(answer), [None; 4]);
     }
 }

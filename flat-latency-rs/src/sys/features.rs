@@ -52,6 +52,12 @@ pub(crate) fn can_anchor_events() -> bool {
     )
 }
 
+/// Whether an event can follow new threads without following new processes, as it can since Linux 5.13.
+pub(crate) fn can_inherit_threads_alone() -> bool {
+    static FOUND: LazyLock<bool> = LazyLock::new(PerfEvent::knows_inherit_thread);
+    *FOUND
+}
+
 fn error_of(number: libc::c_long) -> i32 {
     // SAFETY: these calls take no arguments, and at worst kill the child that makes them.
     unsafe { libc::syscall(number) };

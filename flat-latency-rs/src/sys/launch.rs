@@ -10,12 +10,57 @@ use std::os::fd::AsRawFd;
 use std::os::unix::process::CommandExt;
 use std::process::{Child, Command};
 use std::sync::Mutex;
+use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 
 /// A loader makes a few dozen system calls for each library.
 const MAX_LOADER_STOPS: usize = 20_000;
 
 pub(crate) fn cannot_run(command: &Command, cause: io::Error) -> Error {
     Error::Io { action: format!("run {}", command.get_program().display()), cause }
+}
+
+/// The signals that were ignored when this program was loaded. Bit `n` stands for signal `n + 1`.
+static IGNORED_AT_START: AtomicU64 = AtomicU64::new(0);
+
+/// Rust's runtime ignores SIGPIPE before `main`, so this has to look earlier.
+#[used]
+#[unsafe(link_section = ".init_array")]
+static ON_LOAD: extern "C" fn() = {
+    extern "C" fn note_ignored_signals() {
+        let ignored = (1..=64).filter(|signal| handler_of(*signal) == libc::SIG_IGN);
+        IGNORED_AT_START.store(ignored.map(|signal| 1 << (signal - 1)).sum(), Relaxed);
+    }
+    note_ignored_signals
+};
+
+fn handler_of(signal: i32) -> libc::sighandler_t {
+    exchange_action(signal, None)
+}
+
+/// Returns the earlier handler. This goes round the C library, which hides the signals that it uses.
+fn exchange_action(signal: i32, new: Option<libc::sighandler_t>) -> libc::sighandler_t {
+    // The kernel's `sigaction` starts with the handler, and has at most three more words.
+    let (new, mut old) = (new.map(|handler| [handler, 0, 0, 0]), [0; 4]);
+    let new = new.as_ref().map_or(std::ptr::null(), |action| action.as_ptr());
+    // SAFETY: both buffers are large enough, and callers install no handler that is a function.
+    unsafe { libc::syscall(libc::SYS_rt_sigaction, signal, new, old.as_mut_ptr(), 8) };
+    old[0]
+}
+
+/// Has the command ignore the signals that it would ignore if it had been started in this program's
+/// place. `exec` resets those that have gained a handler since, and `Command` resets SIGPIPE.
+pub(crate) fn keep_ignored_signals(command: &mut Command) {
+    let restore = || {
+        for signal in 1..=64 {
+            let was_ignored = IGNORED_AT_START.load(Relaxed) >> (signal - 1) & 1 == 1;
+            if was_ignored && (signal == libc::SIGPIPE || handler_of(signal) != libc::SIG_DFL) {
+                exchange_action(signal, Some(libc::SIG_IGN));
+            }
+        }
+        Ok(())
+    };
+    // SAFETY: `restore` only makes system calls.
+    unsafe { command.pre_exec(restore) };
 }
 
 /// Keeps `file` open across the command's `exec`, at the same number. It must outlive the spawn.

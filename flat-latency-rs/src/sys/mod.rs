@@ -4,6 +4,7 @@
 
 pub(crate) mod features;
 pub(crate) mod launch;
+pub(crate) mod lease;
 pub(crate) mod perf;
 pub(crate) mod realtime;
 pub(crate) mod ring;
@@ -12,6 +13,7 @@ pub(crate) mod stubs;
 use nix::errno::Errno;
 use nix::sys::resource::{Resource, getrlimit, setrlimit};
 use nix::time::{ClockId, clock_gettime};
+use std::ffi::CString;
 use std::os::fd::{AsRawFd, FromRawFd, OwnedFd, RawFd};
 use std::ptr::null;
 use std::sync::LazyLock;
@@ -26,13 +28,26 @@ unsafe fn owned(result: libc::c_long) -> nix::Result<OwnedFd> {
     Errno::result(result).map(|descriptor| unsafe { OwnedFd::from_raw_fd(descriptor as RawFd) })
 }
 
-/// A mount of tracefs that is attached to no directory, and ends with the descriptor.
-pub(crate) fn mount_tracefs() -> nix::Result<OwnedFd> {
+/// A mount of tracefs that is attached to no directory, and ends with the descriptor. `options` are
+/// keys and values.
+pub(crate) fn mount_tracefs(options: &[(CString, CString)]) -> nix::Result<OwnedFd> {
+    const FSCONFIG_SET_STRING: libc::c_uint = 1;
     const CLOEXEC: libc::c_uint = 1;
     const FSCONFIG_CMD_CREATE: libc::c_uint = 6;
-    // SAFETY: the only pointers are a C string and nulls, and each descriptor is new.
+    // SAFETY: the only pointers are C strings and nulls, and each descriptor is new.
     unsafe {
         let context = owned(libc::syscall(libc::SYS_fsopen, c"tracefs".as_ptr(), CLOEXEC))?;
+        for (key, value) in options {
+            let (context, key, value) = (context.as_raw_fd(), key.as_ptr(), value.as_ptr());
+            Errno::result(libc::syscall(
+                libc::SYS_fsconfig,
+                context,
+                FSCONFIG_SET_STRING,
+                key,
+                value,
+                0,
+            ))?;
+        }
         Errno::result(libc::syscall(
             libc::SYS_fsconfig,
             context.as_raw_fd(),

@@ -1,6 +1,6 @@
 //! `perf_event_open` and the operations on its descriptor.
 
-use super::owned;
+use super::{features, owned};
 use crate::kernel::Counter;
 use nix::errno::Errno;
 use perf_event_open_sys::bindings as abi;
@@ -16,6 +16,7 @@ const UNWIND_REGISTERS: u64 = if cfg!(target_arch = "aarch64") { 0b1111 << 29 } 
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub(crate) enum Inherit {
     Nothing,
+    /// On a kernel that cannot do this, it follows new processes too.
     Threads,
     Everything,
 }
@@ -51,7 +52,9 @@ impl Shape {
 pub(crate) struct Sideband {
     /// Forks, exits and new names.
     pub lifecycle: bool,
+    /// Of code.
     pub mappings: bool,
+    pub data_mappings: bool,
     pub switches: bool,
 }
 
@@ -91,7 +94,9 @@ impl Config {
         attributes.set_disabled(1);
         attributes.set_enable_on_exec(self.enable_on_exec.into());
         attributes.set_inherit((self.inherit != Inherit::Nothing).into());
-        attributes.set_inherit_thread((self.inherit == Inherit::Threads).into());
+        let is_threads_alone =
+            self.inherit == Inherit::Threads && features::can_inherit_threads_alone();
+        attributes.set_inherit_thread(is_threads_alone.into());
         match self.source {
             Source::Samples { counter, period, shape, sideband } => {
                 (attributes.type_, attributes.config) = (counter.kind, counter.config);
@@ -125,6 +130,7 @@ impl Config {
                 attributes.set_comm_exec(sideband.lifecycle.into());
                 attributes.set_mmap(sideband.mappings.into());
                 attributes.set_mmap2(sideband.mappings.into());
+                attributes.set_mmap_data(sideband.data_mappings.into());
                 attributes.set_context_switch(sideband.switches.into());
             }
             Source::Count { counter, is_pinned } => {
@@ -206,6 +212,20 @@ impl PerfEvent {
             }
             outcome => outcome,
         }
+    }
+
+    /// The kernel rejects a flag that it does not know before it checks any permission.
+    pub(super) fn knows_inherit_thread() -> bool {
+        let config = Config {
+            inherit: Inherit::Everything,
+            ..Config::plain(Source::RingOwner { wake_bytes: 0 })
+        };
+        let mut attributes = config.attributes();
+        attributes.set_inherit_thread(1);
+        let flags = abi::PERF_FLAG_FD_CLOEXEC.into();
+        // SAFETY: `attributes` is valid for the size that it states, and the descriptor is new.
+        let opened = unsafe { owned(perf_event_open(&mut attributes, 0, -1, -1, flags).into()) };
+        !matches!(opened, Err(Errno::EINVAL))
     }
 
     /// Sends this event's records to the ring of `owner`, which is on the same CPU.

@@ -5,12 +5,15 @@ mod sink;
 use crate::args::{self, Streams};
 use crate::html;
 use crate::text::{Safe, is_unsafe};
-use anyhow::Result;
+use anyhow::{Result, bail};
+use flat_latency::Error;
 use flat_latency::report::Coverage;
 use serde::Serialize;
 use sink::Sink;
 use std::fmt::{Display, Write as _};
-use std::io::{self, Write};
+use std::io;
+use std::os::unix::fs::MetadataExt;
+use std::path::Path;
 
 /// The most text that a page holds, of a view that has no charts.
 const LONGEST_PAGE: usize = 8 << 20;
@@ -18,7 +21,7 @@ const LONGEST_PAGE: usize = 8 << 20;
 /// One line on standard error, in one write, so that a command's own output cannot split it.
 pub fn say(remark: impl Display) {
     let line = format!("flat-probe: {}\n", Safe(&remark.to_string()));
-    let _ = io::stderr().write_all(line.as_bytes());
+    let _ = sink::write_patiently(&mut io::stderr(), &line);
 }
 
 pub struct Output {
@@ -39,6 +42,15 @@ impl Output {
             path.and_then(|path| path.extension())
                 .is_some_and(|extension| extension.eq_ignore_ascii_case(wanted))
         };
+        if let Some((one, other)) = path.zip(arguments.html.as_deref())
+            && is_same_file(one, other)
+            && !has_extension("html")
+        {
+            bail!(Error::Usage(format!(
+                "-o and --html both name {}: give the page another name",
+                one.display()
+            )));
+        }
         let is_page = has_extension("html") && !arguments.json;
         let pages = path.filter(|_| is_page).into_iter().chain(arguments.html.as_deref());
         Ok(Self {
@@ -48,6 +60,25 @@ impl Output {
             is_json: arguments.json || has_extension("json"),
             warned: Vec::new(),
         })
+    }
+
+    /// Refuses to overwrite one of `inputs`. With `keeps_json`, JSON output holds all that they do.
+    pub fn open_apart(
+        arguments: &args::Output,
+        inputs: &[impl AsRef<Path>],
+        keeps_json: bool,
+    ) -> Result<Self> {
+        let output = Self::open(arguments)?;
+        let lossy = arguments.output.iter().filter(|_| !(keeps_json && output.is_json));
+        for path in lossy.chain(&arguments.html) {
+            if inputs.iter().any(|input| is_same_file(input.as_ref(), path)) {
+                bail!(Error::Usage(format!(
+                    "{} is an input, and would be overwritten: write to another file",
+                    path.display()
+                )));
+            }
+        }
+        Ok(output)
     }
 
     fn is_stdout(&self) -> bool {
@@ -113,6 +144,15 @@ impl Output {
         let page = || html::page(&charts.unwrap_or_else(|| html::verbatim(&self.drawn)));
         let page = (!self.pages.is_empty()).then(page).unwrap_or_default();
         self.pages.iter_mut().try_for_each(|sink| sink.write(&page))
+    }
+}
+
+fn is_same_file(one: &Path, other: &Path) -> bool {
+    match [one, other].map(std::fs::metadata) {
+        [Ok(one), Ok(other)] => {
+            one.is_file() && (one.dev(), one.ino()) == (other.dev(), other.ino())
+        }
+        _ => one == other && one != Path::new("-"),
     }
 }
 

@@ -3,8 +3,9 @@
 use anyhow::{Context, Result};
 use std::fs::{self, File, OpenOptions, Permissions};
 use std::io::{self, Write};
-use std::os::unix::fs::PermissionsExt;
+use std::os::unix::fs::{MetadataExt, PermissionsExt, fchown};
 use std::path::{Path, PathBuf};
+use std::time::Duration;
 use tempfile::NamedTempFile;
 
 pub enum Sink {
@@ -47,9 +48,7 @@ impl Sink {
     pub fn write(&mut self, text: &str) -> Result<()> {
         let outcome = match self {
             Self::Closed => Ok(()),
-            Self::Stdout => {
-                io::stdout().write_all(text.as_bytes()).and_then(|()| io::stdout().flush())
-            }
+            Self::Stdout => write_patiently(&mut io::stdout(), text),
             Self::Open { file, length, .. } => {
                 let written =
                     file.write_all(text.as_bytes()).map(|()| *length += text.len() as u64);
@@ -76,6 +75,27 @@ impl Sink {
     }
 }
 
+/// A started command shares this program's streams, and may have made them non-blocking.
+pub fn write_patiently(stream: &mut impl Write, text: &str) -> io::Result<()> {
+    let mut rest = text.as_bytes();
+    loop {
+        let outcome = match rest {
+            [] => stream.flush().map(|()| 0),
+            _ => stream.write(rest),
+        };
+        match outcome {
+            Ok(_) if rest.is_empty() => return Ok(()),
+            Ok(0) => return Err(io::ErrorKind::WriteZero.into()),
+            Ok(written) => rest = &rest[written..],
+            Err(error) if error.kind() == io::ErrorKind::Interrupted => {}
+            Err(error) if error.kind() == io::ErrorKind::WouldBlock => {
+                std::thread::sleep(Duration::from_millis(2));
+            }
+            Err(error) => return Err(error),
+        }
+    }
+}
+
 fn cannot_write(path: &Path) -> String {
     format!("cannot write {}", path.display())
 }
@@ -98,6 +118,16 @@ fn draft(path: &Path) -> io::Result<NamedTempFile> {
 
 fn replace(path: &Path, text: &str) -> io::Result<File> {
     let draft = draft(path)?;
+    if let Ok(existing) = fs::metadata(path) {
+        let keeps_owner =
+            fchown(draft.as_file(), Some(existing.uid()), Some(existing.gid())).is_ok();
+        // A new file would belong to someone else, or leave the old one's other names behind.
+        if !keeps_owner || existing.nlink() > 1 {
+            let mut file = File::create(path)?;
+            file.write_all(text.as_bytes())?;
+            return Ok(file);
+        }
+    }
     draft.as_file().write_all(text.as_bytes())?;
     draft.as_file().sync_data()?;
     Ok(draft.persist(path)?)

@@ -1,4 +1,4 @@
-//! Draws lock waits: contention first, and then the waits that are not.
+//! Draws lock waits: contention first, then the waits that may be, and then those that are not.
 
 use super::table::{Table, more};
 use super::{Safe, opening, warnings};
@@ -16,14 +16,18 @@ pub fn draw(contention: &Contention) -> String {
             "No wait for a lock was seen. Waits that began before the run, async mutexes and\npure spinning cannot be.\n",
         );
     }
-    section(&mut out, "lock", &contention.locks, MAX_LOCKS);
-    out.push_str(if contention.other_waits.is_empty() { "" } else { "\n" });
-    section(&mut out, "not contention", &contention.other_waits, MAX_OTHER_WAITS);
+    section(&mut out, "lock", &Vec::from_iter(&contention.locks), MAX_LOCKS);
+    let (unclassified, idle): (Vec<_>, Vec<_>) =
+        contention.other_waits.iter().partition(|wait| wait.waiting == Some(Waiting::Unclassified));
+    for (heading, waits) in [("unclassified", unclassified), ("not contention", idle)] {
+        out.push_str(if waits.is_empty() { "" } else { "\n" });
+        section(&mut out, heading, &waits, MAX_OTHER_WAITS);
+    }
     warnings(&mut out, &contention.coverage.warnings);
     out
 }
 
-fn section(out: &mut String, heading: &str, locks: &[Lock], most: usize) {
+fn section(out: &mut String, heading: &str, locks: &[&Lock], most: usize) {
     if locks.is_empty() {
         return;
     }

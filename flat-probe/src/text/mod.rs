@@ -71,7 +71,10 @@ pub fn opening(coverage: &Coverage) -> String {
         percent => format!("about {percent:.1}%"),
     };
     let (duration, lost) = (Nanos(coverage.duration_ns), counted(coverage.lost_events, "event"));
-    format!("Measured for {duration}; {lost} lost; probing cost the target {overhead}.\n\n")
+    let pause = coverage.longest_pause_ns.map_or(String::new(), |pause| {
+        format!("The longest that a thread waited for flat-probe is {}.\n", Nanos(pause))
+    });
+    format!("Measured for {duration}; {lost} lost; probing cost the target {overhead}.\n{pause}\n")
 }
 
 pub fn chart(out: &mut String, times: &Times, scale: Scale) {

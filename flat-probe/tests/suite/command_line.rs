@@ -54,7 +54,7 @@ fn a_commands_failure_is_passed_on_and_json_has_standard_output_to_itself() {
     assert_eq!((&document["schema"], &document["view"]), (&1.into(), &"latency".into()));
     assert_eq!(
         keys(&document),
-        "duration_ns files host kernel lost_events overhead_ns overhead_percent probes schema start_time_ns view warnings"
+        "duration_ns files host kernel lost_events overhead_ns overhead_percent parts probes schema start_time_ns view warnings"
     );
     let probe = &document["probes"][0];
     assert_eq!(

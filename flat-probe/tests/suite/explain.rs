@@ -184,3 +184,36 @@ fn a_throttled_cgroup_is_named() {
         &["CPU limit throttles"],
     );
 }
+
+#[test]
+fn from_another_cgroup_namespace_the_targets_cgroup_is_named_and_not_ours() {
+    needs_guest!();
+    let [theirs, ours] = ["theirs", "ours"].map(Cgroup::new);
+    std::fs::write(format!("{}/cpu.max", theirs.0), "20000 100000").unwrap();
+    let mut target = theirs.start(&subject());
+    let script = "echo $$ >$0/cgroup.procs
+        exec unshare -Cm sh -ec 'umount /sys/fs/cgroup; mount -t cgroup2 none /sys/fs/cgroup; exec \"$@\"' sh \"$@\"";
+    let words = [FLAT_PROBE, "--probe", "spin", "--explain", "-p", &target.pid()];
+    let tool = Tool::start(&[&["sh", "-ec", script, &ours.0], &words[..]].concat());
+    target.ask("spins 600");
+    let report = tool.interrupt();
+    let throttled =
+        Vec::from_iter(report.list("throttled").iter().map(|it| it["cgroup"].as_str().unwrap()));
+    assert!(throttled.len() == 1 && throttled[0].ends_with(&theirs.0), "{throttled:?}");
+}
+
+#[test]
+fn a_goroutine_is_not_charged_with_what_its_thread_does_meanwhile() {
+    needs_host!();
+    needs!("root", "go");
+    let scratch = Scratch::new();
+    let program = scratch.path("parking");
+    let mut go = command(&["go", "build", "-o", &program, &source("parking.go")]);
+    build(go.env("GOCACHE", built("go-cache")));
+    let (report, _) = measure(&["--uprobe", "main.doze", "--explain"], &[&program]);
+    let all = &report.probe("main.doze")["explain"]["all"];
+    assert_eq!(all["calls"], 20);
+    assert!(all["suspended_ns"].as_u64().unwrap() > 0, "{all}");
+    let syscalls = all["syscalls"].as_array().unwrap();
+    assert!(syscalls.iter().all(|call| call["name"] != "getppid"), "{all}");
+}

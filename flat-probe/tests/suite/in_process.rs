@@ -7,18 +7,26 @@ use std::os::unix::fs::{FileExt, PermissionsExt};
 
 const WORK: [&str; 4] = ["--probe", "work", "--engine", "in-process"];
 
-/// The word that sends annotated calls down the slow path, read as the layout specifies.
-pub fn gate(pid: &str) -> u64 {
+/// The memory of a process, and the address of its executable's control block.
+fn control_block(pid: &str) -> (fs::File, u64) {
     let elf = sdt_reader::Elf::open(format!("/proc/{pid}/exe")).unwrap();
     let maps = fs::read_to_string(format!("/proc/{pid}/maps")).unwrap();
     let program = maps.lines().find(|line| line.contains('/')).unwrap();
     let base = u64::from_str_radix(program.split('-').next().unwrap(), 16).unwrap();
+    let memory = fs::File::options().read(true).write(true).open(format!("/proc/{pid}/mem"));
+    (memory.unwrap(), base + elf.section_range(".flat.control").unwrap().start)
+}
+
+fn word(memory: &fs::File, address: u64) -> u64 {
     let mut word = [0; 8];
-    let memory = fs::File::open(format!("/proc/{pid}/mem")).unwrap();
-    memory
-        .read_exact_at(&mut word, base + elf.section_range(".flat.control").unwrap().start + 24)
-        .unwrap();
+    memory.read_exact_at(&mut word, address).unwrap();
     u64::from_ne_bytes(word)
+}
+
+/// The word that sends annotated calls down the slow path, read as the layout specifies.
+pub fn gate(pid: &str) -> u64 {
+    let (memory, block) = control_block(pid);
+    word(&memory, block + 8 * 3)
 }
 
 fn entries(pid: &str, directory: &str) -> usize {
@@ -103,6 +111,7 @@ fn it_needs_no_privilege_and_leaves_no_thread_or_descriptor() {
 #[test]
 fn results_survive_a_crash() {
     needs_host!();
+    needs!("root");
     let (report, finished) =
         try_measure(&["work", "hang"], &[&subject(), "calls 1000", "hang", "abort"]);
     assert_eq!(
@@ -126,16 +135,42 @@ fn a_sandboxed_target_makes_no_system_call() {
         (!is_filtered_first).then(|| target.ask("sandbox"));
         target.send("calls 1000");
         target.finish();
-        let report = tool.report();
-        assert_eq!(report.fates("work"), [1000, 0, 0]);
-        assert_mentions(&report.warnings(), &["seccomp", "a crash"]);
+        assert_eq!(tool.report().fates("work"), [1000, 0, 0]);
     }
+}
+
+#[test]
+fn no_call_waits_for_the_tool() {
+    needs_host!();
     let mut target = Running::start(&[&subject()]);
-    target.ask("sandbox");
     let tool = target.attach(&WORK);
-    target.ask("calls 10");
-    target.process.signal(Signal::SIGKILL);
-    assert_mentions(&tool.report().warnings(), &["last 100 ms"]);
+    tool.process.signal(Signal::SIGSTOP);
+    // The figures get to the tool although it answers nothing meanwhile.
+    target.ask("threads 4 25");
+    target.ask("forks 3 10");
+    tool.process.signal(Signal::SIGCONT);
+    let report = tool.interrupt();
+    assert_eq!(report.fates("work"), [130, 0, 0]);
+    assert!(report.0["longest_pause_ns"].is_null() && report.unmeasured().is_empty());
+}
+
+#[test]
+fn without_root_an_exit_waits_to_be_read_and_a_crash_is_reported() {
+    needs_host!();
+    needs!("root");
+    let scratch = Scratch::new();
+    let [flat, file] = [(FLAT_PROBE, "flat-probe"), (&subject(), "subject")]
+        .map(|(file, name)| scratch.copy(file, name));
+    let ended_by = |ending: &str| {
+        let mut target = Running::start(&[&AS_NOBODY[..], &[&file]].concat());
+        let tool = Tool::start(&[&AS_NOBODY[..], &[&flat, "work", "-p", &target.pid()]].concat());
+        target.send(&format!("forks 3 10\ncalls 1000\n{ending}"));
+        tool.report()
+    };
+    let report = ended_by("exit 0");
+    assert_eq!((report.fates("work"), report.unmeasured()), ([1030, 0, 0], "".into()));
+    assert!(report.0["longest_pause_ns"].is_u64());
+    assert_mentions(&ended_by("abort").unmeasured(), &["up to 100 ms of calls"]);
 }
 
 #[test]
@@ -143,6 +178,10 @@ fn calls_that_a_full_arena_cannot_hold_are_counted_as_lost() {
     needs_host!();
     let mut target = Running::start(&[&program("crowded")]);
     let tool = target.attach(&["--engine", "in-process"]);
+    // The first run has the first standing arena. Three of its four MiB are marked as used.
+    let (memory, block) = control_block(&target.pid());
+    let used = word(&memory, block + 8 * 5) + 8 * 8;
+    memory.write_all_at(&((3_u64 << 20) / 8).to_ne_bytes(), used).unwrap();
     target.send("twice\nover");
     target.finish();
     let report = tool.report();
@@ -240,15 +279,15 @@ fn a_setuid_program_ignores_the_environment() {
     let scratch = Scratch::new();
     let [flat, file] = [(FLAT_PROBE, "flat-probe"), (&subject(), "subject")]
         .map(|(file, name)| scratch.copy(file, name));
-    let count = || {
+    let report = || {
         Report::parse(&succeed(
             &[&AS_NOBODY[..], &[&flat, "--json", "work", "--", &file, "calls 10"]].concat(),
         ))
-        .get("work", "count")
     };
-    assert_eq!(count(), 10);
+    assert_eq!(report().get("work", "count"), 10);
     fs::set_permissions(&file, fs::Permissions::from_mode(0o4755)).unwrap();
-    assert_eq!(count(), 0);
+    assert_eq!(report().get("work", "count"), 0);
+    assert_mentions(&report().unmeasured(), &["setuid"]);
 }
 
 #[test]
@@ -302,4 +341,24 @@ fn short_lived_threads_take_no_memory() {
     let (few, many) = (resident_after("thread-series 100"), resident_after("thread-series 20000"));
     assert!(many < few + 200, "{few} KiB grew to {many} KiB");
     assert_eq!(tool.interrupt().fates("work"), [20_100, 0, 0]);
+}
+
+#[test]
+fn a_user_who_is_not_root_needs_the_capabilities_that_the_manual_names() {
+    needs_host!();
+    needs!("root");
+    let scratch = Scratch::new();
+    let flat = scratch.copy(FLAT_PROBE, "flat-probe");
+    let target = Running::start(&[&scratch.copy(&subject(), "subject")]);
+    let with = |capabilities: &str, words: &[&str]| {
+        let [inherited, ambient] =
+            ["inh", "ambient"].map(|set| format!("--{set}-caps={capabilities}"));
+        run(&[&AS_NOBODY[..], &[&inherited, &ambient, &flat], words].concat())
+    };
+    let attach = ["work", "-d", "10ms", "-p", &target.pid()];
+    assert_mentions(&with("+sys_ptrace", &attach).stderr, &["without CAP_DAC_OVERRIDE"]);
+    assert_eq!(with("+sys_ptrace,+dac_override", &attach).code, 0);
+    let trace = ["--uprobe", "libc:malloc", "--syscall", "write", "--", "echo"];
+    assert_mentions(&with("+sys_admin", &trace).stderr, &["without CAP_DAC_OVERRIDE"]);
+    assert_eq!(with("+sys_admin,+dac_override", &trace).code, 0);
 }

@@ -117,3 +117,55 @@ fn a_stripped_go_programs_idle_threads_are_no_contention() {
     );
     assert!(other_waits(&measure(&["locks"], &[&program]).0).contains("parked"));
 }
+
+#[test]
+fn without_names_locks_are_told_from_idle_waits_by_their_behaviour() {
+    needs_host!();
+    needs!("root");
+    let scratch = Scratch::new();
+    let (rustc, program) =
+        (text(std::path::Path::new(env!("CARGO")).with_file_name("rustc")), scratch.path("waits"));
+    succeed(&[
+        &rustc,
+        "--edition=2021",
+        "-O",
+        "-Cstrip=symbols",
+        &source("waits.rs"),
+        "-o",
+        &program,
+    ]);
+    let waits = |kind| measure(&["locks"], &[&program, kind]).0;
+    for kind in ["mutex", "reader"] {
+        let report = waits(kind);
+        let count: u64 =
+            user_locks(&report).iter().map(|lock| lock["count"].as_u64().unwrap()).sum();
+        assert_eq!(count, 5, "{kind}: {report:?}");
+    }
+    for (kind, class) in [
+        ("condvar", "condition"),
+        ("barrier", "condition"),
+        ("channel", "parked"),
+        ("park", "parked"),
+        // It waits on a counter, as for a condition, and then wakes it, as for a lock.
+        ("writer", "unclassified"),
+    ] {
+        let report = waits(kind);
+        assert!(other_waits(&report).contains(class), "{kind}: {report:?}");
+        // A thread that is woken from a condition may then meet its mutex.
+        let is_of_a_mutex =
+            |lock: &&Value| lock["count"].as_u64() <= Some(5) && class == "condition";
+        assert!(user_locks(&report).iter().all(is_of_a_mutex), "{kind}: {report:?}");
+    }
+}
+
+#[test]
+fn a_latch_and_idle_openmp_workers_are_no_contention() {
+    needs_host!();
+    needs!("root");
+    let scratch = Scratch::new();
+    let program = scratch.compile("waits.cpp", "waits", &["-std=c++20", "-fopenmp"]);
+    let (report, _) = measure(&["locks"], &[&program]);
+    let is_named_mutex = |lock: &&Value| lock["type"] == "mutex" || lock["type"] == "once";
+    assert!(user_locks(&report).iter().all(is_named_mutex), "{report:?}");
+    assert!(other_waits(&report).contains("condition"), "{report:?}");
+}

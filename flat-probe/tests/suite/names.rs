@@ -179,3 +179,39 @@ fn a_miss_suggests_names_and_starts_nothing() {
         assert_mentions(&finished.stderr, advice);
     }
 }
+
+#[test]
+fn a_destructor_counts_each_object_once() {
+    needs!("root");
+    let scratch = Scratch::new();
+    let program = scratch.compile("destructors.cpp", "destructors", &[]);
+    let (report, _) = measure(&["--uprobe", "Connection::~Connection"], &[&program]);
+    assert_eq!(
+        report.counts(),
+        [("Connection::~Connection", 11), ("Connection::~Connection [deleting]", 10)]
+    );
+}
+
+#[test]
+fn a_partial_symbol_table_hides_no_debug_file() {
+    needs_host!();
+    needs!("root");
+    let scratch = Scratch::new();
+    let program = scratch.compile("contention.c", "contention", &[]);
+    let script = "objcopy --only-keep-debug $0 $0.debug; strip -x $0; objcopy --add-gnu-debuglink=$0.debug $0";
+    succeed(&["sh", "-ec", script, &program]);
+    assert_eq!(measure(&["--uprobe", "book"], &[&program]).0.fates("book"), [60, 0, 0]);
+}
+
+#[test]
+fn strings_that_read_alike_are_one_group_and_an_empty_one_is_readable() {
+    needs!("root");
+    let scratch = Scratch::new();
+    let program = scratch.compile("strings.c", "strings", &[]);
+    let (report, _) = measure(&["--uprobe", "greet", "--by", "arg0:str"], &[&program]);
+    let long = "a".repeat(256) + "…";
+    assert_eq!(
+        report.groups("greet"),
+        [("", 2), ("(unreadable)", 1), (&long, 1), ("caf\u{fffd}", 2)]
+    );
+}

@@ -79,10 +79,15 @@ fn promtool_accepts_a_targets_text_and_idle_clients_hold_nothing_up() {
     needs!("root", tool("promtool"));
     let (scratch, mut target) = (Scratch::new(), Running::start(&[&subject()]));
     let (_tool, address) = serve(&target, &["--probe", "run", "--by", "sql"]);
-    let _idle = [(); 6].map(|()| TcpStream::connect(&address).unwrap());
     target.ask("arguments");
     eventually("the calls are served", || get(&address, "/metrics").contains("evil"));
+    let idle = [(); 100].map(|()| TcpStream::connect(&address).unwrap());
     let answer = get(&address, "/metrics");
+    // The answer came while the latest of them were still being waited for.
+    for connection in &idle[90..] {
+        connection.set_nonblocking(true).unwrap();
+        assert_eq!(connection.peek(&mut [0]).unwrap_err().kind(), std::io::ErrorKind::WouldBlock);
+    }
     let metrics = answer.split_once("\r\n\r\n").unwrap().1;
     assert_mentions(
         metrics,

@@ -138,6 +138,25 @@ fn go_stacks_that_grow_and_change_threads() {
 }
 
 #[test]
+fn go_assembly_that_overwrites_the_goroutines_register() {
+    needs_host!();
+    needs_x86!();
+    needs!("root", "go");
+    let scratch = Scratch::new();
+    let program = scratch.path("assembly");
+    let mut go = command(&["go", "build", "-buildvcs=false", "-o", &program]);
+    build(go.current_dir(source("assembly")).env("GOCACHE", built("go-cache")));
+    let report = measure_unchanged(
+        &["--uprobe", "main.scratch*", "--uprobe", "main.coldStart"],
+        &[&program],
+    );
+    assert_eq!(
+        [report.fates("main.scratch.abi0"), report.fates("main.coldStart")],
+        [[20, 0, 0]; 2]
+    );
+}
+
+#[test]
 fn a_sleep_reads_as_the_programs_own_clock_reads_it() {
     needs!("root");
     for (options, name) in [

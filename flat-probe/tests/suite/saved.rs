@@ -177,3 +177,36 @@ fn a_diff_says_what_grew_and_when_it_cannot_tell() {
         &["faster", "is kept"],
     );
 }
+
+#[test]
+fn a_merged_result_beside_its_parts_counts_once_and_no_input_is_overwritten() {
+    needs_host!();
+    let scratch = Scratch::new();
+    let [one, other, all] = ["one.json", "other.json", "all.json"].map(|name| scratch.path(name));
+    for file in [&one, &other] {
+        succeed(&[FLAT_PROBE, "work", "-o", file, "--", &subject(), "calls 2"]);
+    }
+    succeed(&[FLAT_PROBE, "report", &one, &other, "-o", &all]);
+    succeed(&[FLAT_PROBE, "report", &all, &one, &other, "-o", &all]);
+    let merged = std::fs::read_to_string(&all).unwrap();
+    assert_eq!(Report::parse(&merged).fates("work"), [4, 0, 0]);
+
+    for words in [["report", &all, "--html", &all].as_slice(), &["diff", &one, &all, "-o", &all]] {
+        let refused = flat_probe(words);
+        assert_eq!((refused.code, std::fs::read_to_string(&all).unwrap()), (2, merged.clone()));
+        assert_mentions(&refused.stderr, &["is an input"]);
+    }
+}
+
+#[test]
+fn a_file_that_is_replaced_keeps_its_owner() {
+    use std::os::unix::fs::{MetadataExt, chown};
+    needs!("root");
+    let scratch = Scratch::new();
+    let file = scratch.path("theirs.json");
+    std::fs::write(&file, "old").unwrap();
+    chown(&file, Some(1234), Some(5678)).unwrap();
+    succeed(&[FLAT_PROBE, "work", "-o", &file, "--", &subject(), "calls 2"]);
+    let found = std::fs::metadata(&file).unwrap();
+    assert_eq!((found.uid(), found.gid(), found.len() > 3), (1234, 5678, true));
+}

@@ -206,3 +206,14 @@ fn the_system_calls_through_which_probes_are_entered_are_left_out() {
     let first = tree.iter().position(|line| line == "handle_request").unwrap();
     assert_eq!(tree[first..first + 10], ["handle_request", ".pwrite64"].repeat(5));
 }
+
+#[test]
+fn an_interrupted_call_ends_in_eintr_and_execveat_ends() {
+    needs!("root");
+    let scratch = Scratch::new();
+    let program = scratch.compile("interrupted.c", "interrupted", &[]);
+    let (report, _) =
+        measure(&["--syscall", "clock_nanosleep,execveat", "--by", "ret"], &[&program]);
+    assert_eq!(report.groups("clock_nanosleep"), [("-4", 1)]);
+    assert_eq!(report.fates("execveat"), [1, 0, 0]);
+}

@@ -236,3 +236,16 @@ fn a_call_that_is_mostly_the_probes_inside_it_is_named() {
     assert_mentions(&warnings(&["--probe", "*"]), &["most calls of shop::checkout spend"]);
     assert!(!warnings(&["checkout"]).contains("most calls"));
 }
+
+#[test]
+fn a_command_that_makes_the_shared_output_non_blocking_loses_no_line() {
+    needs_host!();
+    needs!("root", crate::listing::PYTHON);
+    let program = "import os, time; os.set_blocking(1, False); [os.getppid() for _ in range(5000)]; time.sleep(1)";
+    let script =
+        "set -o pipefail; $0 trace --syscall getppid -- $1 -c \"$2\" | (sleep 2; grep -c getppid)";
+    assert_eq!(
+        succeed(&["bash", "-c", script, FLAT_PROBE, crate::listing::PYTHON, program]),
+        "5000\n"
+    );
+}

@@ -213,6 +213,7 @@ static word interrupt(struct job *victim, body *function, enum escape_kind kind)
     interruption = &handler;
     if (!run_sheltered(victim, &handler.flow, kind)) {
         handler.x = land(&handler.flow);
+        victim->flow.escape.depth = 0;
         land(&victim->flow);
     }
     return result(victim) * 3 + result(&handler);
@@ -307,6 +308,7 @@ word in_coroutines(struct flow *c, body *function, word x) {
         }
     }
     // The first one's calls are destroyed, and later ones reuse its stack. The second stays suspended.
+    pair[0].job.flow.escape.depth = 0;
     land(&pair[0].job.flow);
     munmap(stacks[0], STACK_SIZE);
     return result(&pair[0].job) * 3 + result(&pair[1].job);

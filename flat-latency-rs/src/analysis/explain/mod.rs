@@ -1,15 +1,17 @@
 //! `--explain`: what each call's time went to.
 //!
 //! Whatever happens to a thread is added to every call that is running on it. A future is running
-//! only during its polls.
+//! only during its polls, and a goroutine only while Go's scheduler has it on a thread.
 
+mod goroutines;
 mod summary;
 
 use super::{Analysis, Comm, Ending, Fate, Scene};
-use crate::event::{Context, Event, EventKind, Hit, Moment};
+use crate::event::{CallId, Context, Event, EventKind, Hit, Moment, Reading};
 use crate::plan::{Cause, Purpose, Row};
 use crate::stacks::Stacks;
 use crate::waits::Wait;
+use goroutines::{Goroutine, GoroutineId};
 use rustc_hash::FxHashMap;
 use std::sync::Arc;
 use summary::Summary;
@@ -77,6 +79,7 @@ impl Breakdown {
 /// A call that is running on a thread.
 struct Running {
     id: u64,
+    goroutine: Option<GoroutineId>,
     since: u64,
     breakdown: Breakdown,
 }
@@ -104,6 +107,8 @@ pub(crate) struct Conditions {
     pub is_throttled: bool,
     /// Whether much of the time that counts as blocked was spent waiting for a CPU.
     pub is_queued: bool,
+    /// Whether the row is a future's. Any other that is suspended is a parked goroutine's.
+    pub is_future: bool,
 }
 
 #[derive(Default)]
@@ -148,6 +153,7 @@ pub(crate) struct Explained(Box<Part>);
 
 enum Part {
     Measured { id: u64, began: Moment, thread: Option<u32>, earlier_polls: Breakdown },
+    OfGoroutine { id: u64, began: Moment, goroutine: GoroutineId },
     Inside { item: Item, tid: u32 },
 }
 
@@ -159,6 +165,8 @@ pub(crate) struct Explainer {
     threads: FxHashMap<u32, Thread>,
     /// A wake-up names its thread by the id outside every namespace.
     by_kernel_tid: FxHashMap<u64, u32>,
+    /// Only those that are in a measured call.
+    goroutines: FxHashMap<GoroutineId, Goroutine>,
     origin: u64,
     next_id: u64,
 }
@@ -173,6 +181,7 @@ impl Explainer {
             stacks,
             threads: FxHashMap::default(),
             by_kernel_tid: FxHashMap::default(),
+            goroutines: FxHashMap::default(),
             origin,
             next_id: 0,
         }
@@ -184,6 +193,7 @@ impl Explainer {
         row: usize,
         conditions: Conditions,
     ) -> Option<crate::explain::Explanation> {
+        let conditions = Conditions { is_future: self.rows[row].is_future, ..conditions };
         std::mem::take(&mut self.summaries[row]).explain(&self.rows, self.origin, conditions)
     }
 
@@ -193,9 +203,17 @@ impl Explainer {
     }
 
     fn enter(&mut self, id: u64, at: Moment) -> Option<u32> {
-        let running = Running { id, since: at.time, breakdown: Breakdown::default() };
+        let running =
+            Running { id, goroutine: None, since: at.time, breakdown: Breakdown::default() };
         self.threads.entry(at.task.tid).or_default().running.push(running);
         Some(at.task.tid)
+    }
+
+    fn summarise(&mut self, began: Moment, mut breakdown: Breakdown, ending: &Ending) {
+        if ending.fate == Fate::Completed && ending.hit.is_none_or(|hit| hit.is_wanted) {
+            (breakdown.calls, breakdown.length) = (1.0, ending.length as f64);
+            self.summaries[ending.row].add(began, breakdown);
+        }
     }
 
     fn leave(&mut self, id: u64, tid: Option<u32>) -> Option<Breakdown> {
@@ -213,6 +231,15 @@ impl Analysis for Explainer {
             Purpose::Measured if hit.call.is_keyed() => return None,
             Purpose::Measured => {
                 self.next_id += 1;
+                if let CallId::Frame { stack: record @ 1.., .. } = hit.call {
+                    let (id, goroutine) = (self.next_id, GoroutineId { pid: at.task.pid, record });
+                    self.enter_goroutine(id, goroutine, at);
+                    return Some(Explained(Box::new(Part::OfGoroutine {
+                        id,
+                        began: at,
+                        goroutine,
+                    })));
+                }
                 Part::Measured {
                     id: self.next_id,
                     began: at,
@@ -254,13 +281,14 @@ impl Analysis for Explainer {
                 .for_each(|thread| thread.add(&item, ending.start, ending.length)),
             Part::Measured { id, began, thread, earlier_polls: mut breakdown } => {
                 self.leave(id, thread).iter().for_each(|last| breakdown.merge(last, 1.0));
-                if ending.fate == Fate::Completed && ending.hit.is_none_or(|hit| hit.is_wanted) {
-                    (breakdown.calls, breakdown.length) = (1.0, ending.length as f64);
-                    if self.rows[ending.row].is_future {
-                        breakdown.suspended =
-                            ending.length.saturating_sub(ending.polls.busy) as f64;
-                    }
-                    self.summaries[ending.row].add(began, breakdown);
+                if self.rows[ending.row].is_future {
+                    breakdown.suspended = ending.length.saturating_sub(ending.polls.busy) as f64;
+                }
+                self.summarise(began, breakdown, ending);
+            }
+            Part::OfGoroutine { id, began, goroutine } => {
+                if let Some(breakdown) = self.leave_goroutine(id, goroutine) {
+                    self.summarise(began, breakdown, ending);
                 }
             }
         }
@@ -272,6 +300,13 @@ impl Analysis for Explainer {
         else {
             return;
         };
+        if let Cause::GoroutineOut | Cause::GoroutineIn = cause {
+            self.park_goroutine(scene.at);
+            if let (Cause::GoroutineIn, Some(Reading::Number(record, _))) = (cause, hit.argument) {
+                self.resume_goroutine(GoroutineId { pid: task.pid, record }, scene.at);
+            }
+            return;
+        }
         let tid = if cause == Cause::Wakeup {
             hit.number("pid").and_then(|woken| self.by_kernel_tid.get(&woken))
         } else {

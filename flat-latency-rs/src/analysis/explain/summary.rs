@@ -159,8 +159,11 @@ fn diagnose(slow: &Split, typical: &Split, conditions: Conditions) -> (Reason, S
     let (lock, syscall) = (culprit(|split| &split.locks), culprit(|split| &split.syscalls));
     let faults = slow.minor_faults - typical.minor_faults;
     let cause: String = match (reason, lock, syscall) {
-        (Reason::Suspended, ..) => {
+        (Reason::Suspended, ..) if conditions.is_future => {
             "suspended: the future waits to be woken, or for its turn to be polled".into()
+        }
+        (Reason::Suspended, ..) => {
+            "suspended: the goroutine is parked, or waits for its turn to run".into()
         }
         (Reason::Preempted, ..) => match culprit(|split| &split.preempted_by) {
             _ if conditions.is_throttled => {

@@ -37,6 +37,8 @@ pub(crate) struct Doubts {
     pub orphans: u64,
     /// Calls that may have left by a tail call that nothing followed.
     pub unseen: u64,
+    /// Calls that were given up with their thread, and then ended on another.
+    pub outlived: u64,
     pub ended: u64,
     /// Those of `ended` that spent over a third of their time in other probes.
     pub burdened: u64,
@@ -159,7 +161,11 @@ impl<A: Analysis> Calls<A> {
         let Some(process) = self.processes.get_mut(&owner(at.task, hit)) else { return };
         let doubts = &mut self.doubts[hit.row];
         let Some(open) = process.take(at.task.tid, hit) else {
-            doubts.orphans += 1;
+            if process.abandoned.remove(&(hit.row, hit.call)) {
+                doubts.outlived += 1;
+            } else {
+                doubts.orphans += 1;
+            }
             return;
         };
         // A future's thread, or a keyed span's, may have been busy with something else.
@@ -195,6 +201,9 @@ impl<A: Analysis> Calls<A> {
     fn begin(&mut self, at: Moment, hit: &Hit, paid: u64) {
         let (rules, owner) = (self.rules[hit.row], owner(at.task, hit));
         let process = self.processes.entry(owner).or_default();
+        if !process.abandoned.is_empty() {
+            process.abandoned.remove(&(hit.row, hit.call));
+        }
         if let Some(earlier) =
             (hit.call != CallId::Nested).then(|| process.take(at.task.tid, hit)).flatten()
         {
@@ -336,6 +345,9 @@ impl<A: Analysis> Calls<A> {
         );
         if is_last {
             self.processes.remove(&task.pid);
+        } else if process.abandoned.len() < MAX_OPEN_CALLS {
+            let in_frames = open.iter().filter(|open| matches!(open.id, CallId::Frame { .. }));
+            process.abandoned.extend(in_frames.map(|open| (open.row, open.id)));
         }
         open.into_iter().rev().for_each(|open| self.end(open, Fate::Unfinished, time, None));
     }

@@ -1,6 +1,8 @@
 //! The perf engine's share of a session: its events paired, gated, priced and handed to a view.
 
 mod cost;
+mod guard;
+mod reach;
 mod sharing;
 mod warnings;
 
@@ -10,7 +12,7 @@ use super::reader::{LONGEST_SLEEP, Waker};
 use super::start::Parts;
 use crate::analysis::{Analysis, Calls, Gated, RowRules};
 use crate::error::Result;
-use crate::event::{Event, EventKind, Moment};
+use crate::event::{Event, EventKind, Moment, Undecided};
 use crate::kernel::Counter;
 use crate::perf::counters::Total;
 use crate::perf::{Losses, PerfEngine, Price, Setup};
@@ -22,6 +24,8 @@ use crate::stacks::Stacks;
 use crate::target::Scope;
 use crate::{procfs, sys};
 use cost::Paid;
+use guard::Guards;
+use reach::Reach;
 use sharing::Sharing;
 use std::time::Duration;
 
@@ -63,6 +67,16 @@ pub(super) struct PerfRun<A: Analysis> {
     reported_losses: Losses,
     /// What has been unseen since some moment, so that every later report says so.
     unmeasured: Vec<Unmeasured>,
+    reach: Reach,
+    /// The CPUs that have been online ever since the present engine attached.
+    online_cpus: Vec<u32>,
+    /// Since the last report: how long writers of probed files waited, and the hits that a filter
+    /// could not judge.
+    pauses: Vec<Duration>,
+    cut_strings: u64,
+    unreadable_arguments: u64,
+    /// Last, so that a file stays guarded until its probes are gone.
+    guards: Guards,
 }
 
 impl<A: Analysis> PerfRun<A> {
@@ -77,6 +91,9 @@ impl<A: Analysis> PerfRun<A> {
             has_kernel_stacks,
         );
         let mut sharing = Sharing::take_from(&mut plan);
+        let mut guards = Guards::default();
+        guards.add(plan.sites.iter().chain(sharing.iter().flat_map(Sharing::sites)));
+        let online_cpus = procfs::online_cpus()?;
         let mut engine = attach_engine(&plan, scope, options, &waker)?;
         if let Some(sharing) = &mut sharing {
             sharing.attach(&mut engine, &plan.rows, scope, &waker)?;
@@ -87,6 +104,10 @@ impl<A: Analysis> PerfRun<A> {
         }
         engine.start_at(sys::now());
         plan.warnings.append(&mut engine.warnings);
+        let mut reach = Reach::new(&plan, scope.follows().is_some());
+        if scope.follows().is_some() && !scope.is_before_exec() {
+            scope.processes().into_iter().for_each(|pid| reach.examine(pid));
+        }
         let (rules, start) = (RowRules::of(&plan.rows), engine.start());
         engine.tasks().iter().filter(|_| is_running).for_each(|task| stacks.load(task.pid));
         let analysis = analysis(Start { plan: &plan, rules: &rules, stacks, time: start });
@@ -126,6 +147,12 @@ impl<A: Analysis> PerfRun<A> {
             lost_by_earlier_engines: Losses::default(),
             reported_losses: Losses::default(),
             unmeasured: Vec::new(),
+            reach,
+            online_cpus,
+            pauses: Vec::new(),
+            cut_strings: 0,
+            unreadable_arguments: 0,
+            guards,
         })
     }
 
@@ -166,6 +193,9 @@ impl<A: Analysis> PerfRun<A> {
     pub fn poll(&mut self) -> Duration {
         let now = sys::now();
         self.drain(now);
+        self.reach.mend_copies();
+        self.leave_overwritten_files(now);
+        self.follow_cpus();
         self.keep_overhead_in_limit(now);
         self.tend_shared_marks(now);
         if self.sharing.is_some() { sharing::POLL_PERIOD } else { LONGEST_SLEEP }
@@ -176,9 +206,42 @@ impl<A: Analysis> PerfRun<A> {
         engine.drain(until, |event| {
             if let EventKind::Hit(hit) = &event.kind {
                 self.costs[hit.row] += hit.cost;
+                match hit.undecided {
+                    Some(Undecided::Cut) => self.cut_strings += 1,
+                    Some(Undecided::Unreadable) => self.unreadable_arguments += 1,
+                    None => {}
+                }
+            } else {
+                self.reach.observe(event);
             }
             self.calls.accept(event);
         });
+    }
+
+    /// Events are opened on each CPU that is online, so one that comes later needs a new engine.
+    fn follow_cpus(&mut self) {
+        let Some(new) = self.note_new_cpus() else { return };
+        if let Scope::Everything(cpus) = &mut self.scope {
+            cpus.clone_from(&new);
+        }
+        self.online_cpus = new;
+        self.detach(&[], true);
+    }
+
+    /// Returns the CPUs that are online, if the target may have run unseen on one of them.
+    fn note_new_cpus(&mut self) -> Option<Vec<u32>> {
+        let online = procfs::online_cpus().ok().filter(|_| self.engine.is_some())?;
+        self.online_cpus.retain(|cpu| online.contains(cpu));
+        let is_new = |cpu: &&u32| !self.online_cpus.contains(cpu) && self.scope.may_use(**cpu);
+        let cpu = online.iter().find(is_new)?;
+        let reason = format!(
+            "CPU {cpu} came online during the run, and what ran there in its first moments is unmeasured"
+        );
+        let part = Unmeasured { probes: Vec::new(), reason };
+        if !self.unmeasured.contains(&part) {
+            self.unmeasured.push(part);
+        }
+        Some(online)
     }
 
     /// Whom to attach to, now that the target has run for a while.
@@ -208,8 +271,11 @@ impl<A: Analysis> PerfRun<A> {
         if keeps_others && self.plan.needs_perf() {
             match attach_engine(&self.plan, &scope, &self.options, &self.waker) {
                 Ok(engine) => successor = Some(engine),
+                // With the target gone, nothing is missed.
+                Err(_) if scope.follows().is_some() && scope.tasks().is_empty() => {}
                 Err(error) => {
-                    self.plan.warnings.push(format!("the other probes were detached too: {error}"))
+                    let reason = format!("the other probes were detached too: {error}");
+                    self.unmeasured.push(Unmeasured { probes: Vec::new(), reason });
                 }
             }
         }
@@ -234,6 +300,10 @@ impl<A: Analysis> PerfRun<A> {
     /// Brings the analysis up to `now`, and says what its figures lack and what they cost.
     pub fn cover(&mut self, now: u64, ending: Ending, coverage: &mut Coverage) {
         self.drain(now);
+        self.reach.mend_copies();
+        self.note_new_cpus();
+        self.reach.report(ending != Ending::Interval, coverage);
+        self.pauses.drain(..).for_each(|pause| coverage.add_pause(pause));
         if ending != Ending::Interval {
             self.calls.close(now, |_| true);
         }

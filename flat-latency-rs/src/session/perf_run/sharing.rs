@@ -92,6 +92,11 @@ impl Sharing {
         })
     }
 
+    pub fn sites(&self) -> impl Iterator<Item = &Site> {
+        let of_brackets = self.marks.brackets.iter().flat_map(|bracket| &bracket.sites);
+        self.marks.callee_sites.iter().chain(of_brackets)
+    }
+
     pub fn attach(
         &mut self,
         engine: &mut PerfEngine,
@@ -193,7 +198,7 @@ impl<A: Analysis> PerfRun<A> {
             self.drop_callee_layer(&mut sharing);
         }
 
-        for caller in traffic.callers {
+        for caller in traffic.callers.into_iter().filter(|_| sharing.marks.may_bracket) {
             if sharing.known_callers.len() < MAX_LOOKUPS && sharing.known_callers.insert(caller) {
                 sharing.new_callers.insert(caller);
             }
@@ -226,6 +231,7 @@ impl<A: Analysis> PerfRun<A> {
         sharing.marks.brackets.retain(|bracket| !hot.contains(&bracket.id));
         sharing.marks.brackets.extend(added);
         let sites = Site::merged(&self.plan.rows, sharing.marks.bracket_sites());
+        self.guards.add(&sites);
         let scope = self.present_scope();
         let Some(engine) = &mut self.engine else { return };
         let layer = add_layer(engine, &sites, &scope, &self.waker);
@@ -269,7 +275,7 @@ impl<A: Analysis> PerfRun<A> {
         }
     }
 
-    fn names(&self, rows: &[usize]) -> String {
+    pub(super) fn names(&self, rows: &[usize]) -> String {
         let mut names = Vec::from_iter(rows.iter().map(|row| &self.plan.rows[*row].name));
         names.dedup();
         some_of(&names)

@@ -3,8 +3,8 @@
 use super::{Ending, PerfRun};
 use crate::analysis::{Analysis, Doubts, MAX_OPEN_CALLS};
 use crate::perf::{PerfEngine, UNANCHORED};
-use crate::plan::Purpose;
-use crate::report::{Coverage, Unmeasured};
+use crate::plan::{Purpose, Row};
+use crate::report::{Coverage, Kind, Unmeasured};
 use crate::resolve::some_of;
 use crate::spec::View;
 use flat::__private::Count;
@@ -20,9 +20,9 @@ impl<A: Analysis> PerfRun<A> {
             );
         }
         let [mut unseen, mut begun_unseen, mut inflated] = [const { Vec::new() }; 3];
-        let (mut blind, mut blind_calls) = (Vec::new(), 0);
+        let (mut migrated, mut blind, mut blind_calls) = (Vec::new(), Vec::new(), 0);
         for (index, row) in self.plan.rows.iter().enumerate() {
-            let Doubts { displaced, orphans, unseen: lost_sight_of, ended, burdened } =
+            let Doubts { displaced, orphans, unseen: lost_sight_of, outlived, ended, burdened } =
                 std::mem::take(&mut self.calls.doubts[index]);
             let is_timed = row.purpose == Purpose::Measured;
             inflated.extend((is_timed && 2 * burdened > ended).then_some(&row.name));
@@ -31,10 +31,21 @@ impl<A: Analysis> PerfRun<A> {
                 row.instant.is_none() && row.key.is_none() && self.options.encloses(row.purpose);
             unseen.extend((encloses && displaced > 0).then_some(&row.name));
             begun_unseen.extend((is_gate && orphans > 0).then_some(&row.name));
+            if outlived > 0 {
+                migrated.push(index);
+            }
             if lost_sight_of > 0 {
                 blind.push(index);
                 blind_calls += lost_sight_of;
             }
+        }
+        if !migrated.is_empty() {
+            let reason = format!(
+                "calls of {} outlived the thread on which they began, as a coroutine's may. They count as unfinished",
+                self.names(&migrated)
+            );
+            coverage
+                .add_unmeasured(Unmeasured { probes: self.names_of_measured(&migrated), reason });
         }
         if !blind.is_empty() {
             coverage.add_unmeasured(self.unseen_ends(&blind, blind_calls));
@@ -48,7 +59,7 @@ impl<A: Analysis> PerfRun<A> {
     }
 
     fn unseen_ends(&self, rows: &[usize], calls: u64) -> Unmeasured {
-        let names = some_of(&Vec::from_iter(rows.iter().map(|row| &self.plan.rows[*row].name)));
+        let names = self.names(rows);
         let first = &self.plan.rows[rows[0]];
         let cause = first.blind_spot.as_deref().unwrap_or("it ends in a tail call");
         let reason = format!(
@@ -91,15 +102,13 @@ impl<A: Analysis> PerfRun<A> {
                 Count(new.to_kprobes)
             ),
         );
+        let unreadable = std::mem::take(&mut self.unreadable_arguments);
         warn(
-            all.narrow_programs > 0,
-            "the system calls of 32-bit programs are left out, since those number them otherwise"
-                .into(),
-        );
-        warn(self.engine.as_ref().is_some_and(PerfEngine::may_have_lost_probes), UNANCHORED.into());
-        warn(
-            self.engine.as_ref().is_some_and(PerfEngine::has_lost_counters),
-            "something else took the CPU's counters, which stopped every event: these counts are too low".into(),
+            unreadable > 0,
+            format!(
+                "--where left out {} calls whose argument could not be read",
+                Count(unreadable)
+            ),
         );
         warn(
             std::mem::take(&mut self.calls.has_shed),
@@ -108,5 +117,27 @@ impl<A: Analysis> PerfRun<A> {
                 Count(MAX_OPEN_CALLS as u64)
             ),
         );
+
+        let mut unmeasured = Vec::new();
+        if all.narrow_programs > 0 {
+            let is_syscall = |(_, row): &(usize, &Row)| row.kind == Kind::Syscall;
+            coverage.add_unmeasured(Unmeasured {
+                probes: self.measured().filter(is_syscall).map(|(_, row)| row.name.clone()).collect(),
+                reason: "the system calls of 32-bit programs are left out, since those number them otherwise".into(),
+            });
+        }
+        if self.engine.as_ref().is_some_and(PerfEngine::may_have_lost_probes) {
+            unmeasured.push(UNANCHORED.into());
+        }
+        if self.engine.as_ref().is_some_and(PerfEngine::has_lost_counters) {
+            unmeasured.push("something else took the CPU's counters, which stopped every event: these counts are too low".into());
+        }
+        if let cut @ 1.. = std::mem::take(&mut self.cut_strings) {
+            unmeasured.push(format!(
+                "--where could not judge {} calls, and left them out, since their string is longer than the part that is copied: match only its start, as in 'arg0:str=select*'",
+                Count(cut)
+            ));
+        }
+        unmeasured.into_iter().for_each(|reason| coverage.add_unmeasured_anywhere(reason));
     }
 }

@@ -5,7 +5,7 @@ use crate::analysis::explain::{Conditions, Explainer};
 use crate::analysis::{Analysis, Latencies, Ledger};
 use crate::error::Result;
 use crate::in_process::Recorder;
-use crate::report::{Coverage, Engine, Figures, Kind, ProbeReport, Report, Running};
+use crate::report::{self, Coverage, Engine, Figures, Kind, ProbeReport, Report, Running};
 use crate::resolve::some_of;
 use crate::session::perf_run::PerfRun;
 use crate::session::period::{Period, warn_of_survivors};
@@ -15,6 +15,7 @@ use crate::session::starving::Limits;
 use crate::session::{Ending, Run};
 use crate::sys;
 use flat::__private::{Count, Nanos};
+use std::hash::{BuildHasher, RandomState};
 use std::time::Duration;
 
 struct Engines {
@@ -23,6 +24,9 @@ struct Engines {
     perf: Option<PerfRun<Latencies>>,
     limits: Option<Limits>,
     period: Period,
+    /// A random name for the run, and the number of its next report.
+    run: String,
+    interval: u64,
 }
 
 pub(in crate::session) fn build(mut parts: Parts) -> Result<Box<dyn Run<Report>>> {
@@ -39,9 +43,10 @@ pub(in crate::session) fn build(mut parts: Parts) -> Result<Box<dyn Run<Report>>
     });
     let perf = perf.transpose()?;
     let period = period.starting(perf.as_ref().map_or_else(sys::now, |perf| perf.start));
-    // Last, since the target's first call waits for the reader to answer.
+    let limits = options.explains.then(Limits::default);
+    let run = format!("{:016x}", RandomState::new().hash_one(sys::now()));
     recorder.iter_mut().for_each(|recorder| recorder.switch_on(scope));
-    Ok(Box::new(Engines { recorder, perf, limits: options.explains.then(Limits::default), period }))
+    Ok(Box::new(Engines { recorder, perf, limits, period, run, interval: 0 }))
 }
 
 impl Run<Report> for Engines {
@@ -74,6 +79,11 @@ impl Run<Report> for Engines {
         let now = sys::now();
         let throttled = self.limits.as_mut().map(Limits::take).unwrap_or_default();
         let mut report = Report { throttled, ..Report::new(self.period.next(now), Vec::new()) };
+        report.parts = report::Parts::one(self.run.clone(), self.interval);
+        self.interval += 1;
+        if self.limits.as_mut().is_some_and(Limits::take_is_hidden) {
+            report.coverage.warnings.push("the target's cgroup is outside this cgroup namespace, so throttling is not seen: run with --cgroupns=host".into());
+        }
         if let Some(recorder) = &mut self.recorder {
             recorder.report(is_final, &mut report);
             warn_of_survivors(&mut report.coverage, ending, recorder.processes());
@@ -87,6 +97,7 @@ impl Run<Report> for Engines {
                 Conditions {
                     is_throttled: !report.throttled.is_empty(),
                     is_queued: queued.is_some(),
+                    ..Conditions::default()
                 },
                 &mut report,
             );

@@ -129,7 +129,13 @@ impl Line {
                     value
                 });
                 event.count = event.total.filter(|_| !has_gate);
-                coverage.warnings.extend(total.may_lack_threads.then(|| {
+                if total.has_children {
+                    coverage.warnings.push(format!(
+                        "{} includes child processes, which this kernel cannot leave out of a count: use Linux 5.13 or later, or -t",
+                        event.name
+                    ));
+                }
+                coverage.warnings.extend(total.may_lack_threads().then(|| {
                     format!(
                         "{} may lack threads that started while it was being attached",
                         event.name

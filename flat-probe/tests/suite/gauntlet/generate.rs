@@ -76,7 +76,9 @@ impl Program {
         lines.push("#include <unistd.h>\n".into());
         for function in &self.functions {
             if function.shape == Shape::Destructor {
-                lines.push("struct g_object { flow *c; word x; virtual ~g_object(); };".into());
+                lines.push(
+                    "struct g_object { flow *c; word x; NOINLINE virtual ~g_object(); };".into(),
+                );
             } else if function.is_callable() && (function.file == file || !function.is_static) {
                 let storage = if function.is_static { "static " } else { "" };
                 lines.push(format!("{storage}body {};", function.name));

@@ -67,13 +67,14 @@ fn is_named_in_warning(report: &Value, name: &str) -> bool {
 
 /// A flag excuses missing calls. It never excuses an invented call or a wrong duration.
 pub fn judge(report: &Value, name: &str, truth: &Truth) -> Finding {
-    let mut finding = judge_counts(report, name, truth.fates());
+    let reentries = if why_unmeasured(report, name).is_some() { &truth.reentries[..] } else { &[] };
+    let mut finding = judge_counts(report, name, truth.fates(), reentries.len());
     let Some(row) = row(report, name) else { return finding };
     for (times, calls) in [(row, &truth.returned), (&row["unwound_times"], &truth.unwound)] {
         // Surplus calls have no bounds, and are a fault already.
         if !times.is_null()
             && number(&times["count"]) as usize <= calls.len()
-            && let Err(problem) = check_durations(times, calls)
+            && let Err(problem) = check_durations(times, &[calls, reentries].concat())
         {
             let detail = format!("{name}: {problem}");
             finding.faults.push(Fault { kind: Kind::WrongDuration, detail });
@@ -84,8 +85,14 @@ pub fn judge(report: &Value, name: &str, truth: &Truth) -> Finding {
 
 /// Judges a row by the true numbers of returned, unwound and unfinished calls.
 ///
-/// An unwound call may count as unfinished: nothing need show that its frame is gone.
-pub fn judge_counts(report: &Value, name: &str, truth: [usize; 3]) -> Finding {
+/// An unwound call may count as unfinished: nothing need show that its frame is gone. So may the
+/// part of a call before one of its `unseen_reentries`.
+pub fn judge_counts(
+    report: &Value,
+    name: &str,
+    truth: [usize; 3],
+    unseen_reentries: usize,
+) -> Finding {
     let unmeasured = why_unmeasured(report, name);
     // A warning is only text, which a budget does not see. So it excuses only what the row itself
     // betrays: that it is absent, or has unfinished calls.
@@ -105,7 +112,7 @@ pub fn judge_counts(report: &Value, name: &str, truth: [usize; 3]) -> Finding {
 
     let mut finding = Finding { unwound, ..Finding::default() };
     for (is_wrong, kind) in [
-        (entries > true_entries, Kind::ExtraCalls),
+        (entries > true_entries + unseen_reentries, Kind::ExtraCalls),
         (entries < true_entries && unmeasured.is_none(), Kind::MissedCalls),
         (count > true_count, Kind::ExtraReturns),
         (count < true_count && entries >= true_entries && !is_explained, Kind::MissedReturns),
@@ -190,6 +197,7 @@ fn each_kind_of_wrong_row_is_caught_and_a_flag_excuses_only_missing_calls() {
         returned: vec![bounds(10, 20), bounds(100, 200)],
         unwound: vec![bounds(0, 50)],
         unfinished: 1,
+        reentries: Vec::new(),
     };
     // The kinds of fault, and whether the row is flagged.
     let judged = |times: &[u64], unwound: u64, unfinished: u64, unmeasured: &str, warning: &str| {

@@ -92,7 +92,7 @@ impl Workload<'_> {
     fn judge(&self, report: &Value, elapsed: Duration, tally: &mut Tally) -> Vec<Fault> {
         let mut faults = Vec::new();
         for witness in self.witnesses {
-            let finding = judge::judge_counts(report, witness.name, witness.fates);
+            let finding = judge::judge_counts(report, witness.name, witness.fates, 0);
             faults.extend(finding.faults);
             tally.flags.extend(finding.flag);
         }

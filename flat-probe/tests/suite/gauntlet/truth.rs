@@ -23,6 +23,9 @@ pub struct Truth {
     pub unwound: Vec<Bounds>,
     /// Those that were still open when their process ended.
     pub unfinished: usize,
+    /// The jumps back to the function's entry within one call, each bounded up to that call's end.
+    /// An engine that says that it lost sight of the call may take one for a call.
+    pub reentries: Vec<Bounds>,
 }
 
 impl Truth {
@@ -49,6 +52,7 @@ struct OpenCall {
     depth: usize,
     before_entry: u64,
     after_entry: Option<u64>,
+    is_reentry: bool,
 }
 
 #[derive(Default)]
@@ -68,14 +72,10 @@ impl Flow {
             Event::Enter { function, frame } => self.enter(function, frame),
             Event::Clock { time } => self.note_time(time),
             Event::Return { time } => {
-                for (function, bounds) in self.close(self.depth - 1, time) {
-                    truths[function].returned.push(bounds);
-                }
+                self.close(self.depth - 1, time, truths, |truth| &mut truth.returned);
             }
             Event::Land { time, depth } => {
-                for (function, bounds) in self.close(depth, time) {
-                    truths[function].unwound.push(bounds);
-                }
+                self.close(depth, time, truths, |truth| &mut truth.unwound)
             }
         }
     }
@@ -91,21 +91,33 @@ impl Flow {
         let (depth, before_entry) = (self.depth, self.latest);
         let is_jump_back =
             |call: &OpenCall| (call.function, call.frame, call.depth) == (function, frame, depth);
-        if !self.open.iter().any(is_jump_back) {
-            self.open.push(OpenCall { function, frame, depth, before_entry, after_entry: None });
-        }
+        let is_reentry = self.open.iter().any(is_jump_back);
+        self.open.push(OpenCall {
+            function,
+            frame,
+            depth,
+            before_entry,
+            after_entry: None,
+            is_reentry,
+        });
     }
 
-    /// Ends the calls that are deeper than `depth`, and gives the function and bounds of each.
-    fn close(&mut self, depth: usize, time: u64) -> Vec<(usize, Bounds)> {
-        let mut closed = Vec::new();
+    /// Ends the calls that are deeper than `depth`, and adds each to the list of its fate.
+    fn close(
+        &mut self,
+        depth: usize,
+        time: u64,
+        truths: &mut [Truth],
+        fate: fn(&mut Truth) -> &mut Vec<Bounds>,
+    ) {
         while let Some(call) = self.open.pop_if(|call| call.depth > depth) {
             let least = call.after_entry.map_or(0, |start| self.latest - start);
-            closed.push((call.function, Bounds { least, most: time - call.before_entry }));
+            let truth = &mut truths[call.function];
+            let list = if call.is_reentry { &mut truth.reentries } else { fate(truth) };
+            list.push(Bounds { least, most: time - call.before_entry });
         }
         self.depth = depth;
         self.note_time(time);
-        closed
     }
 }
 
@@ -116,7 +128,10 @@ fn replay(events: impl Iterator<Item = (u32, Event)>, functions: usize) -> Vec<T
         flows.entry(flow).or_default().apply(event, &mut truths);
     }
     for call in flows.values().flat_map(|flow| &flow.open) {
-        truths[call.function].unfinished += 1;
+        match call.is_reentry {
+            true => truths[call.function].reentries.push(Bounds { least: 0, most: 0 }),
+            false => truths[call.function].unfinished += 1,
+        }
     }
     truths
 }
@@ -166,8 +181,13 @@ fn a_tail_cycle_is_one_call_and_recursion_is_many() {
     assert_eq!(
         replay(events.into_iter().map(|event| (1, event)), 2),
         [
-            Truth { returned: bounds(40, 90), unwound: bounds(0, 20), unfinished: 0 },
-            Truth { returned: bounds(20, 80), unwound: vec![], unfinished: 1 },
+            Truth {
+                returned: bounds(40, 90),
+                unwound: bounds(0, 20),
+                unfinished: 0,
+                reentries: bounds(20, 80)
+            },
+            Truth { returned: bounds(20, 80), unwound: vec![], unfinished: 1, reentries: vec![] },
         ]
     );
 }

@@ -1,7 +1,7 @@
 //! Places where a recorder must not lock, allocate or make a system call.
 
 use crate::{calls, work};
-use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
+use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::Relaxed};
 use std::thread;
 
 /// What glibc's loader and Rust's runtime need.
@@ -60,6 +60,33 @@ pub fn signals(count: u64) -> String {
         (0..).take_while(|_| HANDLED.load(Relaxed) < count).inspect(|_| calls(1)).count() as u64;
     set_timer(0);
     format!("calls={}", direct + HANDLED.load(Relaxed))
+}
+
+/// Forks while another thread keeps subscribing, and has each child subscribe and hear its own call.
+pub fn forked_hooks(children: u64) {
+    static IS_DONE: AtomicBool = AtomicBool::new(false);
+    let subscriber = thread::spawn(|| {
+        while !IS_DONE.load(Relaxed) {
+            drop(flat::subscribe("work", |_| ()));
+        }
+    });
+    for _ in 0..children {
+        // SAFETY: the child uses only the allocator and flat, which are both made for this.
+        unsafe {
+            let child = libc::fork();
+            if child == 0 {
+                libc::alarm(30);
+                let heard =
+                    flat::measure("work", || calls(1)).get("work").map(|calls| calls.count());
+                libc::_exit((heard != Some(1)).into());
+            }
+            let mut status = 0;
+            libc::waitpid(child, &mut status, 0);
+            assert_eq!(status, 0);
+        }
+    }
+    IS_DONE.store(true, Relaxed);
+    subscriber.join().unwrap();
 }
 
 /// Each thread's only call is in a thread-local's destructor.

@@ -129,6 +129,7 @@ impl Subject {
             ("sandbox", _) => programs::sandbox(&[]),
             ("sandbox-for-exec", _) => programs::sandbox(hostile::STARTING_A_PROGRAM),
             ("signals", &[count]) => return hostile::signals(count),
+            ("forked-hooks", &[children]) => hostile::forked_hooks(children),
             ("destructors", &[threads]) => hostile::destructors(threads),
             ("requests", &[count]) => kernel::requests(count),
             ("sleepers", &[threads]) => kernel::sleepers(threads),

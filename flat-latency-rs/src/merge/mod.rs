@@ -1,6 +1,8 @@
 //! Adding reports together. Every histogram has the same grid, so nothing is lost.
 
-use crate::report::{Coverage, Figures, Group, ProbeReport, Report};
+mod saved;
+
+use crate::report::{Coverage, Figures, Group, ProbeReport, Report, Running, Unmeasured};
 use std::collections::HashMap;
 
 /// A run of days must not collect warnings, groups or hosts without end.
@@ -9,6 +11,7 @@ const MAX_GROUPS: usize = 16 * 1024;
 const MAX_STEPS: usize = 200;
 const MAX_NAMES: usize = 8;
 const MORE: &str = "…";
+const COUNTED_TWICE: &str = "some of the merged results hold the same run, so its calls count twice: merge the original results instead";
 const LIKEWISE: &str = " (and the like in other parts)";
 
 /// Reports that follow one another: their sum, and their course over time, in bounded memory.
@@ -41,18 +44,16 @@ impl Series {
         self.total.get_or_insert_with(|| report.clone())
     }
 
-    /// Adds saved reports in order of time. One that is among them twice counts once, and the number
-    /// of such copies is returned.
+    /// Adds saved reports in order of time. One that is among them twice counts once, as does one
+    /// beside a merged report that holds it. The number of those left out is returned.
     pub fn add_all(&mut self, reports: impl IntoIterator<Item = Report>) -> usize {
-        let mut reports = Vec::from_iter(reports);
+        let reports = Vec::from_iter(reports);
         let given = reports.len();
-        let moment = |report: &Report| {
-            (report.header.start_time_ns, report.header.host.clone(), report.duration_ns)
-        };
-        reports.sort_by_key(moment);
-        reports.dedup_by_key(|report| moment(report));
-        reports.iter().for_each(|report| _ = self.add(report));
-        given - reports.len()
+        let distinct = saved::distinct(reports);
+        for report in &distinct {
+            self.add(report);
+        }
+        given - distinct.len()
     }
 
     fn add_step(&mut self, report: &Report) {
@@ -85,9 +86,20 @@ impl Series {
 
 impl Report {
     /// Adds another interval, run or host to this one, exactly. Explanations and budgets are
-    /// dropped, and the calls under way are those of the later report.
+    /// dropped. Of two intervals of one run, the calls under way are those of the later.
     pub fn merge(&mut self, other: &Self) {
+        // The first release did not name its runs.
+        let is_unnamed_run = self.parts.is_empty()
+            && other.parts.is_empty()
+            && self.header.host == other.header.host;
         let is_later = other.header.start_time_ns >= self.header.start_time_ns;
+        let ours_have_gone_on = other.parts.goes_on_from(&self.parts) || is_unnamed_run && is_later;
+        let theirs_have_gone_on =
+            self.parts.goes_on_from(&other.parts) || is_unnamed_run && !is_later;
+        if self.parts.overlaps(&other.parts) {
+            self.coverage.add_unmeasured_anywhere(COUNTED_TWICE.into());
+        }
+        self.parts.add(&other.parts);
         let is_grouped_alike = self.by == other.by;
         self.coverage.merge(&other.coverage);
         self.budgets.clear();
@@ -103,12 +115,16 @@ impl Report {
 
         let places: HashMap<_, _> =
             self.probes.iter().map(ProbeReport::identity).zip(0..).collect();
-        self.probes.iter_mut().filter(|_| is_later).for_each(|probe| probe.figures.running = None);
+        if ours_have_gone_on {
+            self.forget_running();
+        }
         for probe in &other.probes {
+            let running = probe.figures.running.filter(|_| !theirs_have_gone_on);
             let Some(known) =
                 places.get(&probe.identity()).map(|place: &usize| &mut self.probes[*place])
             else {
-                self.probes.push(probe.clone());
+                let figures = Figures { running, ..probe.figures.clone() };
+                self.probes.push(ProbeReport { figures, ..probe.clone() });
                 continue;
             };
             if known.engine != probe.engine {
@@ -117,7 +133,7 @@ impl Report {
                     probe.name
                 ));
             }
-            known.merge(probe, is_later);
+            known.merge(probe, running);
         }
         for probe in &mut self.probes {
             probe.groups.retain(|_| is_grouped_alike);
@@ -133,6 +149,12 @@ impl Report {
                 .warn("groups are left out, since the reports are not all split by the same thing");
         }
     }
+
+    fn forget_running(&mut self) {
+        for probe in &mut self.probes {
+            probe.figures.running = None;
+        }
+    }
 }
 
 impl Coverage {
@@ -146,7 +168,9 @@ impl Coverage {
         self.header.start_time_ns = self.header.start_time_ns.min(other.header.start_time_ns);
         add_name(&mut self.header.host, &other.header.host);
         add_name(&mut self.header.kernel, &other.header.kernel);
+        self.longest_pause_ns = self.longest_pause_ns.max(other.longest_pause_ns);
         other.warnings.iter().for_each(|warning| self.warn(warning));
+        other.unmeasured.iter().for_each(|part| self.merge_unmeasured(part));
         for file in &other.files {
             if !self.files.contains(file) {
                 if self.files.iter().any(|known| known.path == file.path) {
@@ -154,6 +178,22 @@ impl Coverage {
                 }
                 self.files.push(file.clone());
             }
+        }
+    }
+
+    fn merge_unmeasured(&mut self, part: &Unmeasured) {
+        let is_alike = |known: &Unmeasured| Self::is_same_warning(&known.reason, &part.reason);
+        match self.unmeasured.iter().position(is_alike) {
+            Some(index) if !part.probes.is_empty() && !self.unmeasured[index].probes.is_empty() => {
+                let probes = &mut self.unmeasured[index].probes;
+                probes.extend_from_slice(&part.probes);
+                probes.sort_unstable();
+                probes.dedup();
+            }
+            Some(index) => self.unmeasured[index].probes.clear(),
+            None if self.unmeasured.len() < MAX_WARNINGS => self.unmeasured.push(part.clone()),
+            // There is no room for the reason, so the last one stands for every probe.
+            None => self.unmeasured[MAX_WARNINGS - 1].probes.clear(),
         }
     }
 
@@ -202,9 +242,16 @@ fn add_name(list: &mut String, names: &str) {
 }
 
 impl ProbeReport {
-    fn merge(&mut self, other: &Self, is_later: bool) {
+    /// `running` are those of the other's calls that are still under way.
+    fn merge(&mut self, other: &Self, running: Option<Running>) {
         self.figures.merge(&other.figures);
-        self.figures.running = if is_later { other.figures.running } else { self.figures.running };
+        self.figures.running = match (self.figures.running, running) {
+            (Some(ours), Some(theirs)) => Some(Running {
+                running: ours.running.saturating_add(theirs.running),
+                oldest_running_ns: ours.oldest_running_ns.max(theirs.oldest_running_ns),
+            }),
+            (ours, theirs) => ours.or(theirs),
+        };
         self.floor_ns = self.floor_ns.max(other.floor_ns);
         self.near_floor = self.figures.times.is_near(self.floor_ns);
         self.explain = self.explain.take().or_else(|| other.explain.clone());
@@ -234,7 +281,8 @@ impl ProbeReport {
 }
 
 impl Figures {
-    fn merge(&mut self, other: &Self) {
+    /// It keeps its own calls under way.
+    pub(crate) fn merge(&mut self, other: &Self) {
         let mut tally = self.tally();
         tally.merge(&other.tally());
         *self = Self {
@@ -256,17 +304,7 @@ pub(crate) mod tests {
         let mut tally = Tally::default();
         lengths.into_iter().for_each(|length| tally.completed.record(length));
         let header = Header::new("latency", std::time::UNIX_EPOCH);
-        let coverage = Coverage {
-            header,
-            duration_ns: 1,
-            lost_events: 0,
-            overhead_ns: 0,
-            overhead_percent: 0.0,
-            by: None,
-            warnings: Vec::new(),
-            files: Vec::new(),
-            unmeasured: Vec::new(),
-        };
+        let coverage = Coverage::new(header, 1);
         Report::new(
             coverage,
             vec![ProbeReport::new(
