@@ -1,6 +1,7 @@
 //! Runs flat beside its peers and prints the ratios. `scripts/bench` starts it.
 
 mod calls;
+mod cost;
 mod gaps;
 mod process;
 mod runs;
@@ -10,12 +11,13 @@ use anyhow::{Result, ensure};
 
 type Section = fn() -> Result<()>;
 
-const SECTIONS: [(&str, Section); 11] = [
+const SECTIONS: [(&str, Section); 12] = [
     ("idle", calls::idle),
     ("recorded", calls::recorded),
     ("span", calls::span),
     ("uprobe", calls::uprobe),
     ("syscall", calls::syscall),
+    ("cost", cost::cost),
     ("hwlat", gaps::hwlat),
     ("busy", runs::busy),
     ("memory", runs::memory),

@@ -32,6 +32,10 @@ impl Process {
         Ok(Self { output: BufReader::new(child.stdout.take().context("a pipe")?), child })
     }
 
+    pub fn pid(&self) -> String {
+        self.child.id().to_string()
+    }
+
     pub fn line(&mut self) -> Result<String> {
         let mut line = String::new();
         ensure!(self.output.read_line(&mut line)? > 0, "process {} has ended", self.child.id());
@@ -105,7 +109,7 @@ impl Workload {
     }
 
     pub fn pid(&self) -> String {
-        self.process.child.id().to_string()
+        self.process.pid()
     }
 
     /// Ends its input, and waits for it and its wrapper.
@@ -122,14 +126,7 @@ impl Workload {
     }
 
     pub fn flat_probe(&self, options: &[&str]) -> Result<Flat> {
-        let mut process = Process::start(
-            &[&[&*sibling("flat-probe"), "--json", "-p", &self.pid()], options].concat(),
-            Stdio::piped(),
-        )?;
-        let mut remark = String::new();
-        BufReader::new(process.child.stderr.as_mut().context("a pipe")?).read_line(&mut remark)?;
-        ensure!(remark.starts_with("flat-probe: attached"), "{remark}");
-        Ok(Flat(process))
+        Flat::attach(&self.pid(), options)
     }
 
     /// A histogram of the time from `begin` to `end`, in which `FILE` stands for the workload.
@@ -161,9 +158,25 @@ pub fn bpftrace_script(begin: &str, end: &str) -> String {
 pub struct Flat(pub Process);
 
 impl Flat {
+    pub fn attach(pid: &str, options: &[&str]) -> Result<Self> {
+        let mut process = Process::start(
+            &[&[&*sibling("flat-probe"), "--json", "-p", pid], options].concat(),
+            Stdio::piped(),
+        )?;
+        let mut remark = String::new();
+        BufReader::new(process.child.stderr.as_mut().context("a pipe")?).read_line(&mut remark)?;
+        ensure!(remark.starts_with("flat-probe: attached"), "{remark}");
+        Ok(Self(process))
+    }
+
+    /// Ends the run.
+    pub fn report(self) -> Result<serde_json::Value> {
+        Ok(serde_json::from_str(&self.0.interrupt()?)?)
+    }
+
     /// Ends the run, and returns the calls that it counted and the events that it lost.
     pub fn finish(self) -> Result<(u64, u64)> {
-        let report: serde_json::Value = serde_json::from_str(&self.0.interrupt()?)?;
+        let report = self.report()?;
         let counts = report["probes"]
             .as_array()
             .context("no probes")?

@@ -5,6 +5,8 @@
 pub enum Goal {
     /// At most this many times the peer.
     Ratio(f64),
+    /// Within this factor of the peer, either way.
+    Factor(f64),
     /// At most this much above the peer.
     Within(f64),
     /// Below this, whatever the peer does.
@@ -29,6 +31,7 @@ pub fn row(what: &str, unit: &str, ours: &[f64], theirs: &[f64], goal: Goal) {
     let (ours, theirs) = (median(ours), median(theirs));
     let (target, is_met) = match goal {
         Goal::Ratio(limit) => (format!("<= {limit}x"), ratio <= limit),
+        Goal::Factor(limit) => (format!("within {limit}x"), ratio <= limit && ratio * limit >= 1.0),
         Goal::Within(margin) => (format!("<= +{margin} {unit}"), ours <= theirs + margin),
         Goal::Below(limit) => (format!("< {limit} {unit}"), ours < limit),
         Goal::None => (String::new(), true),

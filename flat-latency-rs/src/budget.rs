@@ -143,8 +143,8 @@ pub(crate) fn tally(probe: &ProbeReport) -> Tally {
 pub(crate) fn unended(tally: &Tally) -> Option<String> {
     (tally.unfinished > 0).then(|| {
         format!(
-            "{} calls had not ended, the oldest after {}, and may have gone on to break it",
-            Count(tally.unfinished),
+            "{} had not ended, the oldest after {}, and may have gone on to break it",
+            crate::resolve::some_calls(tally.unfinished),
             Nanos(tally.oldest_unfinished)
         )
     })

@@ -21,7 +21,7 @@ pub(crate) use counts::Counts;
 pub(crate) use gate::Gated;
 pub(crate) use latencies::Latencies;
 pub(crate) use ledger::{Grouping, Ledger, MAX_GROUPS};
-pub(crate) use pairing::{Calls, Doubts, MAX_OPEN_CALLS, Traffic, Usage};
+pub(crate) use pairing::{Caller, Calls, Doubts, MAX_OPEN_CALLS, Traffic, Usage};
 pub(crate) use threads::{Comm, Names};
 
 use crate::event::{Event, Hit, Moment};

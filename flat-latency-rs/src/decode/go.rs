@@ -3,7 +3,7 @@
 use super::body::Body;
 use super::{Code, Flow, Instruction, x86};
 use crate::name::Name;
-use sdt_reader::Architecture;
+use sdt_reader::{Architecture, Function};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum GoFrame {
@@ -14,12 +14,16 @@ pub(crate) enum GoFrame {
 }
 
 impl GoFrame {
-    /// `None` unless the function is Go's. A Go program may hold C functions too, but only Go's
-    /// have a package in their name.
+    /// `None` unless the function is Go's. A Go program may hold C functions too. Only Go's have a
+    /// package in their name, and only Go's assembly lies between them.
     pub(super) fn of(code: &Code, address: u64, body: &Body) -> Option<Self> {
-        let has_package = |symbol| Name::demangle(symbol).path.contains('.');
         let names = code.at(address);
-        if !code.binary.is_go() || !names.iter().any(|function| has_package(function.symbol)) {
+        let has_package = |function: &Function| Name::demangle(function.symbol).path.contains('.');
+        let is_between = || {
+            code.named("runtime.text").iter().any(|start| start.address <= address)
+                && code.named("runtime.etext").iter().any(|end| address < end.address)
+        };
+        if !code.binary.is_go() || !(names.iter().any(has_package) || is_between()) {
             return None;
         }
         let elf = &code.binary.elf;

@@ -314,6 +314,11 @@ pub(crate) fn makes_future(function: &str) -> String {
     )
 }
 
+/// `1 call`, `2,000 calls`.
+pub(crate) fn some_calls(count: u64) -> String {
+    format!("{} call{}", Count(count), if count == 1 { "" } else { "s" })
+}
+
 /// Up to three names, and how many more there are.
 pub(crate) fn some_of<T: AsRef<str>>(names: &[T]) -> String {
     let shown = names.iter().take(3).map(AsRef::as_ref).collect::<Vec<_>>().join(", ");

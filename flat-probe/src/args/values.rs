@@ -28,9 +28,9 @@ impl From<EngineChoice> for Option<Engine> {
 
 #[derive(Clone, Copy, ValueEnum)]
 pub enum Returns {
-    /// The trampoline where it is provably safe, otherwise the exits
+    /// Probe exits and call sites, and drop those that slow other calls
     Auto,
-    /// Probe the function's exits
+    /// The same, and keep them whatever they cost
     Sites,
     /// Replace the return address: this kills a program that unwinds through it
     Trampoline,

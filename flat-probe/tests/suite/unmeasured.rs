@@ -81,7 +81,7 @@ fn a_filter_that_needs_more_of_a_string_than_is_copied() {
     let filtered = |filter| measure(&["--uprobe", "greet", "--where", filter], &[&program]).0;
     let (by_start, by_end) = (filtered("arg0:str=aaa*"), filtered("arg0:str!=*z"));
     assert_eq!((by_start.get("greet", "count"), by_start.unmeasured()), (1, "".into()));
-    assert_mentions(&by_start.warnings(), &["1 calls whose argument could not be read"]);
+    assert_mentions(&by_start.warnings(), &["1 call whose argument could not be read"]);
     assert_eq!(by_end.get("greet", "count"), 4);
-    assert_mentions(&by_end.unmeasured(), &["could not judge 1 calls"]);
+    assert_mentions(&by_end.unmeasured(), &["1 call that it could not judge"]);
 }

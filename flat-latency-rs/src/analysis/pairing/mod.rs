@@ -6,7 +6,7 @@
 
 mod tails;
 
-pub(crate) use tails::{Traffic, Usage};
+pub(crate) use tails::{Caller, Traffic, Usage};
 
 use super::frames::{Frames, is_trampoline};
 use super::threads::{Comm, Names, Open, Paid, Process};
@@ -246,6 +246,7 @@ impl<A: Analysis> Calls<A> {
             data,
         });
         self.open_count += 1;
+        self.traffic.calls += 1;
         if self.open_count > MAX_OPEN_CALLS {
             self.shed(at.time);
         }

@@ -9,7 +9,7 @@ use crate::plan::{Purpose, Step};
 use rustc_hash::{FxHashMap, FxHashSet};
 
 /// The most callers noted between two looks.
-const MAX_CALLERS: usize = 1024;
+const MAX_CALLERS: usize = 8192;
 
 /// How often some shared marks were passed.
 #[derive(Clone, Copy, Default)]
@@ -19,13 +19,22 @@ pub(crate) struct Usage {
     pub foreign: u64,
 }
 
+/// Where a call returns to.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub(crate) struct Caller {
+    pub pid: u32,
+    pub address: u64,
+}
+
 /// What the marks have seen since this was last taken.
 #[derive(Default)]
 pub(crate) struct Traffic {
     /// By the row that stands for them, and for a bracket's by that too.
     pub usage: FxHashMap<(usize, Option<BracketId>), Usage>,
-    /// The process and return address of each call whose end may go unseen.
-    pub callers: FxHashSet<(u32, u64)>,
+    /// Of the calls that had no bracket, by row.
+    pub callers: FxHashSet<(usize, Caller)>,
+    /// The calls that have begun, of any row.
+    pub calls: u64,
 }
 
 impl<A: Analysis> Calls<A> {
@@ -72,11 +81,13 @@ impl<A: Analysis> Calls<A> {
         if !frame.rows.contains(&hit.row) {
             frame.rows.push(hit.row);
         }
-        let is_watched = self.rules[hit.row].sees_every_return || frame.bracket.is_some();
-        if !is_watched && self.traffic.callers.len() < MAX_CALLERS {
-            self.traffic.callers.extend(frame.caller().map(|address| (pid, address)));
+        if frame.bracket.is_none()
+            && self.traffic.callers.len() < MAX_CALLERS
+            && let Some(address) = frame.caller()
+        {
+            self.traffic.callers.insert((hit.row, Caller { pid, address }));
         }
-        is_watched
+        self.rules[hit.row].sees_every_return || frame.bracket.is_some()
     }
 
     /// Whether an open call may in truth be long over.

@@ -63,7 +63,10 @@ fn a_call_that_may_have_ended_unseen_is_not_running_and_has_no_age() {
     let mut calls = timing(&[BLIND], None);
     script(&[(0, Begin)]).iter().for_each(|event| calls.accept(event));
     assert_eq!(calls.running().count(), 0);
-    assert_eq!(Vec::from_iter(calls.traffic.callers.drain()), [(1, CALLER)]);
+    assert_eq!(
+        Vec::from_iter(calls.traffic.callers.drain()),
+        [(0, Caller { pid: 1, address: CALLER })]
+    );
     feed(&mut calls, &[]);
     let tally = calls.analysis.ledger.rows[0].merged();
     assert_eq!((tally.unfinished, tally.oldest_unfinished, calls.doubts[0].unseen), (1, 0, 1));

@@ -1,7 +1,7 @@
 //! Keeps the marks that other calls pass from slowing those calls, and brackets new callers.
 
 use super::PerfRun;
-use crate::analysis::{Analysis, Traffic, Usage};
+use crate::analysis::{Analysis, Caller, Traffic, Usage};
 use crate::binaries::Binary;
 use crate::error::Result;
 use crate::marks::{Bracket, BracketId, SharedMarks};
@@ -17,7 +17,7 @@ use std::time::Duration;
 
 pub(super) const POLL_PERIOD: Duration = Duration::from_millis(10);
 /// The most brackets that are shared at one time.
-const MAX_BRACKETS: usize = 256;
+const MAX_BRACKETS: usize = 1024;
 /// The most callers that are looked up in one run.
 const MAX_LOOKUPS: usize = 16 * 1024;
 /// The pause after adding brackets is this many times as long as adding them took.
@@ -61,9 +61,10 @@ pub(super) struct Sharing {
     bracket_layer: Option<LayerId>,
     /// `None` stands for the callee layer.
     allowances: HashMap<Option<BracketId>, Allowance>,
-    /// Processes and return addresses.
-    new_callers: HashSet<(u32, u64)>,
-    known_callers: HashSet<(u32, u64)>,
+    /// Those that need a bracket now, and those that will if the callee layer is dropped.
+    new_callers: HashSet<Caller>,
+    spare_callers: HashSet<Caller>,
+    known_callers: HashSet<Caller>,
     /// The files and offsets that have been tried, so that a hot call site is not tried again.
     tried: HashSet<((String, u64), u64)>,
     next_lookup: u64,
@@ -78,7 +79,7 @@ impl Sharing {
             let sites = sites.chain(marks.callee_sites.clone()).chain(marks.bracket_sites());
             plan.sites = Site::merged(&plan.rows, sites);
         }
-        let (allowances, new_callers, known_callers, tried) = Default::default();
+        let (allowances, new_callers, spare_callers, known_callers, tried) = Default::default();
         Some(Self {
             marks,
             is_in_plan,
@@ -86,6 +87,7 @@ impl Sharing {
             bracket_layer: None,
             allowances,
             new_callers,
+            spare_callers,
             known_callers,
             tried,
             next_lookup: 0,
@@ -121,6 +123,8 @@ impl Sharing {
             sum.own += usage.own;
             sum.foreign += usage.foreign;
         }
+        // Beside the probes that were asked for, a few more make no difference.
+        usages.entry(None).or_default().own += traffic.calls / 4;
         let mut overdrawn = Vec::new();
         for (holder, usage) in usages {
             let terms = if holder.is_some() { BRACKET_TERMS } else { CALLEE_TERMS };
@@ -133,10 +137,31 @@ impl Sharing {
         overdrawn
     }
 
+    fn note_callers(&mut self, traffic: &Traffic, rows: &[Row]) {
+        if !self.marks.may_bracket {
+            return;
+        }
+        for &(row, caller) in &traffic.callers {
+            if rows[row].blind_spot.is_some() {
+                self.ask_for(caller);
+            } else if self.spare_callers.len() < MAX_BRACKETS
+                && self.marks.followed_rows.contains(&row)
+            {
+                self.spare_callers.insert(caller);
+            }
+        }
+    }
+
+    fn ask_for(&mut self, caller: Caller) {
+        if self.known_callers.len() < MAX_LOOKUPS && self.known_callers.insert(caller) {
+            self.new_callers.insert(caller);
+        }
+    }
+
     /// The brackets of the callers that have turned up.
     fn look_up_callers(&mut self) -> Vec<Bracket> {
         let mut addresses = HashMap::<u32, Vec<u64>>::new();
-        for (pid, address) in self.new_callers.drain() {
+        for Caller { pid, address } in self.new_callers.drain() {
             addresses.entry(pid).or_default().push(address);
         }
         let mut brackets = Vec::new();
@@ -194,20 +219,23 @@ impl<A: Analysis> PerfRun<A> {
             }
             return;
         }
-        if overdrawn.contains(&None) {
-            self.drop_callee_layer(&mut sharing);
-        }
-
-        for caller in traffic.callers.into_iter().filter(|_| sharing.marks.may_bracket) {
-            if sharing.known_callers.len() < MAX_LOOKUPS && sharing.known_callers.insert(caller) {
-                sharing.new_callers.insert(caller);
+        sharing.note_callers(&traffic, &self.plan.rows);
+        // The callers seen so far get their brackets first, so that their calls miss nothing.
+        let drops_callees = overdrawn.contains(&None) && sharing.callee_layer.is_some();
+        if drops_callees {
+            for caller in std::mem::take(&mut sharing.spare_callers) {
+                sharing.ask_for(caller);
             }
         }
-        let is_due = now >= sharing.next_lookup && !sharing.new_callers.is_empty();
+        let is_due =
+            (drops_callees || now >= sharing.next_lookup) && !sharing.new_callers.is_empty();
         let added = if is_due { sharing.look_up_callers() } else { Vec::new() };
         let hot = Vec::from_iter(overdrawn.into_iter().flatten());
         if !added.is_empty() || !hot.is_empty() {
             self.replace_brackets(&mut sharing, added, &hot);
+        }
+        if drops_callees {
+            self.drop_callee_layer(&mut sharing);
         }
         if is_due {
             sharing.next_lookup = now + (REST + 1) * (crate::sys::now() - now);

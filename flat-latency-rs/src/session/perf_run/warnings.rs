@@ -5,7 +5,7 @@ use crate::analysis::{Analysis, Doubts, MAX_OPEN_CALLS};
 use crate::perf::{PerfEngine, UNANCHORED};
 use crate::plan::{Purpose, Row};
 use crate::report::{Coverage, Kind, Unmeasured};
-use crate::resolve::some_of;
+use crate::resolve::{some_calls, some_of};
 use crate::spec::View;
 use flat::__private::Count;
 
@@ -63,8 +63,8 @@ impl<A: Analysis> PerfRun<A> {
         let first = &self.plan.rows[rows[0]];
         let cause = first.blind_spot.as_deref().unwrap_or("it ends in a tail call");
         let reason = format!(
-            "the end of {} calls of {names} was not seen, so they count as unfinished. {} can end unseen, because {cause}. Where nothing unwinds, --return-probe trampoline sees every return",
-            Count(calls),
+            "the end of {} of {names} was not seen. Such a call counts as unfinished. {} can end unseen, because {cause}. Where nothing unwinds, --return-probe trampoline sees every return",
+            some_calls(calls),
             first.name
         );
         Unmeasured { probes: self.names_of_measured(rows), reason }
@@ -105,10 +105,7 @@ impl<A: Analysis> PerfRun<A> {
         let unreadable = std::mem::take(&mut self.unreadable_arguments);
         warn(
             unreadable > 0,
-            format!(
-                "--where left out {} calls whose argument could not be read",
-                Count(unreadable)
-            ),
+            format!("--where left out {} whose argument could not be read", some_calls(unreadable)),
         );
         warn(
             std::mem::take(&mut self.calls.has_shed),
@@ -134,8 +131,8 @@ impl<A: Analysis> PerfRun<A> {
         }
         if let cut @ 1.. = std::mem::take(&mut self.cut_strings) {
             unmeasured.push(format!(
-                "--where could not judge {} calls, and left them out, since their string is longer than the part that is copied: match only its start, as in 'arg0:str=select*'",
-                Count(cut)
+                "--where left out {} that it could not judge, since the string is longer than the part that is copied: match only its start, as in 'arg0:str=select*'",
+                some_calls(cut)
             ));
         }
         unmeasured.into_iter().for_each(|reason| coverage.add_unmeasured_anywhere(reason));

@@ -9,6 +9,9 @@ use crate::support::*;
 use serde_json::Value;
 use std::time::{Duration, Instant};
 
+/// These make many tail calls through pointers, whose callers are learnt only from a first call.
+const MOST_FLAGGED_IN_INTERPRETERS: usize = 12;
+
 /// A function whose calls follow from the work. It is probed beside every batch.
 struct Witness {
     name: &'static str,
@@ -30,6 +33,8 @@ struct Workload<'a> {
     witnesses: &'a [Witness],
     /// No call is unwound in the functions whose names start with this.
     never_unwound: Option<&'a str>,
+    /// How many of the rows that are called may be flagged, in percent.
+    most_flagged: usize,
 }
 
 #[derive(Default)]
@@ -39,6 +44,8 @@ struct Tally {
     called_rows: usize,
     calls: u64,
     flags: Vec<String>,
+    /// The other rows with unfinished calls. Some functions never return.
+    unfinished: Vec<String>,
 }
 
 impl Workload<'_> {
@@ -71,7 +78,7 @@ impl Workload<'_> {
             tally.faults.extend(faults.iter().map(|fault| format!("with {glob}: {fault}")));
         }
 
-        let Tally { faults, rows, called_rows, calls, flags } = tally;
+        let Tally { faults, rows, called_rows, calls, flags, unfinished } = tally;
         say(&format!(
             "gauntlet: {}: probed {rows} of {} functions; {calls} calls in {called_rows} rows, of which {} were flagged",
             self.file.rsplit('/').next().unwrap(),
@@ -82,11 +89,13 @@ impl Workload<'_> {
         let least_rows = batches.functions * (100 - MAX_FLAGGED_PERCENT) / 100;
         assert!(rows >= least_rows, "over {MAX_FLAGGED_PERCENT}% of the functions were skipped");
         assert!(called_rows >= 100, "the work calls hundreds of functions");
-        assert!(
-            flags.len() * 100 <= called_rows * MAX_FLAGGED_PERCENT,
-            "over {MAX_FLAGGED_PERCENT}% of the rows were flagged:\n{}",
-            flags.join("\n")
-        );
+        for (suspects, limit) in [(flags, self.most_flagged), (unfinished, MAX_FLAGGED_PERCENT)] {
+            assert!(
+                suspects.len() * 100 <= called_rows * limit,
+                "this is over {limit}% of the rows:\n{}",
+                suspects.join("\n")
+            );
+        }
     }
 
     fn judge(&self, report: &Value, elapsed: Duration, tally: &mut Tally) -> Vec<Fault> {
@@ -118,7 +127,7 @@ impl Workload<'_> {
             if let Some(reason) = judge::why_unmeasured(report, name) {
                 tally.flags.push(format!("{name}: {reason}"));
             } else if unfinished > 0 {
-                tally.flags.push(format!("{name} has {unfinished} unfinished calls"));
+                tally.unfinished.push(format!("{name} has {unfinished} unfinished calls"));
             }
         }
         faults
@@ -155,6 +164,7 @@ fn redis() {
             returns("echoCommand", 0),
         ],
         never_unwound: None,
+        most_flagged: MAX_FLAGGED_PERCENT,
     };
     workload.run_copy_of(REDIS, &directory);
 }
@@ -177,6 +187,7 @@ fn sqlite() {
         output: "100|5050|14\n765\n[10,17]\n17\n25\nok\n",
         witnesses: &[returns("sqlite3_result_zeroblob64", 25)],
         never_unwound: Some(""),
+        most_flagged: MAX_FLAGGED_PERCENT,
     };
     workload.run_copy_of(&library_of("/usr/bin/sqlite3", "libsqlite3").unwrap(), &directory);
 }
@@ -194,6 +205,7 @@ fn nginx() {
         output: "ready\n40\n404\n0 workers crashed\n",
         witnesses: &[returns("ngx_http_process_request", 50), returns("ngx_http_upstream_init", 5)],
         never_unwound: Some(""),
+        most_flagged: MAX_FLAGGED_PERCENT,
     };
     workload.run_copy_of(&nginx, &directory);
 }
@@ -218,6 +230,7 @@ fn go() {
             Witness { name: "main.descend", fates: [0, 40 * 31, 0] },
         ],
         never_unwound: Some("crypto/"),
+        most_flagged: MAX_FLAGGED_PERCENT,
     };
     // Go names all of its functions, and they fit in one run.
     let symbols = succeed(&["nm", &program]).to_lowercase();
@@ -239,6 +252,7 @@ fn python() {
         output: "ready\nover 50 tests: True failures: []\n",
         witnesses: &[returns("Py_GetCopyright", 100)],
         never_unwound: None,
+        most_flagged: MOST_FLAGGED_IN_INTERPRETERS,
     };
     workload.run_copy_of(PYTHON, &directory);
 }
@@ -265,6 +279,7 @@ fn node() {
         output: "55 5050 200010000 25 ba7816bf\n",
         witnesses: &[returns("uv_fs_rmdir", 25)],
         never_unwound: None,
+        most_flagged: MOST_FLAGGED_IN_INTERPRETERS,
     };
     workload.run_copy_of(&original, &directory);
 }

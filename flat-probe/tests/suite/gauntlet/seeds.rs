@@ -11,10 +11,10 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Mutex;
 
 /// Between them, these have every feature and every kind of build.
-const HOST_SEEDS: &str = "1-40";
+const HOST_SEEDS: &str = "1-60";
 /// A guest runs what the last run outside it built, so these are among the host's.
 const GUEST_SEEDS: &str = "1-6,13";
-const SLOW_SEEDS: &str = "41-1000";
+const SLOW_SEEDS: &str = "61-1000";
 
 /// Parses a list such as `7,20-29`.
 fn parse(list: &str) -> Vec<u64> {
