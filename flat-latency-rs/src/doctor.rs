@@ -165,7 +165,7 @@ fn child_processes() -> Result<Finding> {
 fn descriptors() -> Result<Finding> {
     const ENOUGH_THREADS: u64 = 1000;
     let limit = getrlimit(Resource::RLIMIT_NOFILE).map_or(0, |(_, hard)| hard);
-    let threads = limit / (2 * procfs::online_cpus()?.len() as u64 + 2);
+    let threads = limit / (2 * procfs::online_cpus()?.len() as u64 + 3);
     let reach = format!("kernel probes can attach to at least {} running threads", Count(threads));
     either(threads >= ENOUGH_THREADS, &reach, &format!("{reach}. {}", advice::descriptors()))
 }

@@ -116,7 +116,7 @@ impl Trial {
                 classes.insert(cost);
             }
         }
-        if plan.shared.is_some() || classes.contains(&Cost::Trampoline) {
+        if plan.rows.iter().any(|row| row.may_jump) || classes.contains(&Cost::Trampoline) {
             classes.extend([Cost::Emulated, Cost::Stepped]);
         }
         Self::of_rows(plan).into_iter().chain(classes.into_iter().map(Self::of_class)).collect()
@@ -345,7 +345,7 @@ fn is_same_place(one: &Place, other: &Place) -> bool {
     key(one).is_some() && key(one) == key(other)
 }
 
-fn median(mut values: Vec<u64>) -> Option<u64> {
+pub(super) fn median(mut values: Vec<u64>) -> Option<u64> {
     values.sort_unstable();
     values.get(values.len() / 2).copied()
 }

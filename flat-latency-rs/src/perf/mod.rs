@@ -13,6 +13,7 @@ pub(crate) mod record;
 mod rings;
 mod sieve;
 mod stream;
+mod switches;
 
 pub(crate) use definitions::GROUP_PREFIX;
 pub(crate) use floor::{Price, Trial};
@@ -22,7 +23,7 @@ pub(crate) use pins::UNANCHORED;
 use crate::advice;
 use crate::error::{Error, Result};
 use crate::event::{Event, Task};
-use crate::kernel::Tracefs;
+use crate::kernel::{Counter, Tracefs};
 use crate::plan::{Action, Plan, Site};
 use crate::procfs;
 use crate::resolve::some_of;
@@ -99,6 +100,8 @@ pub(crate) struct Setup {
 pub(crate) struct PerfEngine {
     /// Every system call, where only some are sampled.
     syscalls: Option<Total>,
+    /// The context switches of threads that have events, and the price of one.
+    switches: Option<(Total, u64)>,
     attachment: Attachment,
     layers: Vec<Layer>,
     closer: Closer,
@@ -148,10 +151,15 @@ impl PerfEngine {
                 Total::open(stream::trace_event(&format), scope, setup.reader)
             });
         let syscalls = syscalls.and_then(Result::ok);
+        let switches = (setup.calibrates && scope.follows().is_some())
+            .then(|| Total::open(Counter::SWITCHES, scope, setup.reader).ok())
+            .flatten()
+            .map(|total| (total, switches::price_of_switch()));
         // With the target's events open, closing the calibration's is not the slow, last close.
         let prices = calibration.measure(&streams)?;
         if !scope.is_before_exec() {
-            syscalls.iter().try_for_each(Total::enable)?;
+            let totals = syscalls.iter().chain(switches.iter().map(|(total, _)| total));
+            totals.into_iter().try_for_each(Total::enable)?;
             attachment.enable()?;
         }
         let start = sys::now();
@@ -174,6 +182,7 @@ impl PerfEngine {
         }
         Ok(Self {
             syscalls,
+            switches,
             attachment,
             layers: Vec::new(),
             closer: Closer::default(),
@@ -257,10 +266,15 @@ impl PerfEngine {
         });
     }
 
-    /// What the system calls that are filtered out have cost the target since it attached.
-    pub fn cost_of_filtering(&self) -> u64 {
+    /// What the target has paid, since it attached, for context switches and for the system calls
+    /// that are filtered out.
+    pub fn cost_beside_hits(&self) -> u64 {
         let price = self.prices.iter().map(|price| price.miss).max().unwrap_or(0);
-        self.syscalls.as_ref().map_or(0, |syscalls| syscalls.read().value * price)
+        let of_syscalls =
+            self.syscalls.as_ref().map_or(0, |syscalls| syscalls.read().value * price);
+        let of_switches =
+            self.switches.as_ref().map_or(0, |(total, price)| total.read().value * price);
+        of_syscalls + of_switches
     }
 
     /// What has gone unseen since it attached.

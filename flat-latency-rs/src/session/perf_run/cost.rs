@@ -24,12 +24,12 @@ pub(super) struct Paid {
     /// For each row.
     rows: Vec<u64>,
     /// The present engine's cost that belongs to no row.
-    pub filtering: u64,
+    pub beside_hits: u64,
 }
 
 impl Paid {
     pub fn nothing(time: u64, rows: usize) -> Self {
-        Self { time, cpu_time: 0, rows: vec![0; rows], filtering: 0 }
+        Self { time, cpu_time: 0, rows: vec![0; rows], beside_hits: 0 }
     }
 
     /// What was paid after `earlier`.
@@ -38,12 +38,12 @@ impl Paid {
             time: self.time.saturating_sub(earlier.time),
             cpu_time: self.cpu_time.saturating_sub(earlier.cpu_time),
             rows: self.rows.iter().zip(&earlier.rows).map(|(now, then)| now - then).collect(),
-            filtering: self.filtering.saturating_sub(earlier.filtering),
+            beside_hits: self.beside_hits.saturating_sub(earlier.beside_hits),
         }
     }
 
     fn total(&self) -> u64 {
-        self.filtering + self.rows.iter().sum::<u64>()
+        self.beside_hits + self.rows.iter().sum::<u64>()
     }
 
     fn is_above(&self, cost: u64, percent: f64) -> bool {
@@ -59,8 +59,8 @@ impl<A: Analysis> PerfRun<A> {
     }
 
     fn paid(&self, time: u64) -> Paid {
-        let filtering = self.engine.as_ref().map_or(0, PerfEngine::cost_of_filtering);
-        Paid { time, cpu_time: self.cpu_time(time), rows: self.costs.clone(), filtering }
+        let beside_hits = self.engine.as_ref().map_or(0, PerfEngine::cost_beside_hits);
+        Paid { time, cpu_time: self.cpu_time(time), rows: self.costs.clone(), beside_hits }
     }
 
     pub(super) fn keep_overhead_in_limit(&mut self, now: u64) {
@@ -75,7 +75,7 @@ impl<A: Analysis> PerfRun<A> {
         let mut rows: Vec<_> = (0..costs.len()).collect();
         rows.retain(|row| !self.detached.contains(row));
         rows.sort_by_key(|row| (is_measured(row), costs[*row]));
-        let mut kept_cost = window.filtering;
+        let mut kept_cost = window.beside_hits;
         let kept = rows.iter().take_while(|row| {
             kept_cost += costs[**row];
             !window.is_above(kept_cost, limit)

@@ -285,7 +285,7 @@ impl<A: Analysis> PerfRun<A> {
         successor.iter_mut().for_each(|engine| engine.start_at(handover + 1));
         self.lost_by_earlier_engines = self.losses();
         (self.calls.forgotten, self.engine) = (0, successor);
-        (self.judged.filtering, self.reported.filtering) = (0, 0);
+        (self.judged.beside_hits, self.reported.beside_hits) = (0, 0);
         self.give_up_shared_marks();
     }
 

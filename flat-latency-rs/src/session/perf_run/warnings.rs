@@ -53,7 +53,7 @@ impl<A: Analysis> PerfRun<A> {
         let warnings = [
             (!unseen.is_empty()).then(|| format!("calls of {} ended unseen, so what came after them was taken to be inside them", some_of(&unseen))),
             (!begun_unseen.is_empty()).then(|| format!("calls of {} ended that began before the run, or before a fork. The gate did not know of them", some_of(&begun_unseen))),
-            (!inflated.is_empty()).then(|| format!("most calls of {} spend over a third of their time in the probes inside them, which is not subtracted. For a true figure, probe nothing inside", some_of(&inflated))),
+            (!inflated.is_empty()).then(|| format!("most calls of {} spend over a third of their time in the probes inside them, which is not subtracted. For a true figure, probe nothing inside; and where they end in a tail call, probe its callee instead", some_of(&inflated))),
         ];
         coverage.warnings.extend(warnings.into_iter().flatten());
     }
