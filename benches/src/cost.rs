@@ -120,12 +120,8 @@ fn postgres() -> Result<()> {
     once_it_answers(&[&client[..], &["-i", "postgres"]].concat())?;
     let select = || run(&[&client[..], &["-nS", "-c", "4", "-t", "5000", "postgres"]].concat());
     compare("PostgreSQL, LWLockAcquire", &server.pid(), &["--uprobe", "LWLockAcquire"], select)?;
-    compare(
-        "PostgreSQL, PortalRun and system calls",
-        &server.pid(),
-        &["--syscall", "*", "--uprobe", "PortalRun"],
-        select,
-    )?;
+    compare("PostgreSQL, PortalRun", &server.pid(), &["--uprobe", "PortalRun"], select)?;
+    compare("PostgreSQL, every system call", &server.pid(), &["--syscall", "*"], select)?;
     server.interrupt().map(drop)
 }
 

@@ -24,6 +24,9 @@ use std::sync::Arc;
 /// Few enough that the smallest ring holds them, many enough for a steady median.
 const BATCH: usize = 6;
 const BATCHES: usize = 24;
+/// More than the second-level cache of most CPUs.
+const EVICTING_BYTES: usize = 2 << 20;
+const COLD_CALLS: usize = 9;
 /// The kernel's side of `getpgid`.
 const TRIVIAL_FUNCTION: &str =
     if cfg!(target_arch = "aarch64") { "__arm64_sys_getpgid" } else { "__x64_sys_getpgid" };
@@ -35,67 +38,10 @@ pub(crate) struct Price {
     pub floor: u64,
     /// What the target pays for each hit.
     pub hit: u64,
+    /// What it pays besides for the first hit after other work has filled the caches.
+    pub cold: u64,
     /// For tracepoints, what it pays for a system call that is not wanted.
     pub miss: u64,
-}
-
-/// What decides the price of a hit.
-#[derive(Clone, Copy, PartialEq)]
-pub(super) enum SiteClass {
-    User(Cost),
-    Kprobe,
-    Tracepoint,
-}
-
-impl SiteClass {
-    pub fn of(place: &Place) -> Self {
-        match place {
-            Place::User { cost, .. } => Self::User(*cost),
-            Place::Kernel { .. } => Self::Kprobe,
-        }
-    }
-}
-
-/// What the target pays for one hit of each class, in nanoseconds.
-#[derive(Clone, Copy, Default)]
-pub(super) struct Tariff {
-    trap_free: u64,
-    trampoline: u64,
-    emulated: u64,
-    stepped: u64,
-    kprobe: u64,
-    tracepoint: u64,
-}
-
-impl Tariff {
-    pub fn new(trials: &[Trial], prices: &[Price]) -> Self {
-        let hit = |wanted| {
-            let found = trials.iter().zip(prices).find(|(trial, _)| **trial == wanted);
-            found.map_or(0, |(_, price)| price.hit)
-        };
-        let emulated = hit(Trial::of_class(Cost::Emulated));
-        Self {
-            trap_free: hit(Trial::of_class(Cost::TrapFree)),
-            // That trial's other site is an emulated one.
-            trampoline: (2 * hit(Trial::of_class(Cost::Trampoline))).saturating_sub(emulated),
-            emulated,
-            stepped: hit(Trial::of_class(Cost::Stepped)),
-            kprobe: hit(Trial::Kprobe),
-            tracepoint: hit(Trial::Tracepoint),
-        }
-    }
-
-    #[inline]
-    pub fn of(&self, class: SiteClass) -> u64 {
-        match class {
-            SiteClass::User(Cost::TrapFree) => self.trap_free,
-            SiteClass::User(Cost::Trampoline) => self.trampoline,
-            SiteClass::User(Cost::Emulated) => self.emulated,
-            SiteClass::User(Cost::Stepped) => self.stepped,
-            SiteClass::Kprobe => self.kprobe,
-            SiteClass::Tracepoint => self.tracepoint,
-        }
-    }
 }
 
 /// An empty call that is probed as some row is.
@@ -108,7 +54,7 @@ pub(crate) enum Trial {
 }
 
 impl Trial {
-    /// One for each row, and then those that a [`Tariff`] needs.
+    /// One for each row, and then one for each class of site.
     pub fn of_plan(plan: &Plan) -> Vec<Self> {
         let mut classes = BTreeSet::new();
         for site in &plan.sites {
@@ -122,7 +68,7 @@ impl Trial {
         Self::of_rows(plan).into_iter().chain(classes.into_iter().map(Self::of_class)).collect()
     }
 
-    fn of_class(cost: Cost) -> Self {
+    pub(super) fn of_class(cost: Cost) -> Self {
         Self::User([if cost == Cost::Trampoline { Cost::Emulated } else { cost }, cost])
     }
 
@@ -163,6 +109,21 @@ impl Trial {
     /// Nanoseconds a call.
     fn time(self) -> u64 {
         median((0..BATCHES).map(|_| self.time_batch()).collect()).unwrap_or(0)
+    }
+
+    /// The same, of a call that finds the caches full of other data.
+    fn time_cold(self) -> u64 {
+        let mut other_data = vec![0_u8; EVICTING_BYTES];
+        let time_one = |_| {
+            other_data.iter_mut().step_by(64).for_each(|byte| *byte += 1);
+            std::hint::black_box(&other_data);
+            // This warms the clock's own code.
+            sys::now();
+            let start = sys::now();
+            self.call();
+            sys::now() - start
+        };
+        median((0..COLD_CALLS).map(time_one).collect()).unwrap_or(0)
     }
 
     fn time_batch(self) -> u64 {
@@ -313,6 +274,7 @@ impl Calibration {
                 });
             });
         }
+        let cold_call = trial.time_cold();
         let miss = if trial == Trial::Tracepoint {
             Trial::Kprobe.time().saturating_sub(unprobed)
         } else {
@@ -321,6 +283,7 @@ impl Calibration {
         Ok(median(floors).zip(median(calls)).map(|(floor, call)| Price {
             floor,
             hit: call.saturating_sub(unprobed) / 2,
+            cold: cold_call.saturating_sub(call),
             miss,
         }))
     }

@@ -4,10 +4,10 @@
 //! engine's rings, which keeps all hits in one order.
 
 use super::attach::{Attachment, Order};
-use super::floor::Tariff;
 use super::rings::{Entry, Rings};
 use super::sieve::{Rules, Sieve};
 use super::stream::Streams;
+use super::tariff::Tariff;
 use crate::error::Result;
 use crate::event::{Event, EventKind};
 use crate::plan::{Plan, Site};

@@ -14,6 +14,7 @@ mod rings;
 mod sieve;
 mod stream;
 mod switches;
+mod tariff;
 
 pub(crate) use definitions::GROUP_PREFIX;
 pub(crate) use floor::{Price, Trial};
@@ -33,13 +34,14 @@ use crate::target::Scope;
 use attach::{Attachment, Order};
 use counters::Total;
 use definitions::{Definitions, UPROBES};
-use floor::{Calibration, Tariff};
+use floor::Calibration;
 use layer::{Base, Closer, Layer};
 use nix::errno::Errno;
 use rings::Rings;
 use sieve::{Rules, Sieve};
 use std::os::fd::{AsFd, BorrowedFd};
 use stream::{Stream, Streams};
+use tariff::Tariff;
 
 /// About 130 ms of the fastest stream of hits that one CPU can make.
 const RING_BYTES: usize = 4 << 20;

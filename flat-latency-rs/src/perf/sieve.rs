@@ -1,11 +1,11 @@
 //! From the records of the rings to events: without duplicates, strangers, this program's own or
 //! the probes' own.
 
-use super::floor::Tariff;
 use super::memory::Readable;
 use super::record::{self, Record, Sample};
 use super::rings::Entry;
 use super::stream::Stream;
+use super::tariff::{Tariff, Warmth};
 use crate::event::{Context, Event, EventKind, Hit, Moment, Task};
 use crate::kernel::syscalls::{OF_PROBES, RESTORED};
 use crate::plan::Step;
@@ -39,6 +39,8 @@ pub(super) struct Sieve {
     pub rules: Rules,
     own_pid: Option<u32>,
     previous: Vec<Previous>,
+    /// For each ring.
+    warmth: Vec<Warmth>,
     was_blind: bool,
     /// The counters as last read, by CPU and, where events watch threads, by thread.
     readings: FxHashMap<(u32, u32), Vec<u64>>,
@@ -60,6 +62,7 @@ impl Sieve {
             own_pid: rules.follows.is_none().then(std::process::id),
             rules,
             previous: vec![Previous::default(); rings],
+            warmth: vec![Warmth::default(); rings],
             was_blind: false,
             readings: FxHashMap::default(),
             advances: Vec::new(),
@@ -98,7 +101,7 @@ impl Sieve {
                     return;
                 }
                 *previous = Previous { tid: task.tid, stream, perf_event };
-                if self.sample(at(task), entry.is_blind, &streams[stream], body, sink).is_none() {
+                if self.sample(at(task), entry, &streams[stream], body, sink).is_none() {
                     self.discarded += 1;
                 }
             }
@@ -163,7 +166,7 @@ impl Sieve {
     fn sample(
         &mut self,
         mut at: Moment,
-        is_blind: bool,
+        entry: &Entry,
         stream: &Stream,
         body: &[u8],
         sink: &mut impl FnMut(&Event),
@@ -190,10 +193,11 @@ impl Sieve {
         if self.is_of_a_probe(at.task, stream.raw_syscall(&sample)) {
             return Some(());
         }
-        if is_blind {
+        if entry.is_blind {
             return None;
         }
-        let mut cost = self.rules.tariff.of(stream.class(&sample));
+        let mut cost =
+            self.rules.tariff.charge(stream.class(&sample), at.time, &mut self.warmth[entry.ring]);
         if stream.copies_strings() {
             self.readable.load(at.task.pid);
         }

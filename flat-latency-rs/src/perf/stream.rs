@@ -4,9 +4,9 @@
 //! are of one kind, and agree in what is dear to copy: strings and stacks.
 
 use super::definitions::{Definitions, KPROBES, UPROBES};
-use super::floor::SiteClass;
 use super::layout::{Layout, SITE_FIELD};
 use super::record::{Sample, long, word};
+use super::tariff::SiteClass;
 use crate::binaries::descriptor_path;
 use crate::decode::Cost;
 use crate::error::{Error, Result};
