@@ -69,12 +69,9 @@ pub(super) fn softirq_names() -> Vec<String> {
 
 /// The nanoseconds that real-time tasks may run in each period, and that period, if they are limited.
 pub(super) fn real_time_budget() -> Option<[u64; 2]> {
-    let read = |name| {
-        setting(&format!("/proc/sys/kernel/sched_rt_{name}_us"))?
-            .parse::<u64>()
-            .ok()
-            .map(|micros| micros * 1000)
-    };
-    // Where that limit is off, the server for ordinary tasks takes as much whenever one is waiting.
-    Some([read("runtime")?.min(read("period")? / 20 * 19), read("period")?])
+    let read = |name| setting(&format!("/proc/sys/kernel/sched_rt_{name}_us"))?.parse::<i64>().ok();
+    let period = u64::try_from(read("period")?).ok()?;
+    // -1 turns the limit off. The server for ordinary tasks then takes as much whenever one is waiting.
+    let runtime = u64::try_from(read("runtime")?).unwrap_or(period).min(period / 20 * 19);
+    Some([runtime * 1000, period * 1000])
 }

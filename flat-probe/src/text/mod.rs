@@ -74,7 +74,13 @@ pub fn opening(coverage: &Coverage) -> String {
     let pause = coverage.longest_pause_ns.map_or(String::new(), |pause| {
         format!("The longest that a thread waited for flat-probe is {}.\n", Nanos(pause))
     });
-    format!("Measured for {duration}; {lost} lost; probing cost the target {overhead}.\n{pause}\n")
+    let gaps = match coverage.unmeasured.is_empty() {
+        true => "",
+        false => "Part of the run is unmeasured: the warnings say which.\n",
+    };
+    format!(
+        "Measured for {duration}; {lost} lost; probing cost the target {overhead}.\n{pause}{gaps}\n"
+    )
 }
 
 pub fn chart(out: &mut String, times: &Times, scale: Scale) {
