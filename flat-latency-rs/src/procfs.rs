@@ -119,6 +119,7 @@ pub(crate) struct Stat {
     pub name: String,
     pub parent: u32,
     pub is_dead: bool,
+    pub is_exiting: bool,
     /// Grows each time that its process reaps a child.
     pub faults_of_children: u64,
     /// With the id, this names a task for good: ids are reused.
@@ -135,6 +136,7 @@ pub(crate) fn stat(tid: u32) -> Option<Stat> {
     Some(Stat {
         name: head.split_once('(')?.1.to_owned(),
         is_dead: matches!(*fields.first()?, "Z" | "X"),
+        is_exiting: fields.get(6)?.parse::<u64>().ok()? & libc::PF_EXITING as u64 != 0,
         parent: fields.get(1)?.parse().ok()?,
         faults_of_children: fields.get(8)?.parse().ok()?,
         start_time: fields.get(19)?.parse().ok()?,

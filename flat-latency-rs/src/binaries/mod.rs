@@ -53,6 +53,12 @@ impl OpenFile {
         mapping.file.1 != 0 && self.id.inode == mapping.file.1 as u32
     }
 
+    /// Whether a process finds this file at `path`. One that has gone is taken to see what we see.
+    pub fn is_at(&self, pid: u32, path: &Path) -> bool {
+        let found = Root::Process(pid).open(path).or_else(|_| Root::Ours.open(path));
+        found.and_then(|file| file.metadata()).is_ok_and(|found| FileId::of(&found) == self.id)
+    }
+
     /// Its path without links, as a mapping spells it.
     pub fn real_path(&self) -> PathBuf {
         let found = std::fs::read_link(descriptor_path(&self.file)).unwrap_or_default();

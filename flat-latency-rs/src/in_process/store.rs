@@ -89,12 +89,12 @@ impl Store {
             return;
         }
         self.words.set(arena::RUN, 0);
-        // The time lets the next run pick the arena that has rested longest.
-        self.words.set(arena::LEASE, sys::now());
         if let Access::File(offset) = self.access {
             let hole = FallocateFlags::FALLOC_FL_PUNCH_HOLE | FallocateFlags::FALLOC_FL_KEEP_SIZE;
             let _ = fallocate(self.file(), hole, offset as i64, 8 * self.capacity as i64);
         }
+        // The time lets the next run pick the arena that has rested longest.
+        self.words.set(arena::LEASE, sys::now());
     }
 
     pub fn beat(&self, settings: &Settings) {

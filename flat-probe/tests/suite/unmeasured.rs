@@ -85,3 +85,17 @@ fn a_filter_that_needs_more_of_a_string_than_is_copied() {
     assert_eq!(by_end.get("greet", "count"), 4);
     assert_mentions(&by_end.unmeasured(), &["1 call that it could not judge"]);
 }
+
+#[test]
+fn a_process_that_gains_privilege_by_exec() {
+    needs_host!();
+    needs!("root");
+    let scratch = Scratch::new();
+    let privileged = scratch.copy(&subject(), "privileged");
+    succeed(&["chmod", "4755", &privileged]);
+    let script = "echo ready; read line; exec $0";
+    let mut target = Running::start(&[&AS_NOBODY[..], &["sh", "-c", script, &privileged]].concat());
+    let tool = target.attach(&["--syscall", "write"]);
+    assert_eq!(target.ask("go"), "ready\n");
+    assert_mentions(&tool.interrupt().unmeasured(), &[&target.pid(), "gained privilege"]);
+}

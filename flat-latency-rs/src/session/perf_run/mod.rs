@@ -1,5 +1,6 @@
 //! The perf engine's share of a session: its events paired, gated, priced and handed to a view.
 
+mod copies;
 mod cost;
 mod guard;
 mod reach;
@@ -193,7 +194,7 @@ impl<A: Analysis> PerfRun<A> {
     pub fn poll(&mut self) -> Duration {
         let now = sys::now();
         self.drain(now);
-        self.reach.mend_copies();
+        self.reach.mend_copies(now);
         self.leave_overwritten_files(now);
         self.follow_cpus();
         self.keep_overhead_in_limit(now);
@@ -300,7 +301,7 @@ impl<A: Analysis> PerfRun<A> {
     /// Brings the analysis up to `now`, and says what its figures lack and what they cost.
     pub fn cover(&mut self, now: u64, ending: Ending, coverage: &mut Coverage) {
         self.drain(now);
-        self.reach.mend_copies();
+        self.reach.mend_copies(now);
         self.note_new_cpus();
         self.reach.report(ending != Ending::Interval, coverage);
         self.pauses.drain(..).for_each(|pause| coverage.add_pause(pause));

@@ -1,23 +1,22 @@
-//! Finds the parts of a target in which a user probe could not have fired.
+//! Finds the parts of a target in which a probe could not have fired.
 //!
 //! A uprobe belongs to one inode. It misses a process that runs another build or copy of the file,
-//! and code that has been moved to anonymous memory.
+//! and code that has been moved to anonymous memory. And the kernel takes every perf event from a
+//! process that gains privilege by `exec`.
 
-use crate::binaries::{OpenFile, has_short_name};
+use super::copies::CodeCopy;
+use crate::binaries::{Binary, OpenFile, has_short_name};
 use crate::event::{Event, EventKind};
 use crate::plan::{Place, Plan, Purpose};
 use crate::procfs::{self, Mapping};
 use crate::report::{Coverage, Unmeasured};
+use crate::resolve::some_of;
 use rustc_hash::FxHashMap;
 use std::collections::BTreeSet;
-use std::fs::OpenOptions;
-use std::os::unix::fs::FileExt;
 use std::path::PathBuf;
 use std::sync::Arc;
 
-const BREAKPOINT: &[u8] =
-    if cfg!(target_arch = "aarch64") { &[0xa0, 0x00, 0x20, 0xd4] } else { &[0xcc] };
-/// How many copies of code are remembered, and how many other files of a name.
+/// How many copies of code are mended at one time, and how many other files of a name are remembered.
 const MAX_COPIES: usize = 64;
 const MAX_NAMESAKES: usize = 4;
 
@@ -49,8 +48,9 @@ pub(super) struct Reach {
     /// Whether the events follow processes. Otherwise the target is many unrelated programs.
     has_processes: bool,
     code: FxHashMap<u32, Vec<Code>>,
-    /// The code that a process has replaced with a copy, which may hold breakpoints.
-    copies: Vec<(u32, Code)>,
+    copies: Vec<CodeCopy>,
+    /// The processes whose events reported an exit, and that ran on.
+    escaped: BTreeSet<u32>,
 }
 
 impl Reach {
@@ -79,7 +79,13 @@ impl Reach {
             }
         }
         files.iter_mut().for_each(|file| file.offsets.sort_unstable());
-        Self { files, has_processes, code: FxHashMap::default(), copies: Vec::new() }
+        Self {
+            files,
+            has_processes,
+            code: FxHashMap::default(),
+            copies: Vec::new(),
+            escaped: BTreeSet::new(),
+        }
     }
 
     /// For a process that was running before the probes were attached.
@@ -89,10 +95,17 @@ impl Reach {
         }
         let mappings = procfs::mappings(pid).unwrap_or_default();
         for mapping in mappings.iter().filter(|mapping| mapping.executable) {
-            self.note_file(pid, mapping);
+            let is_behind = |file: &OpenFile| {
+                Binary::mapped(pid, mapping).is_ok_and(|it| it.open.id == file.id)
+            };
+            self.note_file(pid, mapping, is_behind);
         }
         for probed in &mut self.files {
-            let own = mappings.iter().filter(|mapping| probed.is_mapped_by(mapping));
+            // A file of another file system may have the same inode number.
+            let has_its_name =
+                |mapping: &&Mapping| mapping.path.file_name() == probed.real_path.file_name();
+            let own =
+                mappings.iter().filter(|mapping| probed.is_mapped_by(mapping)).filter(has_its_name);
             let own = Vec::from_iter(own);
             // A file that is only being read has no code mapped, and no private data.
             if !own
@@ -118,13 +131,22 @@ impl Reach {
         match event.kind {
             EventKind::Mapped(mapping) => self.note_mapping(task.pid, mapping),
             EventKind::Started { parent } if parent.pid != task.pid => {
+                // What seemed to run on was this new process, with the same id.
+                self.escaped.remove(&task.pid);
                 if let Some(code) = self.code.get(&parent.pid) {
                     self.code.insert(task.pid, code.clone());
                 }
             }
             EventKind::Executed(_) | EventKind::Exited if task.pid == task.tid => {
                 self.code.remove(&task.pid);
-                self.copies.retain(|(pid, _)| *pid != task.pid);
+                self.copies.retain(|copy| copy.pid != task.pid);
+                let runs_on = || procfs::stat(task.pid).is_some_and(|stat| !stat.is_exiting);
+                if event.kind == EventKind::Exited && self.has_processes && runs_on() {
+                    self.escaped.insert(task.pid);
+                } else {
+                    // An `exec` by another thread ends the first one, and takes its id.
+                    self.escaped.remove(&task.pid);
+                }
             }
             _ => {}
         }
@@ -144,14 +166,16 @@ impl Reach {
             } else if is_anonymous(mapping) && probed.is_still_loaded(pid) {
                 probed.was_moved = true;
                 if self.copies.len() < MAX_COPIES {
-                    self.copies.push((pid, code));
+                    let offsets = probed.offsets.clone();
+                    self.copies.push(CodeCopy::new(pid, &probed.file, code.mapping, offsets));
                 }
             }
         }
-        self.note_file(pid, mapping);
+        self.note_file(pid, mapping, |file| file.is_at(pid, &mapping.path));
     }
 
-    fn note_file(&mut self, pid: u32, mapping: &Mapping) {
+    /// An overlay may number a file otherwise in a mapping. `is_behind` then tells whether it is the same.
+    fn note_file(&mut self, pid: u32, mapping: &Mapping, is_behind: impl Fn(&OpenFile) -> bool) {
         for (index, probed) in self.files.iter_mut().enumerate() {
             if probed.is_mapped_by(mapping) {
                 probed.was_mapped = true;
@@ -160,7 +184,10 @@ impl Reach {
                     known.push(Code { file: index, mapping: mapping.clone() });
                 }
             } else if mapping.path == probed.real_path && self.has_processes {
-                probed.was_replaced = true;
+                match is_behind(&probed.file) {
+                    true => probed.was_mapped = true,
+                    false => probed.was_replaced = true,
+                }
             } else if self.has_processes
                 && probed.namesakes.len() < MAX_NAMESAKES
                 && has_short_name(&mapping.path, &probed.stem)
@@ -170,34 +197,17 @@ impl Reach {
         }
     }
 
-    /// Takes the breakpoints out of copied code, where they would kill the process even after the
-    /// run. The copying may still be under way, so this is done again and again.
-    pub fn mend_copies(&self) {
-        for (pid, code) in &self.copies {
-            let path = format!("/proc/{}/mem", procfs::live_thread(*pid));
-            let Ok(memory) = OpenOptions::new().read(true).write(true).open(path) else { continue };
-            let mappings = procfs::mappings(*pid).unwrap_or_default();
-            let probed = &self.files[code.file];
-            for &offset in &probed.offsets {
-                let Some(address) = code.mapping.address_of(offset) else { continue };
-                let is_the_kernels = |mapping: &Mapping| {
-                    probed.is_mapped_by(mapping) && mapping.addresses.contains(&address)
-                };
-                // The rest of these bytes show that the memory still holds that code.
-                let (mut copy, mut original) = ([0; 16], [0; 16]);
-                if !mappings.iter().any(is_the_kernels)
-                    && memory.read_exact_at(&mut copy, address).is_ok()
-                    && copy.starts_with(BREAKPOINT)
-                    && probed.file.file.read_exact_at(&mut original, offset).is_ok()
-                    && copy.iter().zip(original).filter(|(one, other)| **one == *other).count() >= 8
-                {
-                    let _ = memory.write_all_at(&original[..BREAKPOINT.len()], address);
-                }
-            }
-        }
+    pub fn mend_copies(&mut self, now: u64) {
+        self.copies.retain(|copy| copy.mend(now));
     }
 
     pub fn report(&self, is_final: bool, coverage: &mut Coverage) {
+        if !self.escaped.is_empty() {
+            let pids = some_of(&Vec::from_iter(self.escaped.iter().map(u32::to_string)));
+            coverage.add_unmeasured_anywhere(format!(
+                "process {pids} gained privilege by exec, so the kernel took its probes away: attach to it with -p"
+            ));
+        }
         for probed in &self.files {
             if probed.rows.as_ref().is_some_and(BTreeSet::is_empty) && !probed.was_moved {
                 continue;
