@@ -4,7 +4,7 @@ use crate::support::*;
 use nix::sys::signal::{Signal, kill};
 use nix::unistd::Pid;
 
-#[test]
+#[harness::test]
 fn mistakes_exit_with_2_and_say_what_to_write() {
     for (words, advice) in [
         ("work", "required"),
@@ -26,7 +26,7 @@ fn mistakes_exit_with_2_and_say_what_to_write() {
     }
 }
 
-#[test]
+#[harness::test]
 fn failures_exit_with_1_before_anything_runs() {
     let subject = subject();
     for (words, cause) in [
@@ -41,7 +41,7 @@ fn failures_exit_with_1_before_anything_runs() {
     }
 }
 
-#[test]
+#[harness::test]
 fn a_commands_failure_is_passed_on_and_json_has_standard_output_to_itself() {
     let finished = flat_probe(&["--json", "work", "--", &subject(), "calls 300", "exit 7"]);
     assert_eq!(finished.code, 7);
@@ -77,7 +77,7 @@ fn a_commands_failure_is_passed_on_and_json_has_standard_output_to_itself() {
     );
 }
 
-#[test]
+#[harness::test]
 fn after_a_duration_the_command_runs_on() {
     let scratch = Scratch::new();
     let script = format!(
@@ -90,7 +90,7 @@ fn after_a_duration_the_command_runs_on() {
     kill(Pid::from_raw(pid), Signal::SIGKILL).expect("it is still running");
 }
 
-#[test]
+#[harness::test]
 fn the_text_fits_80_columns_and_tells_what_is_missing() {
     needs!("root");
     let options =
@@ -115,7 +115,7 @@ fn the_text_fits_80_columns_and_tells_what_is_missing() {
     );
 }
 
-#[test]
+#[harness::test]
 fn doctor_says_what_works_and_the_fix_for_the_rest() {
     needs!("root");
     let scratch = Scratch::new();
@@ -133,7 +133,7 @@ fn doctor_says_what_works_and_the_fix_for_the_rest() {
     );
 }
 
-#[test]
+#[harness::test]
 fn linear_buckets() {
     let words = ["nap", "--bucket-range", "500us", "--min-latency", "1ms", "--max-latency", "2MS"];
     let text = |more: &[&str]| {
@@ -143,7 +143,7 @@ fn linear_buckets() {
     assert_mentions(&text(&["--hide-empty"]), &["0 unfinished >= 2 ms 5 100.0%"]);
 }
 
-#[test]
+#[harness::test]
 fn the_example_shows_its_histograms_without_privilege() {
     needs!("root");
     let scratch = Scratch::new();

@@ -41,7 +41,7 @@ fn assert_names_lock(explanation: &Value, name: &str) {
     assert!(locks.iter().any(|lock| lock["name"] == name), "{explanation:#}");
 }
 
-#[test]
+#[harness::test]
 fn a_sleep() {
     needs!("root");
     let explanation = explained("fetch", &[&program("slow_sleep")]);
@@ -53,7 +53,7 @@ fn a_sleep() {
     assert_eq!([&explanation["slow"]["calls"], &explanation["typical"]["calls"]], [20, 1000]);
 }
 
-#[test]
+#[harness::test]
 fn a_lock() {
     // An emulator runs the other CPU at each spin, so the example's lock is free before it would sleep.
     needs_host!();
@@ -63,7 +63,7 @@ fn a_lock() {
     assert_names_lock(&explanation, "mutex slow_lock::PRICES");
 }
 
-#[test]
+#[harness::test]
 fn a_lock_is_named_by_its_variable_or_else_its_caller() {
     needs!("root");
     let (report, _) = measure(
@@ -74,7 +74,7 @@ fn a_lock_is_named_by_its_variable_or_else_its_caller() {
     assert_names_lock(&report.probe("read_prices")["explain"], "rwlock in contention::read_prices");
 }
 
-#[test]
+#[harness::test]
 fn computing() {
     // Alone, since a neighbour would make preemption the true cause.
     needs_tracefs_alone!();
@@ -95,7 +95,7 @@ fn computing() {
     );
 }
 
-#[test]
+#[harness::test]
 fn a_rival_on_the_same_cpu_is_named() {
     needs!("root");
     let scratch = Scratch::new();
@@ -120,7 +120,7 @@ fn a_rival_on_the_same_cpu_is_named() {
     );
 }
 
-#[test]
+#[harness::test]
 fn a_wait_for_a_cpu_after_a_sleep_is_not_passed_off_as_sleep() {
     needs_host!();
     needs!("root");
@@ -138,7 +138,7 @@ fn a_wait_for_a_cpu_after_a_sleep_is_not_passed_off_as_sleep() {
     );
 }
 
-#[test]
+#[harness::test]
 fn a_futures_waiting_and_a_functions_faults() {
     needs!("root");
     let request = explained("request", &[&program("tasks")]);
@@ -151,7 +151,7 @@ fn a_futures_waiting_and_a_functions_faults() {
     assert!((1000.0..=1010.0).contains(&faults), "{faults}");
 }
 
-#[test]
+#[harness::test]
 fn the_text_reads_in_80_columns() {
     // For the reason in `a_lock`.
     needs_host!();
@@ -169,7 +169,7 @@ fn the_text_reads_in_80_columns() {
     assert!(text.lines().all(|line| line.chars().count() <= 80), "{text}");
 }
 
-#[test]
+#[harness::test]
 fn a_throttled_cgroup_is_named() {
     needs_guest!();
     let cgroup = Cgroup::new("limited");
@@ -185,7 +185,7 @@ fn a_throttled_cgroup_is_named() {
     );
 }
 
-#[test]
+#[harness::test]
 fn from_another_cgroup_namespace_the_targets_cgroup_is_named_and_not_ours() {
     needs_guest!();
     let [theirs, ours] = ["theirs", "ours"].map(Cgroup::new);
@@ -202,7 +202,7 @@ fn from_another_cgroup_namespace_the_targets_cgroup_is_named_and_not_ours() {
     assert!(throttled.len() == 1 && throttled[0].ends_with(&theirs.0), "{throttled:?}");
 }
 
-#[test]
+#[harness::test]
 fn a_goroutine_is_not_charged_with_what_its_thread_does_meanwhile() {
     needs_host!();
     needs!("root", "go");

@@ -6,7 +6,7 @@ use std::fs;
 use std::process::Stdio;
 use std::time::Duration;
 
-#[test]
+#[harness::test]
 fn a_stopped_reader_loses_events_and_says_so_and_no_pair_spans_the_loss() {
     needs!("root");
     let mut target = Running::start(&[&subject()]);
@@ -35,7 +35,7 @@ fn a_stopped_reader_loses_events_and_says_so_and_no_pair_spans_the_loss() {
     assert_mentions(&report.warnings(), &["events were lost", "--buffer-size"]);
 }
 
-#[test]
+#[harness::test]
 fn max_overhead_detaches_the_hot_probe_and_the_others_miss_nothing() {
     needs!("root");
     let mut target = Running::start(&[&subject()]);
@@ -69,7 +69,7 @@ fn max_overhead_detaches_the_hot_probe_and_the_others_miss_nothing() {
     );
 }
 
-#[test]
+#[harness::test]
 fn a_full_disk_leaves_the_earlier_file_whole() {
     needs!("root");
     let scratch = Scratch::new();
@@ -84,7 +84,7 @@ fn a_full_disk_leaves_the_earlier_file_whole() {
     assert_mentions(&finished.stderr, &["cannot write", "No space left", "\"count\":5"]);
 }
 
-#[test]
+#[harness::test]
 fn a_closed_pipe_ends_the_run_quietly() {
     let mut target = Running::start(&[&subject()]);
     let mut tool = command(&[FLAT_PROBE, "work", "-i", "10ms", "-p", &target.pid()])
@@ -101,7 +101,7 @@ fn a_closed_pipe_ends_the_run_quietly() {
     target.ask("calls 1");
 }
 
-#[test]
+#[harness::test]
 fn a_target_that_exits_or_execs_while_being_attached() {
     needs!("root");
     for (delay, ending) in (0..12).zip(["exit 0", "exec exit 0"].into_iter().cycle()) {
@@ -123,7 +123,7 @@ fn a_target_that_exits_or_execs_while_being_attached() {
     }
 }
 
-#[test]
+#[harness::test]
 fn a_reused_pid_is_not_followed() {
     needs!("root");
     let scratch = Scratch::new();
@@ -151,7 +151,7 @@ fn a_reused_pid_is_not_followed() {
     assert_eq!(Report::parse(&output).counts(), [("subject::nap", 0), ("subject::work", 0)]);
 }
 
-#[test]
+#[harness::test]
 fn each_refusal_gives_the_cause_the_setting_and_the_fix() {
     needs!("root");
     let scratch = Scratch::new();
@@ -179,7 +179,7 @@ fn each_refusal_gives_the_cause_the_setting_and_the_fix() {
     );
 }
 
-#[test]
+#[harness::test]
 fn two_hundred_kills_leave_the_target_right_and_tracefs_as_it_was() {
     needs_tracefs_alone!();
     let definitions =

@@ -2,7 +2,7 @@
 
 use crate::support::*;
 
-#[test]
+#[harness::test]
 fn interleaved_futures_have_their_own_wall_and_busy_time() {
     needs!("root");
     for engine in engines() {
@@ -47,7 +47,7 @@ fn interleaved_futures_have_their_own_wall_and_busy_time() {
     }
 }
 
-#[test]
+#[harness::test]
 fn a_uprobe_on_an_async_fn_says_that_it_is_one() {
     needs!("root");
     let finished = flat_probe(&["--uprobe", "tasks::plain", "--", &program("tasks")]);

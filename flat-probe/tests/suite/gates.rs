@@ -8,7 +8,7 @@ fn gated(gate: &[&str], target: &[&str]) -> [u64; 2] {
     measure(&[&["stat", "-e", GETPPID], gate].concat(), target).0.counted(GETPPID)
 }
 
-#[test]
+#[harness::test]
 fn faults_and_time_inside_a_function_that_changes_cpu_beside_a_busy_thread() {
     needs!("root");
     for function in ["probe:parse", "uprobe:kernel::parse"] {
@@ -40,7 +40,7 @@ fn faults_and_time_inside_a_function_that_changes_cpu_beside_a_busy_thread() {
     }
 }
 
-#[test]
+#[harness::test]
 fn a_clock_is_gated_on_every_kernel_for_named_threads() {
     needs!("root");
     let mut target = Running::start(&[&subject()]);
@@ -62,7 +62,7 @@ fn a_clock_is_gated_on_every_kernel_for_named_threads() {
     );
 }
 
-#[test]
+#[harness::test]
 fn malloc_between_two_markers() {
     needs!("root");
     let options =
@@ -70,7 +70,7 @@ fn malloc_between_two_markers() {
     assert_eq!(measure(&options, &[&subject(), "phases 50"]).0.fates("malloc"), [100, 0, 0]);
 }
 
-#[test]
+#[harness::test]
 fn system_calls_outside_a_function_in_every_view() {
     needs!("root");
     let (target, gate) = ([&*subject(), "phases 10"], ["--outside", "kernel::flush"]);
@@ -85,7 +85,7 @@ fn system_calls_outside_a_function_in_every_view() {
     );
 }
 
-#[test]
+#[harness::test]
 fn any_event_moves_a_gate_and_the_first_state_can_be_set() {
     needs!("root");
     let target = [&*subject(), "phases 10"];
@@ -101,7 +101,7 @@ fn any_event_moves_a_gate_and_the_first_state_can_be_set() {
     assert_mentions(&never.warnings(), &["the gate never opened"]);
 }
 
-#[test]
+#[harness::test]
 fn a_gate_closes_after_recursion_that_is_unwound() {
     needs!("root");
     for function in ["probe:plunge", "uprobe:plunge"] {
@@ -123,7 +123,7 @@ fn a_gate_closes_after_recursion_that_is_unwound() {
     assert_eq!(gated(&["--within", &format!("{program}:thrower")], &["env", &program]), [20, 60]);
 }
 
-#[test]
+#[harness::test]
 fn a_gate_that_may_be_wrong_says_so() {
     needs!("root");
     let scratch = Scratch::new();
@@ -139,7 +139,7 @@ fn a_gate_that_may_be_wrong_says_so() {
     );
 }
 
-#[test]
+#[harness::test]
 fn two_tasks_on_one_worker_are_not_charged_with_each_others_work() {
     needs!("root");
     assert_eq!(
@@ -149,7 +149,7 @@ fn two_tasks_on_one_worker_are_not_charged_with_each_others_work() {
     );
 }
 
-#[test]
+#[harness::test]
 fn excluded_interrupts_leave_counts_and_durations() {
     needs!("root");
     let (excluded, target) = (["--exclude", "irq,softirq"], [&*subject(), "spins 1500"]);
@@ -169,7 +169,7 @@ fn excluded_interrupts_leave_counts_and_durations() {
     );
 }
 
-#[test]
+#[harness::test]
 fn counts_split_and_filter_and_a_missing_counter_is_not_zero() {
     needs!("root");
     let (report, _) = measure(
@@ -200,7 +200,7 @@ fn counts_split_and_filter_and_a_missing_counter_is_not_zero() {
     assert!(report.counted("minor-faults")[0] >= 12_000 && report.0.get("openings").is_none());
 }
 
-#[test]
+#[harness::test]
 fn a_gate_that_cannot_work_is_a_mistake() {
     for (words, phrase) in [
         (&["stat", "-e", "cs", "--on", "cycles"][..], "cycles has no single events"),

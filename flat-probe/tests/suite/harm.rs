@@ -4,7 +4,7 @@ use crate::support::*;
 use std::io::{BufRead, BufReader};
 use std::process::Stdio;
 
-#[test]
+#[harness::test]
 fn no_probe_is_on_an_instruction_that_the_kernel_gets_wrong() {
     needs!("root");
     let scratch = Scratch::new();
@@ -20,7 +20,7 @@ fn no_probe_is_on_an_instruction_that_the_kernel_gets_wrong() {
     }
 }
 
-#[test]
+#[harness::test]
 fn a_started_command_keeps_the_signals_that_were_ignored() {
     needs!("root");
     let show = ["grep", "SigIgn", "/proc/self/status"];
@@ -33,7 +33,7 @@ fn a_started_command_keeps_the_signals_that_were_ignored() {
     }
 }
 
-#[test]
+#[harness::test]
 fn breakpoints_are_taken_out_of_copied_code() {
     needs!("root");
     let scratch = Scratch::new();
@@ -55,7 +55,7 @@ fn breakpoints_are_taken_out_of_copied_code() {
     assert_eq!(Process(tool).wait(), 0);
 }
 
-#[test]
+#[harness::test]
 fn a_command_that_is_known_to_copy_its_code_is_refused() {
     needs!("root");
     let scratch = Scratch::new();
@@ -66,7 +66,7 @@ fn a_command_that_is_known_to_copy_its_code_is_refused() {
     measure(&["--uprobe", "libc:malloc"], &[&node, "--use-largepages=on"]);
 }
 
-#[test]
+#[harness::test]
 fn a_file_that_is_overwritten_in_place_loses_its_probes_first() {
     needs!("root");
     let scratch = Scratch::new();
@@ -81,7 +81,7 @@ fn a_file_that_is_overwritten_in_place_loses_its_probes_first() {
     assert!(report.0["longest_pause_ns"].is_u64());
 }
 
-#[test]
+#[harness::test]
 fn a_library_may_come_and_go_while_runs_attach() {
     needs_host!();
     let scratch = Scratch::new();
@@ -106,7 +106,7 @@ fn a_library_may_come_and_go_while_runs_attach() {
     assert_eq!(target.finish(), "done\n");
 }
 
-#[test]
+#[harness::test]
 fn a_started_command_maps_the_arena_once_however_often_it_loads_a_library() {
     needs_host!();
     let scratch = Scratch::new();
@@ -117,7 +117,7 @@ fn a_started_command_maps_the_arena_once_however_often_it_loads_a_library() {
     assert_eq!(report.fates("outer"), [100, 0, 0]);
 }
 
-#[test]
+#[harness::test]
 fn a_private_mount_of_tracefs_leaves_the_machines_options_alone() {
     needs_guest!();
     let script = format!(
@@ -133,7 +133,7 @@ fn a_private_mount_of_tracefs_leaves_the_machines_options_alone() {
     assert!(lines.len() == 3 && lines.iter().all(|line| line.contains("gid=1234")), "{output}");
 }
 
-#[test]
+#[harness::test]
 fn the_child_of_a_fork_can_subscribe_whatever_other_threads_were_doing() {
     needs_host!();
     succeed(&[&subject(), "forked-hooks 300"]);

@@ -32,7 +32,7 @@ fn gaps(report: &Report) -> &[Value] {
     report.list("cpus")[0]["gaps"].as_array().unwrap()
 }
 
-#[test]
+#[harness::test]
 fn every_injected_gap_is_found_and_put_down_to_its_thread() {
     needs_host!();
     needs_tracefs_alone!();
@@ -79,7 +79,7 @@ fn every_injected_gap_is_found_and_put_down_to_its_thread() {
     assert!(sizes.len() >= 3 && errors[errors.len() / 2] <= 1.0, "{errors:?}");
 }
 
-#[test]
+#[harness::test]
 fn ticks_are_the_timers_and_each_gap_is_split_whole() {
     needs_tracefs_alone!();
     let (report, _) = hwlat(
@@ -120,7 +120,7 @@ fn ticks_are_the_timers_and_each_gap_is_split_whole() {
     );
 }
 
-#[test]
+#[harness::test]
 fn a_limit_exits_with_3_and_a_cause_narrows_it() {
     needs!("root");
     let cpu = last_cpu();
@@ -135,14 +135,29 @@ fn a_limit_exits_with_3_and_a_cause_narrows_it() {
             && gaps(&report).iter().all(|gap| gap["cause"] == "thread")
     );
     assert_mentions(&finished.stderr, &["longer than --hard-limit 4.00 ms"]);
+    // The same thief breaks no limit on another cause.
     let (report, finished) = limited("nmi");
-    assert!(
-        finished.code == 0 && gaps(&report).iter().all(|gap| gap["cause"] == "nmi"),
-        "{finished:?}"
-    );
+    assert_eq!((finished.code, number(&report.0, "over_limit")), (0, 0), "{finished:?}");
 }
 
-#[test]
+#[harness::test]
+fn an_nmi_is_told_from_the_thread_that_also_takes_the_cpu() {
+    needs_x86!();
+    needs_guest!();
+    let cpu = last_cpu();
+    let _thief = Running::start(&[&program("thief"), &cpu, "5000"]);
+    // This key sends an NMI to every other CPU. Its backtraces are kept off the console.
+    let script = "dmesg -n 4; echo ready; while echo l >/proc/sysrq-trigger; do sleep 0.1; done";
+    let sender = Running::start(&["taskset", "-c", "0", "sh", "-c", script]);
+    let (report, finished) =
+        hwlat(&["-C", &cpu, "--cause", "nmi", "--width", "2s", "--count", "1"]);
+    drop(sender);
+    succeed(&["dmesg", "-n", "5"]);
+    let causes = Vec::from_iter(gaps(&report).iter().map(|gap| &gap["cause"]));
+    assert!(!causes.is_empty() && causes.iter().all(|cause| *cause == "nmi"), "{finished:?}");
+}
+
+#[harness::test]
 fn without_privilege_gaps_are_found_and_their_causes_unknown() {
     needs!("root");
     let (scratch, cpu) = (Scratch::new(), last_cpu());
@@ -161,7 +176,7 @@ fn without_privilege_gaps_are_found_and_their_causes_unknown() {
     assert_mentions(&unprivileged(&["--fifo", "5"]).stderr, &["CAP_SYS_NICE"]);
 }
 
-#[test]
+#[harness::test]
 fn cpus_take_turns_or_go_at_once_and_watching_streams_the_same_gaps() {
     // A guest's test takes a CPU offline, and must wait for this one.
     needs!("sh");
@@ -186,7 +201,7 @@ fn cpus_take_turns_or_go_at_once_and_watching_streams_the_same_gaps() {
     assert_eq!(windows(&report), Vec::from_iter(cpus.iter().map(|cpu| (*cpu, 3))));
 }
 
-#[test]
+#[harness::test]
 fn an_interrupt_ends_a_long_window_with_a_report() {
     needs!("sh");
     let tool =
@@ -206,7 +221,7 @@ fn an_interrupt_ends_a_long_window_with_a_report() {
     assert!(number(&tool.interrupt().list("cpus")[0], "loops") > 0);
 }
 
-#[test]
+#[harness::test]
 fn a_distrusted_counter_gives_way_to_the_monotonic_clock() {
     needs!("root");
     let script = "cd /sys/devices/system/clocksource; mount -t tmpfs none clocksource0; echo hpet >clocksource0/current_clocksource; exec \"$@\"";
@@ -234,7 +249,7 @@ fn a_distrusted_counter_gives_way_to_the_monotonic_clock() {
     assert!(text.lines().all(|line| line.chars().count() <= 80), "{text}");
 }
 
-#[test]
+#[harness::test]
 fn an_offline_or_forbidden_cpu_is_an_error() {
     needs_guest!();
     let cgroup = crate::machine::Cgroup::new("first");
@@ -254,7 +269,7 @@ fn an_offline_or_forbidden_cpu_is_an_error() {
     );
 }
 
-#[test]
+#[harness::test]
 fn mistakes_say_what_to_change() {
     for (options, phrase) in [
         (&["--width", "2s", "--window", "1s"][..], "widen --window"),
@@ -270,7 +285,7 @@ fn mistakes_say_what_to_change() {
     }
 }
 
-#[test]
+#[harness::test]
 fn the_library_does_the_same() {
     needs_tracefs_alone!();
     let cpu = last_cpu();

@@ -33,14 +33,14 @@ fn entries(pid: &str, directory: &str) -> usize {
     fs::read_dir(format!("/proc/{pid}/{directory}")).unwrap().count()
 }
 
-#[test]
+#[harness::test]
 fn ten_million_calls_on_eight_threads_are_exact() {
     let calls = if in_guest() { 16_000 } else { 10_000_000 };
     let (report, _) = measure(&WORK, &[&subject(), &format!("threads 8 {}", calls / 8)]);
     assert_eq!(report.fates("work"), [calls, 0, 0]);
 }
 
-#[test]
+#[harness::test]
 fn percentiles_are_those_of_the_exact_samples() {
     let (report, finished) = measure(&["spin"], &[&subject(), "spins 4000"]);
     assert_eq!(report.probe("spin")["engine"], "in-process");
@@ -48,7 +48,7 @@ fn percentiles_are_those_of_the_exact_samples() {
     assert_close(report.get("spin", "p90_ns"), value(&finished.stdout, "p90"), 1);
 }
 
-#[test]
+#[harness::test]
 fn the_monotonic_clock_stands_in_for_an_untrusted_counter() {
     needs!("root");
     let script = format!(
@@ -72,7 +72,7 @@ fn the_monotonic_clock_stands_in_for_an_untrusted_counter() {
     );
 }
 
-#[test]
+#[harness::test]
 fn it_needs_no_privilege_and_leaves_no_thread_or_descriptor() {
     needs!("root");
     let scratch = Scratch::new();
@@ -108,7 +108,7 @@ fn it_needs_no_privilege_and_leaves_no_thread_or_descriptor() {
     assert_mentions(&refused.stderr, &["belongs to user 0", "sudo"]);
 }
 
-#[test]
+#[harness::test]
 fn results_survive_a_crash() {
     needs_host!();
     needs!("root");
@@ -125,7 +125,7 @@ fn results_survive_a_crash() {
     assert_eq!(tool.report().fates("work"), [1000, 0, 0]);
 }
 
-#[test]
+#[harness::test]
 fn a_sandboxed_target_makes_no_system_call() {
     needs_host!();
     for is_filtered_first in [true, false] {
@@ -139,7 +139,7 @@ fn a_sandboxed_target_makes_no_system_call() {
     }
 }
 
-#[test]
+#[harness::test]
 fn no_call_waits_for_the_tool() {
     needs_host!();
     let mut target = Running::start(&[&subject()]);
@@ -154,7 +154,7 @@ fn no_call_waits_for_the_tool() {
     assert!(report.0["longest_pause_ns"].is_null() && report.unmeasured().is_empty());
 }
 
-#[test]
+#[harness::test]
 fn without_root_an_exit_waits_to_be_read_and_a_crash_is_reported() {
     needs_host!();
     needs!("root");
@@ -173,7 +173,7 @@ fn without_root_an_exit_waits_to_be_read_and_a_crash_is_reported() {
     assert_mentions(&ended_by("abort").unmeasured(), &["up to 100 ms of calls"]);
 }
 
-#[test]
+#[harness::test]
 fn calls_that_a_full_arena_cannot_hold_are_counted_as_lost() {
     needs_host!();
     let mut target = Running::start(&[&program("crowded")]);
@@ -191,7 +191,7 @@ fn calls_that_a_full_arena_cannot_hold_are_counted_as_lost() {
     assert_mentions(&report.warnings(), &["memory is full", "name fewer functions"]);
 }
 
-#[test]
+#[harness::test]
 fn a_program_that_starts_under_a_filter_is_followed() {
     for options in [&WORK[..], &["work", "--no-inherit"]] {
         let report = measure_unchanged(options, &[&subject(), "sandbox-for-exec", "exec calls 10"]);
@@ -199,7 +199,7 @@ fn a_program_that_starts_under_a_filter_is_followed() {
     }
 }
 
-#[test]
+#[harness::test]
 fn signal_handlers_destructors_and_allocators_are_counted() {
     let (report, finished) = measure(&WORK, &[&subject(), "signals 2000", "destructors 50"]);
     assert_eq!(report.fates("work"), [value(&finished.stdout, "calls") + 50, 0, 0]);
@@ -211,7 +211,7 @@ fn signal_handlers_destructors_and_allocators_are_counted() {
     );
 }
 
-#[test]
+#[harness::test]
 fn an_exec_that_cannot_be_followed_is_reported() {
     needs_host!();
     let mut target = Running::start(&[&subject()]);
@@ -227,7 +227,7 @@ fn an_exec_that_cannot_be_followed_is_reported() {
     eventually("the new program is recorded", || gate(&target.pid()) != 0);
 }
 
-#[test]
+#[harness::test]
 fn a_brief_exec_is_reported_and_a_plain_exit_is_not() {
     needs_host!();
     for (first, ending) in [
@@ -254,7 +254,7 @@ fn a_brief_exec_is_reported_and_a_plain_exit_is_not() {
     assert_eq!(tool.report().warnings(), "");
 }
 
-#[test]
+#[harness::test]
 fn wrappers_that_close_descriptors_or_change_user_are_followed() {
     needs!("root", crate::listing::PYTHON);
     let scratch = Scratch::new();
@@ -273,7 +273,7 @@ fn wrappers_that_close_descriptors_or_change_user_are_followed() {
     assert_mentions(&report.warnings(), &["no #[flat::probe] function named `work` ran"]);
 }
 
-#[test]
+#[harness::test]
 fn a_setuid_program_ignores_the_environment() {
     needs!("root");
     let scratch = Scratch::new();
@@ -290,7 +290,7 @@ fn a_setuid_program_ignores_the_environment() {
     assert_mentions(&report().unmeasured(), &["setuid"]);
 }
 
-#[test]
+#[harness::test]
 fn four_runs_overlap_and_a_fifth_falls_back() {
     needs_host!();
     needs!("root");
@@ -311,7 +311,7 @@ fn four_runs_overlap_and_a_fifth_falls_back() {
     );
 }
 
-#[test]
+#[harness::test]
 fn the_target_goes_idle_by_itself_when_the_tool_is_killed_or_stopped() {
     needs_host!();
     let mut target = Running::start(&[&subject()]);
@@ -329,7 +329,7 @@ fn the_target_goes_idle_by_itself_when_the_tool_is_killed_or_stopped() {
     assert_mentions(&stopped.interrupt().warnings(), &["flat-probe was stopped", "unmeasured"]);
 }
 
-#[test]
+#[harness::test]
 fn short_lived_threads_take_no_memory() {
     needs_host!();
     let mut target = Running::start(&[&subject()]);
@@ -343,7 +343,7 @@ fn short_lived_threads_take_no_memory() {
     assert_eq!(tool.interrupt().fates("work"), [20_100, 0, 0]);
 }
 
-#[test]
+#[harness::test]
 fn a_user_who_is_not_root_needs_the_capabilities_that_the_manual_names() {
     needs_host!();
     needs!("root");

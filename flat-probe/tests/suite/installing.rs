@@ -6,7 +6,7 @@ use std::fs;
 const SERVICE: &str =
     "#[flat::probe]\nfn greet() {}\n\nfn main() {\n    (0..3).for_each(|_| greet());\n}\n";
 
-#[test]
+#[harness::test]
 fn it_installs_from_git_and_from_its_packages() {
     needs!("git");
     let scratch = Scratch::new();
@@ -44,7 +44,7 @@ fn it_installs_from_git_and_from_its_packages() {
     let package = ["package", "--workspace", "--locked"];
     cargo(&clone, &[&package[..], &["--no-verify"]].concat());
     // This builds each package that is published from its archive, against the archives of the others.
-    let unpublished = ["--exclude=flat-bench", "--exclude=linking", "--exclude=programs"];
+    let unpublished = ["flat-bench", "harness", "linking", "programs"];
     // Cargo takes an archive of the same version to be unchanged since it last unpacked and built it.
     let published = ["flat-sdt", "sdt-macros", "sdt-reader", "flat-latency-rs", "flat-probe"];
     for name in published {
@@ -52,25 +52,18 @@ fn it_installs_from_git_and_from_its_packages() {
         succeed(&["sh", "-c", &copies, &built("home")]);
     }
     build(users_cargo(&["clean"]).args(published.map(|name| format!("--package={name}"))));
-    cargo(&clone, &[package, unpublished].concat());
+    let excluded = unpublished.map(|name| format!("--exclude={name}"));
+    build(users_cargo(&package).args(excluded).current_dir(&clone));
     assert_eq!(calls(&built("user/debug/flat-probe")), 3);
 }
 
-#[test]
+#[harness::test]
 fn the_oldest_rust_that_is_promised_compiles_the_command_and_the_macros() {
-    let tools = format!("target/tools/rust-{}/bin", env!("CARGO_PKG_RUST_VERSION"));
-    let [cargo, rustc] = ["cargo", "rustc"].map(|name| text(workspace().join(&tools).join(name)));
-    needs!(&cargo);
     let packages = ["-p", "flat-probe", "-p", "linking", "--bins", "--test", "meaning_2021"];
-    build(
-        command(&[&cargo, "check", "--locked", "--target-dir", &built("oldest")])
-            .args(packages)
-            .current_dir(workspace())
-            .env("RUSTC", rustc),
-    );
+    build(oldest_cargo(&["check"]).args(packages));
 }
 
-#[test]
+#[harness::test]
 fn bash_completes_views_and_options() {
     let script = r#"source <("$0" completions bash); COMP_WORDS=(flat-probe "$@"); COMP_CWORD=$#
         $(complete -p flat-probe | grep -o '_flat[^ ]*') flat-probe "${COMP_WORDS[-1]}" "${COMP_WORDS[-2]}"; echo "${COMPREPLY[@]}""#;
@@ -83,7 +76,7 @@ fn bash_completes_views_and_options() {
     );
 }
 
-#[test]
+#[harness::test]
 fn the_manual_page_has_every_view_and_no_warning() {
     needs!("man");
     let finished = run(&["sh", "-c", "$0 man | LC_ALL=C.UTF-8 man --warnings -l -", FLAT_PROBE]);
@@ -100,7 +93,7 @@ fn the_manual_page_has_every_view_and_no_warning() {
     );
 }
 
-#[test]
+#[harness::test]
 fn help_has_examples_and_no_color_turns_its_styles_off() {
     let help = |setting: &str, view: &str| {
         succeed(&[

@@ -7,7 +7,7 @@ pub fn entry(syscall: &str) -> String {
     format!("__{}_sys_{syscall}", if cfg!(target_arch = "x86_64") { "x64" } else { "arm64" })
 }
 
-#[test]
+#[harness::test]
 fn a_function_its_system_call_and_the_kernel_function_below_agree_and_nest() {
     needs_guest!();
     let options = ["--uprobe", "handle_request", "--syscall", "pwrite64", "-T", "vfs_write"];
@@ -34,7 +34,7 @@ fn a_function_its_system_call_and_the_kernel_function_below_agree_and_nest() {
     );
 }
 
-#[test]
+#[harness::test]
 fn counts_equal_those_of_perf_ftrace_and_perf_stat() {
     needs_guest!("perf");
     let (subject, function) = (subject(), entry("pwrite64"));
@@ -56,7 +56,7 @@ fn counts_equal_those_of_perf_ftrace_and_perf_stat() {
     );
 }
 
-#[test]
+#[harness::test]
 fn sixty_four_sleepers_give_sixty_four_samples() {
     needs_guest!();
     let (report, _) =
@@ -64,7 +64,7 @@ fn sixty_four_sleepers_give_sixty_four_samples() {
     assert_eq!(report.fates("pipe_read"), [64, 0, 0]);
 }
 
-#[test]
+#[harness::test]
 fn sleepers_past_the_kernels_limit_are_a_stated_shortfall() {
     needs_guest!();
     // So many functions leave each room for about 500 calls.
@@ -85,7 +85,7 @@ fn sleepers_past_the_kernels_limit_are_a_stated_shortfall() {
     assert_mentions(&report.warnings(), &["the kernel missed"]);
 }
 
-#[test]
+#[harness::test]
 fn a_forbidden_function_is_skipped_from_a_glob_and_an_error_when_named() {
     needs_x86!();
     needs_guest!();
@@ -102,7 +102,7 @@ fn a_forbidden_function_is_skipped_from_a_glob_and_an_error_when_named() {
     }
 }
 
-#[test]
+#[harness::test]
 fn a_bare_name_a_module_and_a_name_that_several_functions_share() {
     needs_guest!();
     let (report, finished) = measure(
@@ -117,7 +117,7 @@ fn a_bare_name_a_module_and_a_name_that_several_functions_share() {
     assert!(report.probe("vfs_write")["kind"] == "kprobe" && report.get("m_start", "count") > 0);
 }
 
-#[test]
+#[harness::test]
 fn kernel_functions_are_events_and_gates_with_arguments() {
     needs_guest!();
     let lines = trace(
@@ -136,7 +136,7 @@ fn kernel_functions_are_events_and_gates_with_arguments() {
     assert_eq!(report.counted("kprobe:vfs_write"), [5, 7]);
 }
 
-#[test]
+#[harness::test]
 fn a_killed_runs_kprobes_are_swept_up() {
     needs_guest!();
     let definitions =

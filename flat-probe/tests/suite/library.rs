@@ -11,7 +11,7 @@ fn in_the_test_itself(number: u32) -> u32 {
     std::hint::black_box(number)
 }
 
-#[test]
+#[harness::test]
 fn the_calling_process_is_a_target() {
     needs_tracefs_alone!();
     let name = "in_the_test_itself";
@@ -30,7 +30,7 @@ fn the_calling_process_is_a_target() {
     }
 }
 
-#[test]
+#[harness::test]
 fn a_command_keeps_its_pipes_and_a_broken_limit_shows_the_histogram() {
     let mut naps = command(&[&subject(), "naps 5"]);
     naps.stdout(Stdio::piped());

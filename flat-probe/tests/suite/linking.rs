@@ -59,25 +59,25 @@ fn under_every_linker(profile: &str, directory: &str) {
     }
 }
 
-#[test]
+#[harness::test]
 fn debug_builds() {
     needs_host!();
     under_every_linker("dev", "debug");
 }
 
-#[test]
+#[harness::test]
 fn release_builds() {
     needs_x86!();
     under_every_linker("release", "release");
 }
 
-#[test]
+#[harness::test]
 fn fat_lto_builds() {
     needs_host!();
     under_every_linker("fat-lto", "fat-lto");
 }
 
-#[test]
+#[harness::test]
 fn without_a_semaphore_a_function_is_nops_alone() {
     needs_x86!();
     let disassembly = succeed(&["objdump", "-d", "-C", "--no-show-raw-insn", &program("linking")]);
@@ -88,7 +88,7 @@ fn without_a_semaphore_a_function_is_nops_alone() {
     assert_eq!((real.len(), body.matches("nop").count()), (1, 4), "{body}");
 }
 
-#[test]
+#[harness::test]
 fn the_feature_off_leaves_nothing() {
     needs_host!();
     build(&mut cargo_in(
@@ -111,7 +111,7 @@ fn cross_cargo(words: &[&str]) -> std::process::Command {
     cargo
 }
 
-#[test]
+#[harness::test]
 fn aarch64_has_the_same_markers_and_other_targets_have_none() {
     needs_host!();
     needs!("aarch64-linux-gnu-gcc", "qemu-aarch64");

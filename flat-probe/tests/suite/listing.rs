@@ -92,7 +92,7 @@ pub fn assert_all_agree(file: &str) -> Vec<Value> {
     markers
 }
 
-#[test]
+#[harness::test]
 fn debians_programs_are_read_as_other_parsers_read_them() {
     needs!(POSTGRES, PYTHON, JVM, LIBSTDCXX);
     for (file, at_least) in [(POSTGRES, 50), (PYTHON, 8), (JVM, 500), (LIBSTDCXX, 3)] {
@@ -100,7 +100,7 @@ fn debians_programs_are_read_as_other_parsers_read_them() {
     }
 }
 
-#[test]
+#[harness::test]
 fn so_are_their_builds_for_other_architectures() {
     let foreign = workspace().join("target/tools/foreign");
     needs!(foreign.join("complete"), "riscv64-linux-gnu-gcc");
@@ -140,7 +140,7 @@ fn so_are_their_builds_for_other_architectures() {
     assert_eq!(places, ["a0", "a1", "7", "a0+8"]);
 }
 
-#[test]
+#[harness::test]
 fn a_process_is_listed_with_its_libraries_and_functions() {
     let running = Running::start(&[
         &Scratch::new().compile("host.c", "host", &[]),
@@ -159,7 +159,7 @@ fn a_process_is_listed_with_its_libraries_and_functions() {
     );
 }
 
-#[test]
+#[harness::test]
 fn check_names_each_fault_and_its_cure() {
     let scratch = Scratch::new();
     let faulty = scratch.compile("faulty.c", "faulty", &[]);
@@ -203,7 +203,7 @@ fn check_names_each_fault_and_its_cure() {
     assert_mentions(&succeed(&[FLAT_PROBE, "list", "--check", &subject()]), &["no problems"]);
 }
 
-#[test]
+#[harness::test]
 fn bad_files_are_named_and_the_rest_are_listed() {
     let scratch = Scratch::new();
     let good = scratch.compile("markers.c", "good", &[]);
@@ -230,7 +230,7 @@ fn bad_files_are_named_and_the_rest_are_listed() {
     }
 }
 
-#[test]
+#[harness::test]
 fn a_damaged_file_gives_an_error_or_markers_that_are_in_it() {
     let scratch = Scratch::new();
     let stripped = scratch.path("plugin");

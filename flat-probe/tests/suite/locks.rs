@@ -11,7 +11,7 @@ fn other_waits(report: &Report) -> std::collections::BTreeSet<&str> {
     report.list("other_waits").iter().map(|wait| wait["waiting"].as_str().unwrap()).collect()
 }
 
-#[test]
+#[harness::test]
 fn the_contended_pthread_lock_comes_first_beside_a_pool_and_a_stranger() {
     needs!("root");
     let scratch = Scratch::new();
@@ -52,7 +52,7 @@ fn the_contended_pthread_lock_comes_first_beside_a_pool_and_a_stranger() {
     );
 }
 
-#[test]
+#[harness::test]
 fn so_does_rusts_and_a_lock_on_the_heap_has_its_callers_name() {
     needs!("root");
     let (report, finished) = measure(&["locks"], &[&program("contention")]);
@@ -71,7 +71,7 @@ fn so_does_rusts_and_a_lock_on_the_heap_has_its_callers_name() {
     );
 }
 
-#[test]
+#[harness::test]
 fn a_running_processs_locks_are_named_and_waits_under_way_are_shown() {
     needs!("root");
     let scratch = Scratch::new();
@@ -93,10 +93,13 @@ fn a_running_processs_locks_are_named_and_waits_under_way_are_shown() {
     assert!(text.lines().all(|line| line.chars().count() <= 80), "{text}");
 }
 
-#[test]
+#[harness::test]
 fn the_kernels_lock_on_an_address_space_has_its_type_and_caller() {
     needs!("root");
     let (report, _) = measure(&["locks"], &[&subject(), "mappers 4"]);
+    if is_kernel_before(5, 19) {
+        return assert_mentions(&report.warnings(), &["no contention tracepoints"]);
+    }
     let is_it = |lock: &Value| {
         lock["kind"] == "kernel"
             && lock["type"] == "rwsem:write"
@@ -105,7 +108,7 @@ fn the_kernels_lock_on_an_address_space_has_its_type_and_caller() {
     assert!(report.list("locks").iter().any(is_it), "{report:?}");
 }
 
-#[test]
+#[harness::test]
 fn a_stripped_go_programs_idle_threads_are_no_contention() {
     needs_host!();
     needs!("root", "go");
@@ -118,7 +121,7 @@ fn a_stripped_go_programs_idle_threads_are_no_contention() {
     assert!(other_waits(&measure(&["locks"], &[&program]).0).contains("parked"));
 }
 
-#[test]
+#[harness::test]
 fn without_names_locks_are_told_from_idle_waits_by_their_behaviour() {
     needs_host!();
     needs!("root");
@@ -158,7 +161,7 @@ fn without_names_locks_are_told_from_idle_waits_by_their_behaviour() {
     }
 }
 
-#[test]
+#[harness::test]
 fn a_latch_and_idle_openmp_workers_are_no_contention() {
     needs_host!();
     needs!("root");

@@ -32,7 +32,7 @@ fn tool(options: &[&str]) -> Tool {
     Tool::start(&[&[FLAT_PROBE], options].concat())
 }
 
-#[test]
+#[harness::test]
 fn two_cgroups_are_measured_at_once_and_each_exactly() {
     needs_guest!();
     let cgroups = ["web", "docker-0123456789abcdef0123.scope"].map(Cgroup::new);
@@ -60,7 +60,7 @@ fn two_cgroups_are_measured_at_once_and_each_exactly() {
     }
 }
 
-#[test]
+#[harness::test]
 fn a_cpu_sees_what_runs_on_it_and_everything_sees_all_but_the_tool() {
     needs_guest!();
     let work = format!("{}:work", subject());
@@ -93,7 +93,7 @@ fn a_cpu_sees_what_runs_on_it_and_everything_sees_all_but_the_tool() {
     assert!(!waiters.is_empty() && !waiters.contains(&&*own), "{waiters:?}");
 }
 
-#[test]
+#[harness::test]
 fn interrupts_and_idle_tasks_pair_on_each_cpu() {
     needs_guest!();
     let timer = match cfg!(target_arch = "x86_64") {
@@ -127,7 +127,7 @@ fn interrupts_and_idle_tasks_pair_on_each_cpu() {
     }));
 }
 
-#[test]
+#[harness::test]
 fn locks_and_gated_clocks_take_a_cgroup_too() {
     needs_guest!();
     let cgroup = Cgroup::new("waiting");
@@ -150,7 +150,7 @@ fn locks_and_gated_clocks_take_a_cgroup_too() {
     drop(target);
 }
 
-#[test]
+#[harness::test]
 fn a_wrong_target_is_refused_before_anything_is_attached() {
     for (words, code, phrase) in [
         (&["-G", "no/such"][..], 1, "cgroup"),

@@ -1,10 +1,9 @@
 //! The command and the library, on real programs and a real kernel.
 
-#![cfg(target_os = "linux")]
-
 #[macro_use]
 mod support;
 
+mod api;
 mod command_line;
 mod explain;
 mod faults;
@@ -31,6 +30,7 @@ mod readme;
 mod real_programs;
 mod released;
 mod returns;
+mod runner;
 mod saved;
 mod scale;
 mod scope;
@@ -39,3 +39,7 @@ mod tails;
 mod top;
 mod trace;
 mod unmeasured;
+
+fn main() -> std::process::ExitCode {
+    runner::main()
+}

@@ -2,7 +2,7 @@
 
 use crate::support::*;
 
-#[test]
+#[harness::test]
 fn sys_sdt_h_counts_the_same_wherever_it_is_loaded() {
     needs_x86!();
     needs!("root");
@@ -33,7 +33,7 @@ fn argument(span: &str, argument: &str, target: &[&str]) -> String {
     report.groups(span)[0].0.to_owned()
 }
 
-#[test]
+#[harness::test]
 fn every_kind_of_operand_is_read() {
     needs_x86!();
     needs!("root");
@@ -46,7 +46,7 @@ fn every_kind_of_operand_is_read() {
     assert_mentions(&refused.stderr, &["arg7 at `8@%fs:x@tpoff`", "cannot read"]);
 }
 
-#[test]
+#[harness::test]
 fn rust_values_keep_their_size_sign_and_type() {
     needs!("root");
     let target = [&*subject(), "arguments"];
@@ -63,7 +63,7 @@ fn rust_values_keep_their_size_sign_and_type() {
     assert_eq!(argument("db:query__return,query__entry", "arg0", &target), "-15");
 }
 
-#[test]
+#[harness::test]
 fn a_targets_text_stays_text() {
     needs!("root");
     let options = ["--probe", "query", "--by", "sql"];
@@ -76,7 +76,7 @@ fn a_targets_text_stays_text() {
     }
 }
 
-#[test]
+#[harness::test]
 fn a_key_pairs_markers_across_threads_for_the_probe_before_it() {
     needs!("root");
     let options =
@@ -88,7 +88,7 @@ fn a_key_pairs_markers_across_threads_for_the_probe_before_it() {
     assert_eq!([fates(0), fates(1)], [[500, 0], [0, 500]]);
 }
 
-#[test]
+#[harness::test]
 fn a_faulty_site_is_skipped_and_named() {
     needs_x86!();
     needs!("root");
@@ -109,7 +109,7 @@ fn a_faulty_site_is_skipped_and_named() {
     }
 }
 
-#[test]
+#[harness::test]
 fn version_1_of_the_format_is_read_and_a_later_one_is_named() {
     needs_x86!();
     needs!("root");
@@ -125,7 +125,7 @@ fn version_1_of_the_format_is_read_and_a_later_one_is_named() {
     );
 }
 
-#[test]
+#[harness::test]
 fn the_probe_crates_markers_fire() {
     needs!("root");
     crate::listing::markers_of(&program("other_producer"))
@@ -139,7 +139,7 @@ fn the_probe_crates_markers_fire() {
     }
 }
 
-#[test]
+#[harness::test]
 fn a_semaphore_on_relros_page_is_worked_round() {
     needs_x86!();
     needs!("root", "ld.lld");

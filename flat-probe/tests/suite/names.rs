@@ -21,7 +21,7 @@ fn owned(rows: &[(&str, u64)]) -> Vec<(String, u64)> {
     rows.iter().map(|(name, count)| (name.to_string(), *count)).collect()
 }
 
-#[test]
+#[harness::test]
 fn rust_under_both_manglings_and_every_engine() {
     needs!("root");
     build(&mut cargo_in(
@@ -61,7 +61,7 @@ fn rust_under_both_manglings_and_every_engine() {
     );
 }
 
-#[test]
+#[harness::test]
 fn cpp_with_and_without_a_signature() {
     needs!("root");
     let scratch = Scratch::new();
@@ -78,7 +78,7 @@ fn cpp_with_and_without_a_signature() {
     }
 }
 
-#[test]
+#[harness::test]
 fn symbol_versions_and_ifuncs() {
     needs_x86!();
     needs!("root");
@@ -114,7 +114,7 @@ fn symbol_versions_and_ifuncs() {
     );
 }
 
-#[test]
+#[harness::test]
 fn a_stripped_file_takes_names_from_its_debug_file() {
     needs!("root", "xz");
     let scratch = Scratch::new();
@@ -146,7 +146,7 @@ fn a_stripped_file_takes_names_from_its_debug_file() {
     );
 }
 
-#[test]
+#[harness::test]
 fn an_address_must_be_the_start_of_a_function() {
     needs!("root");
     let scratch = Scratch::new();
@@ -166,7 +166,7 @@ fn an_address_must_be_the_start_of_a_function() {
     assert_mentions(&refused.stderr, &[&format!("inside the function that starts at {start:#x}")]);
 }
 
-#[test]
+#[harness::test]
 fn a_miss_suggests_names_and_starts_nothing() {
     for (options, advice) in [
         (["--uprobe", "fragil"], &["Did you mean `subject::shapes::fragile`", "inlined"][..]),
@@ -180,7 +180,7 @@ fn a_miss_suggests_names_and_starts_nothing() {
     }
 }
 
-#[test]
+#[harness::test]
 fn a_destructor_counts_each_object_once() {
     needs!("root");
     let scratch = Scratch::new();
@@ -192,7 +192,7 @@ fn a_destructor_counts_each_object_once() {
     );
 }
 
-#[test]
+#[harness::test]
 fn a_partial_symbol_table_hides_no_debug_file() {
     needs_host!();
     needs!("root");
@@ -203,7 +203,7 @@ fn a_partial_symbol_table_hides_no_debug_file() {
     assert_eq!(measure(&["--uprobe", "book"], &[&program]).0.fates("book"), [60, 0, 0]);
 }
 
-#[test]
+#[harness::test]
 fn strings_that_read_alike_are_one_group_and_an_empty_one_is_readable() {
     needs!("root");
     let scratch = Scratch::new();

@@ -30,7 +30,7 @@ fn tags(document: &str, tag: &str) -> usize {
     document.matches(&format!("<{tag}")).count()
 }
 
-#[test]
+#[harness::test]
 fn a_run_with_intervals_has_a_histogram_a_curve_and_a_heat_map() {
     needs!("chromium");
     let scratch = Scratch::new();
@@ -62,7 +62,7 @@ fn a_run_with_intervals_has_a_histogram_a_curve_and_a_heat_map() {
     );
 }
 
-#[test]
+#[harness::test]
 fn every_view_makes_a_page_in_which_names_stay_text() {
     needs!("chromium");
     const HOSTILE: &str =

@@ -2,7 +2,7 @@
 
 use crate::support::*;
 
-#[test]
+#[harness::test]
 fn gdb() {
     needs!("gdb");
     let script = [
@@ -31,7 +31,7 @@ fn gdb() {
     );
 }
 
-#[test]
+#[harness::test]
 fn bpftrace_alone_and_beside_both_engines() {
     needs!("root", "bpftrace");
     let scratch = Scratch::new();
@@ -69,7 +69,7 @@ fn bpftrace_alone_and_beside_both_engines() {
     );
 }
 
-#[test]
+#[harness::test]
 fn perf() {
     needs!("root", "perf");
     let scratch = Scratch::new();

@@ -2,7 +2,7 @@
 
 use crate::support::*;
 
-#[test]
+#[harness::test]
 fn a_container_with_its_own_user_namespaces_root_and_filter() {
     needs!("root");
     let scratch = Scratch::new();
@@ -40,7 +40,7 @@ fn a_container_with_its_own_user_namespaces_root_and_filter() {
     }
 }
 
-#[test]
+#[harness::test]
 fn flat_probe_inside_a_pid_namespace() {
     needs!("root");
     for engine in engines() {
@@ -65,7 +65,7 @@ fn flat_probe_inside_a_pid_namespace() {
     }
 }
 
-#[test]
+#[harness::test]
 fn the_mapped_file_is_probed_when_its_awkward_path_holds_another() {
     needs!("root");
     let scratch = Scratch::new();
@@ -87,7 +87,7 @@ fn the_mapped_file_is_probed_when_its_awkward_path_holds_another() {
     }
 }
 
-#[test]
+#[harness::test]
 fn a_library_that_is_opened_later_is_probed_when_it_is_named() {
     needs!("root");
     let scratch = Scratch::new();

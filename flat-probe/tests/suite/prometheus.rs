@@ -29,7 +29,7 @@ fn get(address: &str, path: &str) -> String {
     answer
 }
 
-#[test]
+#[harness::test]
 fn prometheus_computes_a_quantile_over_two_instances() {
     needs!(tool("prometheus"));
     let (scratch, mut targets) = (Scratch::new(), [(); 2].map(|()| Running::start(&[&subject()])));
@@ -74,7 +74,7 @@ fn prometheus_computes_a_quantile_over_two_instances() {
     assert_close((quantile * 1e9) as u64, naps.get("nap", "p50_ns"), 50);
 }
 
-#[test]
+#[harness::test]
 fn promtool_accepts_a_targets_text_and_idle_clients_hold_nothing_up() {
     needs!("root", tool("promtool"));
     let (scratch, mut target) = (Scratch::new(), Running::start(&[&subject()]));
@@ -107,7 +107,7 @@ fn promtool_accepts_a_targets_text_and_idle_clients_hold_nothing_up() {
     );
 }
 
-#[test]
+#[harness::test]
 fn memory_stays_level_over_many_intervals() {
     let (scratch, mut target) = (Scratch::new(), Running::start(&[&subject()]));
     target.ask("churn 1");

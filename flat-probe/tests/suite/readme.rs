@@ -5,7 +5,7 @@ use crate::support::*;
 /// Other tests run these: the first runs this one, and `installing` has the second.
 const ELSEWHERE: [&str; 2] = ["scripts/test", "cargo install"];
 
-#[test]
+#[harness::test]
 fn every_command_of_the_readme_runs() {
     // It shares a target directory with `installing`.
     needs_tracefs_alone!();

@@ -76,7 +76,7 @@ impl Postgres {
     }
 }
 
-#[test]
+#[harness::test]
 fn postgres_shows_its_slow_queries_with_their_text() {
     needs!("root", POSTGRES);
     let mut postgres = Postgres::start();
@@ -105,7 +105,7 @@ fn postgres_shows_its_slow_queries_with_their_text() {
     postgres.stop();
 }
 
-#[test]
+#[harness::test]
 fn postgres_counts_every_query_of_old_and_new_connections() {
     needs!("root", POSTGRES);
     let mut postgres = Postgres::start();
@@ -138,7 +138,7 @@ fn postgres_counts_every_query_of_old_and_new_connections() {
     );
 }
 
-#[test]
+#[harness::test]
 fn pythons_collections_are_counted_through_its_semaphores() {
     needs!("root", PYTHON);
     let collections = |count: u64| {
@@ -150,7 +150,7 @@ fn pythons_collections_are_counted_through_its_semaphores() {
     assert_eq!(collections(40) - collections(0), 40);
 }
 
-#[test]
+#[harness::test]
 fn malloc_is_counted_as_gdb_counts_it() {
     needs!("root", "gdb");
     let sort = ["/usr/bin/sort", "--parallel=1", "/etc/passwd"];
@@ -168,7 +168,7 @@ fn malloc_is_counted_as_gdb_counts_it() {
     assert_mentions(&output, &[&format!("already hit {} times", report.get("malloc", "count"))]);
 }
 
-#[test]
+#[harness::test]
 fn cargo_test_is_followed_into_the_tests_that_it_builds() {
     needs_host!();
     // `installing` cleans the directory that it builds in.

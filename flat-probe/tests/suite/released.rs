@@ -17,8 +17,7 @@ fn released(name: &str) -> String {
     built(&format!("released/release/{name}"))
 }
 
-#[test]
-#[ignore = "slow: scripts/test --all runs it"]
+#[harness::test(slow)]
 fn a_service_is_recorded_from_its_start_or_while_it_runs() {
     needs_host!();
     let subject = released("subject");
@@ -39,8 +38,7 @@ fn a_service_is_recorded_from_its_start_or_while_it_runs() {
     assert_eq!((report.fates("work"), report.warnings()), ([1000, 0, 0], "".into()));
 }
 
-#[test]
-#[ignore = "slow: scripts/test --all runs it"]
+#[harness::test(slow)]
 fn a_library_that_may_be_unloaded_is_never_written_to() {
     needs_host!();
     needs!("root");

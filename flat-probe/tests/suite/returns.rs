@@ -4,7 +4,7 @@ use crate::support::*;
 
 const ARM_PROTECTION: &str = "-mbranch-protection=standard";
 
-#[test]
+#[harness::test]
 fn c_functions() {
     needs!("root");
     let scratch = Scratch::new();
@@ -55,7 +55,7 @@ fn c_functions() {
     }
 }
 
-#[test]
+#[harness::test]
 fn the_trampoline_sees_what_decoding_cannot() {
     needs!("root");
     let scratch = Scratch::new();
@@ -67,7 +67,7 @@ fn the_trampoline_sees_what_decoding_cannot() {
     assert_eq!(report.fates("through_pointer"), [20, 0, 0]);
 }
 
-#[test]
+#[harness::test]
 fn each_level_of_a_recursion_has_its_own_time() {
     needs!("root");
     let scratch = Scratch::new();
@@ -85,7 +85,7 @@ fn each_level_of_a_recursion_has_its_own_time() {
     }
 }
 
-#[test]
+#[harness::test]
 fn cpp_exceptions() {
     needs!("root");
     let scratch = Scratch::new();
@@ -96,7 +96,7 @@ fn cpp_exceptions() {
     assert_eq!([report.fates("thrower"), report.fates("catcher")], [[15, 5, 0], [20, 0, 0]]);
 }
 
-#[test]
+#[harness::test]
 fn rust_panics() {
     needs!("root");
     let target = [&*subject(), "panics", "recurse 1000"];
@@ -112,7 +112,7 @@ fn rust_panics() {
     }
 }
 
-#[test]
+#[harness::test]
 fn go_stacks_that_grow_and_change_threads() {
     needs!("root", if in_guest() { "sh" } else { "go" });
     let program = built("goroutines");
@@ -137,7 +137,7 @@ fn go_stacks_that_grow_and_change_threads() {
     );
 }
 
-#[test]
+#[harness::test]
 fn go_assembly_that_overwrites_the_goroutines_register() {
     needs_host!();
     needs_x86!();
@@ -156,7 +156,7 @@ fn go_assembly_that_overwrites_the_goroutines_register() {
     );
 }
 
-#[test]
+#[harness::test]
 fn a_sleep_reads_as_the_programs_own_clock_reads_it() {
     needs!("root");
     for (options, name) in [

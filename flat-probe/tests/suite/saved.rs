@@ -24,7 +24,7 @@ fn record(scratch: &Scratch, name: &str, options: &[&str], work: &str) -> (Strin
     (file.clone(), flat_probe(&[options, &["-o", &file, "--", &subject(), work]].concat()))
 }
 
-#[test]
+#[harness::test]
 fn schema_1_of_every_view_opens_whole() {
     for (view, phrase) in VIEWS {
         assert_mentions(&succeed(&[FLAT_PROBE, "report", &sample(view)]), &[phrase]);
@@ -50,7 +50,7 @@ fn assert_holds(again: &serde_json::Value, saved: &serde_json::Value) {
     }
 }
 
-#[test]
+#[harness::test]
 fn a_file_reads_the_same_however_it_was_saved_again() {
     needs!("jq");
     let scratch = Scratch::new();
@@ -74,7 +74,7 @@ fn a_file_reads_the_same_however_it_was_saved_again() {
     }
 }
 
-#[test]
+#[harness::test]
 fn a_wrong_file_gets_its_cause() {
     let (scratch, good) = (Scratch::new(), fs::read_to_string(sample("latency")).unwrap());
     for (contents, phrase) in [
@@ -100,7 +100,7 @@ fn a_wrong_file_gets_its_cause() {
     );
 }
 
-#[test]
+#[harness::test]
 fn runs_and_intervals_merge_exactly_and_once() {
     let scratch = Scratch::new();
     let (first, second) = (
@@ -124,7 +124,7 @@ fn runs_and_intervals_merge_exactly_and_once() {
     );
 }
 
-#[test]
+#[harness::test]
 fn a_budget_exits_with_3_and_names_what_broke_live_and_saved() {
     let scratch = Scratch::new();
     for (budget, work, code, phrase) in [
@@ -147,7 +147,7 @@ fn a_budget_exits_with_3_and_names_what_broke_live_and_saved() {
     assert_eq!(flat_probe(&["--budget", "nap:p99", "--", "true"]).code, 2);
 }
 
-#[test]
+#[harness::test]
 fn a_diff_says_what_grew_and_when_it_cannot_tell() {
     needs!("root");
     let scratch = Scratch::new();
@@ -178,7 +178,7 @@ fn a_diff_says_what_grew_and_when_it_cannot_tell() {
     );
 }
 
-#[test]
+#[harness::test]
 fn a_merged_result_beside_its_parts_counts_once_and_no_input_is_overwritten() {
     needs_host!();
     let scratch = Scratch::new();
@@ -198,7 +198,7 @@ fn a_merged_result_beside_its_parts_counts_once_and_no_input_is_overwritten() {
     }
 }
 
-#[test]
+#[harness::test]
 fn a_file_that_is_replaced_keeps_its_owner() {
     use std::os::unix::fs::{MetadataExt, chown};
     needs!("root");

@@ -3,7 +3,7 @@
 use crate::support::*;
 use std::fmt::Write;
 
-#[test]
+#[harness::test]
 fn a_thousand_threads_and_a_thousand_children() {
     needs!("root");
     for engine in engines() {
@@ -35,7 +35,7 @@ fn many_functions(scratch: &Scratch, count: usize) -> String {
     scratch.compile(&scratch.path("many.s"), "many", &[])
 }
 
-#[test]
+#[harness::test]
 fn five_thousand_functions_in_a_gigabyte_file() {
     needs_x86!();
     needs!("root");
@@ -50,7 +50,7 @@ fn five_thousand_functions_in_a_gigabyte_file() {
     );
 }
 
-#[test]
+#[harness::test]
 fn too_many_functions_are_refused_with_what_to_narrow() {
     needs_x86!();
     let scratch = Scratch::new();

@@ -7,7 +7,7 @@ fn work(engine: &str) -> [&str; 4] {
     ["--probe", "work", "--engine", engine]
 }
 
-#[test]
+#[harness::test]
 fn threads_and_children_from_before_and_after_and_no_stranger() {
     needs!("root");
     for engine in engines() {
@@ -32,7 +32,7 @@ fn threads_and_children_from_before_and_after_and_no_stranger() {
     }
 }
 
-#[test]
+#[harness::test]
 fn a_command_is_followed_through_wrappers_and_execs() {
     needs!("root");
     let script = format!(
@@ -46,7 +46,7 @@ fn a_command_is_followed_through_wrappers_and_execs() {
     }
 }
 
-#[test]
+#[harness::test]
 fn no_inherit_keeps_threads_and_leaves_children() {
     needs!("root");
     for engine in engines() {
@@ -64,7 +64,7 @@ fn no_inherit_keeps_threads_and_leaves_children() {
     }
 }
 
-#[test]
+#[harness::test]
 fn a_thread_alone_and_groups() {
     needs!("root");
     let mut target = Running::start(&[&subject()]);
@@ -96,7 +96,7 @@ fn a_thread_alone_and_groups() {
     assert_eq!(by_cpu.interrupt().groups("work").iter().map(|(_, count)| count).sum::<u64>(), 307);
 }
 
-#[test]
+#[harness::test]
 fn several_processes_at_once() {
     needs!("root");
     for engine in engines() {
@@ -118,7 +118,7 @@ fn several_processes_at_once() {
     }
 }
 
-#[test]
+#[harness::test]
 fn threads_made_while_attaching_count_once() {
     needs!("root");
     let mut target = Running::start(&[&subject()]);
@@ -138,7 +138,7 @@ fn threads_made_while_attaching_count_once() {
     }
 }
 
-#[test]
+#[harness::test]
 fn siblings_keep_their_probes_when_others_exit() {
     needs!("root");
     // They pause before their calls, so even an old kernel's probes are back in time.
@@ -148,7 +148,7 @@ fn siblings_keep_their_probes_when_others_exit() {
     );
 }
 
-#[test]
+#[harness::test]
 fn attaching_to_a_hot_loop_makes_no_phantom() {
     needs!("root");
     let mut target = Running::start(&[&subject()]);
@@ -173,7 +173,7 @@ fn assert_fits(spent: u64, threads: u64, report: &Report) {
     assert!(spent > 0 && spent <= passed + passed / 100, "{spent} ns in {report:?}");
 }
 
-#[test]
+#[harness::test]
 fn a_slow_tool_counts_nothing_outside_the_time_that_it_reports() {
     needs_host!();
     needs!("root", "strace");
@@ -197,7 +197,7 @@ fn a_slow_tool_counts_nothing_outside_the_time_that_it_reports() {
     target.ask("stop");
 }
 
-#[test]
+#[harness::test]
 fn overlapping_runs_are_each_exact() {
     needs!("root");
     for engine in engines() {
@@ -217,7 +217,7 @@ fn overlapping_runs_are_each_exact() {
     }
 }
 
-#[test]
+#[harness::test]
 fn intervals_add_up_and_a_hung_call_shows_its_age() {
     needs!("root");
     for engine in engines() {

@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 
 const WORK: [&str; 5] = ["oddities", "requests 7", "forks 2 1", "phases 100", "exec requests 3"];
 
-#[test]
+#[harness::test]
 fn every_system_call_is_counted_as_strace_counts_it() {
     needs!("root", "strace");
     let (scratch, subject) = (Scratch::new(), subject());
@@ -33,7 +33,7 @@ fn every_system_call_is_counted_as_strace_counts_it() {
     );
 }
 
-#[test]
+#[harness::test]
 fn system_calls_mix_with_user_probes_of_either_engine() {
     needs!("root");
     let options = ["--syscall", "pwrite64,fsync", "--probe", "handle_request", "--uprobe", "work"];
@@ -54,7 +54,7 @@ fn system_calls_mix_with_user_probes_of_either_engine() {
     assert!(report.get("pwrite64", "floor_ns") > 0);
 }
 
-#[test]
+#[harness::test]
 fn the_calls_that_are_not_wanted_are_in_the_cost() {
     needs_host!();
     needs!("root");
@@ -65,7 +65,7 @@ fn the_calls_that_are_not_wanted_are_in_the_cost() {
     );
 }
 
-#[test]
+#[harness::test]
 fn arguments_and_results_group_and_filter() {
     needs!("root");
     let target = [&*subject(), "requests 4", "oddities"];
@@ -78,7 +78,7 @@ fn arguments_and_results_group_and_filter() {
     assert_eq!(groups(&["--by", "arg0:int"], "fsync"), ["-1x3"]);
 }
 
-#[test]
+#[harness::test]
 fn tracepoints_pair_by_thread_or_by_field_across_processes() {
     needs!("root");
     let (write, life) = (
@@ -104,7 +104,7 @@ fn tracepoints_pair_by_thread_or_by_field_across_processes() {
     assert_mentions(&report.warnings(), &["has no count", "in the group (none)"]);
 }
 
-#[test]
+#[harness::test]
 fn a_bare_name_is_the_first_kind_that_has_it() {
     needs!("root");
     let (report, _) = measure(
@@ -120,7 +120,7 @@ fn a_bare_name_is_the_first_kind_that_has_it() {
     );
 }
 
-#[test]
+#[harness::test]
 fn a_32_bit_programs_calls_are_not_given_the_wrong_names() {
     needs_x86!();
     needs!("root");
@@ -137,7 +137,7 @@ fn a_32_bit_programs_calls_are_not_given_the_wrong_names() {
     assert_mentions(&report.warnings(), &["32-bit"]);
 }
 
-#[test]
+#[harness::test]
 fn the_kernel_is_listed() {
     needs!("root");
     let listing =
@@ -157,7 +157,7 @@ fn the_kernel_is_listed() {
     );
 }
 
-#[test]
+#[harness::test]
 fn what_the_kernel_lacks_is_named_with_what_to_use() {
     needs!("root");
     let mut cases = vec![
@@ -184,7 +184,7 @@ fn what_the_kernel_lacks_is_named_with_what_to_use() {
     }
 }
 
-#[test]
+#[harness::test]
 fn the_system_calls_through_which_probes_are_entered_are_left_out() {
     needs!("root");
     const ENDS: [&str; 2] = ["raw_syscalls:sys_enter", "raw_syscalls:sys_exit"];
@@ -207,7 +207,7 @@ fn the_system_calls_through_which_probes_are_entered_are_left_out() {
     assert_eq!(tree[first..first + 10], ["handle_request", ".pwrite64"].repeat(5));
 }
 
-#[test]
+#[harness::test]
 fn an_interrupted_call_ends_in_eintr_and_execveat_ends() {
     needs!("root");
     let scratch = Scratch::new();

@@ -6,7 +6,7 @@ fn tails(scratch: &Scratch) -> String {
     scratch.compile("tails.c", "tails", &["-fno-builtin"])
 }
 
-#[test]
+#[harness::test]
 fn a_sibling_with_the_same_caller_and_callee_ends_no_call() {
     needs!("root");
     let scratch = Scratch::new();
@@ -16,7 +16,7 @@ fn a_sibling_with_the_same_caller_and_callee_ends_no_call() {
     assert!(report.unmeasured().is_empty(), "{report:?}");
 }
 
-#[test]
+#[harness::test]
 fn a_tail_call_to_an_ifunc_is_timed() {
     needs!("root");
     let scratch = Scratch::new();
@@ -27,7 +27,7 @@ fn a_tail_call_to_an_ifunc_is_timed() {
     }
 }
 
-#[test]
+#[harness::test]
 fn a_caller_that_shows_only_at_run_time_is_learnt_and_what_was_missed_is_said() {
     needs!("root");
     let scratch = Scratch::new();
@@ -54,7 +54,7 @@ fn a_caller_that_shows_only_at_run_time_is_learnt_and_what_was_missed_is_said() 
     assert!(was_flagged && ended[0] > 100 && ended[0] + ended[1] == made + 100, "{ended:?}");
 }
 
-#[test]
+#[harness::test]
 fn probes_in_a_callee_that_is_busy_for_others_are_dropped() {
     needs!("root");
     let scratch = Scratch::new();

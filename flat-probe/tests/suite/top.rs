@@ -63,7 +63,7 @@ fn names<'a>(lines: &[&'a str]) -> Vec<&'a str> {
     rows.map(|line| line.split_whitespace().next().unwrap()).collect()
 }
 
-#[test]
+#[harness::test]
 fn it_sorts_selects_survives_resizing_and_ends_with_a_report() {
     needs!("tmux");
     let mut target = Running::start(&[&subject()]);
@@ -100,7 +100,7 @@ fn it_sorts_selects_survives_resizing_and_ends_with_a_report() {
     terminal.shows("the whole run's report", |lines| has(lines, "500 calls, min"));
 }
 
-#[test]
+#[harness::test]
 fn the_terminal_is_restored_however_it_ends() {
     needs!("tmux");
     for ending in ["C-c", "TERM", "QUIT", "HUP", "exit"] {

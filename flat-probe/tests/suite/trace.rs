@@ -12,7 +12,7 @@ fn span(line: &Value) -> (u64, u64) {
     (start, start + line["duration_ns"].as_u64().unwrap())
 }
 
-#[test]
+#[harness::test]
 fn calls_nest_with_their_arguments() {
     needs!("root");
     let lines = trace(&REQUEST, &[&subject(), "requests 2"]);
@@ -35,7 +35,7 @@ fn calls_nest_with_their_arguments() {
     );
 }
 
-#[test]
+#[harness::test]
 fn a_threshold_or_a_filter_keeps_one_call_with_what_is_inside_it() {
     needs!("root");
     for option in [["--slower-than", "290ms"], ["--where", "id=7"]] {
@@ -46,7 +46,7 @@ fn a_threshold_or_a_filter_keeps_one_call_with_what_is_inside_it() {
     }
 }
 
-#[test]
+#[harness::test]
 fn a_slow_call_shows_its_callers_without_frame_pointers() {
     needs!("root");
     let lines = trace(
@@ -64,7 +64,7 @@ fn a_slow_call_shows_its_callers_without_frame_pointers() {
     );
 }
 
-#[test]
+#[harness::test]
 fn every_type_of_argument_and_field_is_decoded() {
     needs!("root");
     let events = "sdt:subject:integers,sdt:subject:texts,sched:sched_process_exec";
@@ -95,7 +95,7 @@ fn every_type_of_argument_and_field_is_decoded() {
     assert_eq!(values(&lines.0[2]), json!(["some", "bytes", "terminated", "0x1234"]));
 }
 
-#[test]
+#[harness::test]
 fn a_long_string_is_cut_and_a_bad_pointer_is_marked() {
     needs!("root", crate::listing::PYTHON);
     let script = "import ctypes\nfor text in [b'x' * 4090, 8, b'y' * 9000, b'short']: ctypes.CDLL(None).acct(text)";
@@ -111,7 +111,7 @@ fn a_long_string_is_cut_and_a_bad_pointer_is_marked() {
     assert!(lines.0.iter().all(|line| line["args"]["arg0+0"].is_null()));
 }
 
-#[test]
+#[harness::test]
 fn a_future_holds_only_what_happens_in_its_own_polls() {
     needs!("root");
     let mut tree =
@@ -121,7 +121,7 @@ fn a_future_holds_only_what_happens_in_its_own_polls() {
     assert_eq!(tree, [&["first"][..], &[".step", "..getppid", "..getppid"].repeat(10)].concat());
 }
 
-#[test]
+#[harness::test]
 fn what_follows_an_exception_or_longjmp_is_not_inside_it() {
     needs!("root");
     let scratch = Scratch::new();
@@ -135,7 +135,7 @@ fn what_follows_an_exception_or_longjmp_is_not_inside_it() {
     assert!(lines.0.iter().all(|line| (line["state"] == "unwound") == (line["kind"] == "uprobe")));
 }
 
-#[test]
+#[harness::test]
 fn text_is_a_tree_in_which_a_targets_text_stays_text() {
     needs!("root");
     let text = succeed(&[
@@ -163,7 +163,7 @@ fn text_is_a_tree_in_which_a_targets_text_stays_text() {
     );
 }
 
-#[test]
+#[harness::test]
 fn a_timeline_nests_on_each_track() {
     needs!("root");
     let scratch = Scratch::new();
@@ -203,7 +203,7 @@ fn a_timeline_nests_on_each_track() {
     );
 }
 
-#[test]
+#[harness::test]
 fn a_loss_is_in_the_trace_itself() {
     needs!("root");
     let mut target = Running::start(&[&subject()]);
@@ -225,7 +225,7 @@ fn a_loss_is_in_the_trace_itself() {
     );
 }
 
-#[test]
+#[harness::test]
 fn a_call_that_is_mostly_the_probes_inside_it_is_named() {
     needs_host!();
     needs!("root");
@@ -237,7 +237,7 @@ fn a_call_that_is_mostly_the_probes_inside_it_is_named() {
     assert!(!warnings(&["checkout"]).contains("most calls"));
 }
 
-#[test]
+#[harness::test]
 fn a_command_that_makes_the_shared_output_non_blocking_loses_no_line() {
     needs_host!();
     needs!("root", crate::listing::PYTHON);

@@ -4,7 +4,7 @@ use crate::support::*;
 
 const BUDGET: [&str; 2] = ["--budget", "max<10s"];
 
-#[test]
+#[harness::test]
 fn a_file_that_is_rebuilt_during_the_run() {
     needs!("root");
     let scratch = Scratch::new();
@@ -18,7 +18,7 @@ fn a_file_that_is_rebuilt_during_the_run() {
     assert_mentions(&report.unmeasured(), &["another build of"]);
 }
 
-#[test]
+#[harness::test]
 fn another_copy_of_the_file_or_none() {
     needs!("root");
     let scratch = Scratch::new();
@@ -30,7 +30,7 @@ fn another_copy_of_the_file_or_none() {
     assert_eq!(measure(&options, &[&probed]).0.unmeasured(), "");
 }
 
-#[test]
+#[harness::test]
 fn code_that_was_moved_before_the_run() {
     needs!("root");
     let scratch = Scratch::new();
@@ -41,7 +41,7 @@ fn code_that_was_moved_before_the_run() {
     assert_mentions(&tool.report().unmeasured(), &["anonymous memory"]);
 }
 
-#[test]
+#[harness::test]
 fn a_probe_that_was_detached() {
     needs!("root");
     let mut target = Running::start(&[&subject()]);
@@ -55,7 +55,7 @@ fn a_probe_that_was_detached() {
     assert_eq!(tool.process.wait(), 3);
 }
 
-#[test]
+#[harness::test]
 fn a_cpu_that_comes_online() {
     needs_guest!();
     const ONLINE: &str = "/sys/devices/system/cpu/cpu1/online";
@@ -73,7 +73,7 @@ fn a_cpu_that_comes_online() {
     assert_eq!(counts.sum::<u64>(), 10);
 }
 
-#[test]
+#[harness::test]
 fn a_filter_that_needs_more_of_a_string_than_is_copied() {
     needs!("root");
     let scratch = Scratch::new();
@@ -86,7 +86,7 @@ fn a_filter_that_needs_more_of_a_string_than_is_copied() {
     assert_mentions(&by_end.unmeasured(), &["1 call that it could not judge"]);
 }
 
-#[test]
+#[harness::test]
 fn a_process_that_gains_privilege_by_exec() {
     needs_host!();
     needs!("root");

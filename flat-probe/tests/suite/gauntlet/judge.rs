@@ -190,7 +190,7 @@ pub fn number(value: &Value) -> u64 {
     value.as_u64().unwrap_or_else(|| panic!("{value} is not a count"))
 }
 
-#[test]
+#[harness::test]
 fn each_kind_of_wrong_row_is_caught_and_a_flag_excuses_only_missing_calls() {
     let bounds = |least, most| Bounds { least, most };
     let truth = Truth {

@@ -145,7 +145,7 @@ fn library_of(program: &str, start: &str) -> Option<String> {
     Some(line.split_whitespace().nth(2)?.into())
 }
 
-#[test]
+#[harness::test]
 fn redis() {
     // It is the server when it has the server's name.
     const REDIS: &str = "/usr/bin/redis-check-rdb";
@@ -169,7 +169,7 @@ fn redis() {
     workload.run_copy_of(REDIS, &directory);
 }
 
-#[test]
+#[harness::test]
 fn sqlite() {
     needs_host!();
     needs_alone!("root", "/usr/bin/sqlite3");
@@ -192,7 +192,7 @@ fn sqlite() {
     workload.run_copy_of(&library_of("/usr/bin/sqlite3", "libsqlite3").unwrap(), &directory);
 }
 
-#[test]
+#[harness::test]
 fn nginx() {
     needs_host!();
     let nginx = text(workspace().join("target/tools/nginx/usr/sbin/nginx"));
@@ -210,7 +210,7 @@ fn nginx() {
     workload.run_copy_of(&nginx, &directory);
 }
 
-#[test]
+#[harness::test]
 fn go() {
     needs_host!();
     needs_alone!("root", "go");
@@ -238,8 +238,7 @@ fn go() {
     workload.run(&Batches { globs: vec!["*".into()], functions }, &directory);
 }
 
-#[test]
-#[ignore = "slow: scripts/test --all runs it"]
+#[harness::test(slow)]
 fn python() {
     needs_host!();
     needs_alone!("root", PYTHON, "/usr/lib/python3.11/test/test_yield_from.py");
@@ -257,8 +256,7 @@ fn python() {
     workload.run_copy_of(PYTHON, &directory);
 }
 
-#[test]
-#[ignore = "slow: scripts/test --all runs it"]
+#[harness::test(slow)]
 fn node() {
     const NODE: &str = "/usr/bin/node";
     needs_host!();

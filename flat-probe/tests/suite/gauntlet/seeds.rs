@@ -166,19 +166,18 @@ fn try_all(gauntlet: &Gauntlet, seeds: &[u64]) -> BTreeMap<u64, Verdict> {
     verdicts.into_inner().unwrap()
 }
 
-#[test]
+#[harness::test]
 fn generated_programs_are_unharmed_and_truly_measured() {
     let usual = if in_guest() { GUEST_SEEDS } else { HOST_SEEDS };
     run(&parse(&std::env::var("GAUNTLET_SEEDS").unwrap_or(usual.into())));
 }
 
-#[test]
-#[ignore = "slow: scripts/test --all runs it"]
+#[harness::test(slow)]
 fn more_generated_programs() {
     run(&parse(SLOW_SEEDS));
 }
 
-#[test]
+#[harness::test]
 fn the_fixed_seeds_have_every_ingredient() {
     let recipes = |list| Vec::from_iter(parse(list).iter().map(|seed| Program::new(*seed).recipe));
     for list in [HOST_SEEDS, GUEST_SEEDS] {
@@ -199,8 +198,8 @@ fn the_fixed_seeds_have_every_ingredient() {
 fn run(seeds: &[u64]) {
     needs_alone!("root");
     let compilers = ["gcc", "g++", "clang", "clang++", "ld.lld", "aarch64-linux-gnu-g++"];
-    if !in_guest() && !compilers.into_iter().all(is_met) {
-        return;
+    if !in_guest() {
+        compilers.into_iter().for_each(require);
     }
     let gauntlet = Gauntlet {
         tool: Tool::from_environment(),

@@ -161,7 +161,7 @@ pub fn read(log: &str, functions: usize) -> Vec<Truth> {
     replay(events, functions)
 }
 
-#[test]
+#[harness::test]
 fn a_tail_cycle_is_one_call_and_recursion_is_many() {
     let enter = |function, frame| Event::Enter { function, frame };
     let events = [

@@ -2,7 +2,7 @@
 //!
 //! A guest is slow and cannot write to `target/`, so it uses what the run outside it built.
 
-use super::{Scratch, command, in_guest, succeed, text, workspace};
+use super::{Scratch, command, in_guest, require, succeed, text, workspace};
 use std::hash::{BuildHasher, BuildHasherDefault, DefaultHasher};
 use std::path::Path;
 use std::process::Command;
@@ -29,6 +29,20 @@ pub fn users_cargo(words: &[&str]) -> Command {
     });
     let mut cargo = cargo_in("user", words);
     cargo.env("CARGO_HOME", &*HOME).env("CARGO_PROFILE_DEV_DEBUG", "0");
+    cargo
+}
+
+/// A program of the oldest Rust that is promised.
+pub fn oldest_tool(name: &str) -> String {
+    let path = format!("target/tools/rust-{}/bin/{name}", env!("CARGO_PKG_RUST_VERSION"));
+    require(workspace().join(&path));
+    text(workspace().join(path))
+}
+
+pub fn oldest_cargo(words: &[&str]) -> Command {
+    let mut cargo = command(&[&[&*oldest_tool("cargo")], words, &["--locked"]].concat());
+    cargo.current_dir(workspace()).env("CARGO_TARGET_DIR", built("oldest"));
+    cargo.env("RUSTC", oldest_tool("rustc"));
     cargo
 }
 

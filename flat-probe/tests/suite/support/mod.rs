@@ -8,6 +8,8 @@ pub use build::*;
 pub use process::*;
 pub use report::*;
 
+pub use crate::runner::skip;
+
 use nix::fcntl::{Flock, FlockArg};
 use std::fs::{self, File};
 use std::os::unix::fs::PermissionsExt;
@@ -25,9 +27,7 @@ macro_rules! needs {
         needs!(@lock LockShared, $($need),+);
     };
     (@lock $lock:ident, $($need:expr),+) => {
-        if $(!$crate::support::is_met($need))||+ {
-            return;
-        }
+        $($crate::support::require($need);)+
         let _turn = $crate::support::take_turn(nix::fcntl::FlockArg::$lock);
     };
 }
@@ -51,7 +51,7 @@ macro_rules! needs_alone {
 macro_rules! needs_guest {
     ($($need:expr),*) => {
         if !$crate::support::in_guest() {
-            return $crate::support::skip("this test runs in a guest: see scripts/guest");
+            $crate::support::skip("this test runs in a guest: see scripts/guest");
         }
         needs!(@lock LockExclusive, "root" $(, $need)*);
     };
@@ -61,7 +61,7 @@ macro_rules! needs_guest {
 macro_rules! needs_host {
     () => {
         if $crate::support::in_guest() {
-            return $crate::support::skip("this test runs outside the guest");
+            $crate::support::skip("this test runs outside the guest");
         }
     };
 }
@@ -70,7 +70,7 @@ macro_rules! needs_host {
 macro_rules! needs_x86 {
     () => {
         if cfg!(not(target_arch = "x86_64")) {
-            return $crate::support::skip("this test is for x86-64");
+            $crate::support::skip("this test is for x86-64");
         }
     };
 }
@@ -85,25 +85,32 @@ pub fn engines() -> impl Iterator<Item = &'static str> {
     ["perf", "in-process"].into_iter().take(if in_guest() { 1 } else { 2 })
 }
 
-/// Says why, past the harness, which hides what a passing test prints.
-pub fn skip(reason: &str) {
-    let line = format!("skipped: {reason}\n");
-    std::io::Write::write_all(&mut std::io::stderr(), line.as_bytes()).unwrap();
-}
-
-pub fn is_met(need: impl AsRef<Path>) -> bool {
+/// Skips the test unless `need` is there. Under CI that is a failure, except for the programs that
+/// `FLAT_GUEST_LACKS` names, whose tests run in another guest.
+pub fn require(need: impl AsRef<Path>) {
     let need = need.as_ref();
     let search = std::env::var_os("PATH").unwrap_or_default();
     let is_met = match need.to_str() {
         Some("root") => nix::unistd::geteuid().is_root(),
         _ => std::env::split_paths(&search).any(|directory| directory.join(need).exists()),
     };
-    if !is_met {
-        let message = format!("this test needs {}, which scripts/test provides", need.display());
-        assert!(std::env::var_os("CI").is_none(), "{message}");
-        skip(&message);
+    if is_met {
+        return;
     }
-    is_met
+    let excused = std::env::var("FLAT_GUEST_LACKS").unwrap_or_default();
+    if excused.split(' ').any(|name| need.file_name() == Some(name.as_ref())) {
+        skip(&format!("this guest lacks {}", need.display()));
+    }
+    let message = format!("this test needs {}, which scripts/test provides", need.display());
+    assert!(std::env::var_os("CI").is_none(), "{message}");
+    skip(&message);
+}
+
+/// Whether the running kernel is older than this version.
+pub fn is_kernel_before(major: u32, minor: u32) -> bool {
+    let release = fs::read_to_string("/proc/sys/kernel/osrelease").unwrap();
+    let mut numbers = release.split(['.', '-']).map(|number| number.trim().parse::<u32>().unwrap());
+    (numbers.next().unwrap(), numbers.next().unwrap()) < (major, minor)
 }
 
 /// A lock on a file, which works when each test has a process of its own too.
@@ -166,11 +173,12 @@ pub fn eventually(what: &str, mut condition: impl FnMut() -> bool) {
     assert!(is_reached, "gave up waiting until {what}");
 }
 
-/// A guest's clock is too poor for this, so it is checked outside only.
+/// In a guest, a probe takes a hundred times as long, so the tolerance is wider by 25 points.
 #[track_caller]
 pub fn assert_close(measured: u64, expected: u64, percent: u64) {
+    let percent = if in_guest() { percent + 25 } else { percent };
     assert!(
-        in_guest() || measured.abs_diff(expected) <= expected * percent / 100,
+        measured.abs_diff(expected) <= expected * percent / 100,
         "{measured} is not within {percent}% of {expected}"
     );
 }
