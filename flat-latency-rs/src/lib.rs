@@ -14,50 +14,27 @@
 //! It never prints, exits or handles a signal. Names in reports and errors come from the target
 //! as they are: escape them before they reach a terminal.
 
-mod advice;
+// `docs/architecture.md` gives the order of these layers, and `tests/layers.rs` checks it.
 mod analysis;
-mod binaries;
-pub mod budget;
-mod clock;
-mod decode;
-pub mod diff;
-pub mod doctor;
-mod error;
-mod event;
-pub mod explain;
-#[cfg(any(test, fuzzing))]
-#[doc(hidden)]
-pub mod fuzzing;
-pub mod hwlat;
-mod in_process;
-mod kernel;
-pub mod list;
-pub mod locks;
-mod marks;
-mod merge;
-mod name;
-mod perf;
+mod engine;
+mod model;
+mod os;
 mod plan;
-mod procfs;
-pub mod prometheus;
-pub mod report;
-mod resolve;
-pub mod saved;
+mod results;
 mod session;
 mod spec;
-mod stacks;
-pub mod stat;
-mod sys;
-mod target;
-pub mod trace;
-mod value;
-mod waits;
+mod symbols;
+mod tools;
 
-pub use error::Error;
-pub use merge::Series;
-pub use report::{Engine, Report};
+pub use model::cpu_list::parse_cpus;
+pub use model::error::Error;
+pub use os::target::Target;
+pub use results::merge::Series;
+pub use results::report::{Engine, Report};
+pub use results::{budget, diff, explain, locks, prometheus, report, stat, trace};
 pub use session::{Latency, Locks, Measurement, Session, Stat, Trace};
-pub use spec::{
-    Arg, By, Filter, Gate, Interrupt, Point, Probe, ReturnProbe, parse_cpus, parse_duration,
-};
-pub use target::Target;
+pub use spec::{Arg, By, Filter, Gate, Interrupt, Point, Probe, ReturnProbe, parse_duration};
+#[cfg(any(test, fuzzing))]
+#[doc(hidden)]
+pub use tools::fuzzing;
+pub use tools::{doctor, hwlat, list, saved};

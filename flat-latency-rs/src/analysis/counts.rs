@@ -2,7 +2,7 @@
 
 use super::ledger::Groups;
 use super::{Analysis, Ending, Grouping, Scene};
-use crate::event::{Event, EventKind, Hit, Reading};
+use crate::model::event::{Event, EventKind, Hit, Reading};
 use std::convert::Infallible;
 
 #[derive(Clone, Copy, Debug, Default, PartialEq)]

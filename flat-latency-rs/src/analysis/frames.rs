@@ -4,8 +4,8 @@
 //! frame is taken to be the same only if it is bracketed, or if every jump was seen to leave and
 //! to arrive.
 
-use crate::event::CallId;
-use crate::marks::{BracketId, FunctionId, Mark};
+use crate::model::event::CallId;
+use crate::model::step::{BracketId, FunctionId, Mark};
 use rustc_hash::FxHashMap;
 
 /// The bits of a return address that pointer authentication leaves alone.

@@ -5,8 +5,8 @@
 //! means "contended". A condition is waited for by some threads and signalled by others, through a
 //! counter or by waking them all.
 
-use crate::locks::Waiting;
-use crate::waits::Wait;
+use crate::analysis::waits::Wait;
+use crate::results::locks::Waiting;
 use rustc_hash::FxHashMap;
 
 /// Past this many, all are forgotten and learnt anew.

@@ -3,8 +3,8 @@
 //! The state is keyed by thread, so it does not matter on which CPU an event was seen.
 
 use super::{Analysis, Ending, Fate, RowRules, Scene};
-use crate::event::{Context, Event, EventKind, Hit, Moment};
-use crate::plan::Purpose;
+use crate::model::event::{Context, Event, EventKind, Hit, Moment};
+use crate::model::purpose::Purpose;
 use crate::spec::{Gate, Interrupt};
 use rustc_hash::FxHashMap;
 

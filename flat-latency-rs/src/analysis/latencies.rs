@@ -2,8 +2,8 @@
 
 use super::explain::{Explained, Explainer};
 use super::{Analysis, Ending, Grouping, Ledger, RowRules, Scene};
-use crate::event::{Event, Hit, Moment};
-use crate::plan::Purpose;
+use crate::model::event::{Event, Hit, Moment};
+use crate::model::purpose::Purpose;
 use crate::spec::By;
 
 pub(crate) struct Latencies {

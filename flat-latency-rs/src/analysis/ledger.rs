@@ -1,9 +1,8 @@
 //! The figures of each row, split into groups.
 
 use super::{Comm, Ending, Fate, Scene};
-use crate::event::{Hit, Reading};
-use crate::plan::Style;
-use crate::report::{Figures, Group, Value};
+use crate::model::event::{Hit, Reading, Style};
+use crate::results::report::{Figures, Group, Value};
 use crate::spec::By;
 use flat::__private::Tally;
 use rustc_hash::FxHashMap;

@@ -6,12 +6,12 @@
 use super::futexes::Futexes;
 use super::ledger::{Groups, count};
 use super::{Analysis, Comm, Ending, Fate, Grouping, RowRules, Scene};
-use crate::event::{Event, Hit};
-use crate::locks::{Caller, Lock, LockKind, Waiting};
-use crate::plan::{Cause, Purpose};
-use crate::report::Figures;
-use crate::stacks::Stacks;
-use crate::waits::Wait;
+use crate::analysis::waits::Wait;
+use crate::model::event::{Event, Hit};
+use crate::model::purpose::{Cause, Purpose};
+use crate::model::stack::Symbolizer;
+use crate::results::locks::{Caller, Lock, LockKind, Waiting};
+use crate::results::report::Figures;
 use flat::__private::Tally;
 use std::collections::HashMap;
 use std::sync::Arc;
@@ -58,7 +58,7 @@ pub(crate) struct Call {
 
 pub(crate) struct Waits {
     pub has_merged: bool,
-    stacks: Stacks,
+    stacks: Box<dyn Symbolizer>,
     futexes: Futexes,
     purposes: Vec<Purpose>,
     depth: usize,
@@ -68,7 +68,12 @@ pub(crate) struct Waits {
 }
 
 impl Waits {
-    pub fn new(rules: &[RowRules], stacks: Stacks, depth: usize, grouping: Grouping) -> Self {
+    pub fn new(
+        rules: &[RowRules],
+        stacks: Box<dyn Symbolizer>,
+        depth: usize,
+        grouping: Grouping,
+    ) -> Self {
         let purposes = rules.iter().map(|rules| rules.purpose).collect();
         Self {
             has_merged: false,
@@ -188,12 +193,12 @@ impl Analysis for Waits {
         let (Purpose::Cause(cause), true) = (self.purposes[hit.row], scene.is_open) else {
             return None;
         };
-        let wait = Wait::of(cause, scene.at.task, hit, &mut self.stacks, self.depth)?;
+        let wait = Wait::of(cause, scene.at.task, hit, &mut *self.stacks, self.depth)?;
         let wakes = match wait.waiting {
             Some(Waiting::Unclassified) => self.futexes.note_wait(&wait, scene.at.task.tid),
             _ => 0,
         };
-        Some(Box::new(Call { symbol: wait.symbol(&mut self.stacks), wait, scene: *scene, wakes }))
+        Some(Box::new(Call { symbol: wait.symbol(&mut *self.stacks), wait, scene: *scene, wakes }))
     }
 
     fn point(&mut self, scene: &Scene, hit: &Hit) {

@@ -16,6 +16,7 @@ mod pairing;
 mod tests;
 mod threads;
 pub(crate) mod tree;
+mod waits;
 
 pub(crate) use counts::Counts;
 pub(crate) use gate::Gated;
@@ -24,9 +25,11 @@ pub(crate) use ledger::{Grouping, Ledger, MAX_GROUPS};
 pub(crate) use pairing::{Caller, Calls, Doubts, MAX_OPEN_CALLS, Traffic, Usage};
 pub(crate) use threads::{Comm, Names};
 
-use crate::event::{Event, Hit, Moment};
-use crate::plan::{Purpose, Row, Step};
-use crate::report::Kind;
+use crate::model::event::{Event, Hit, Moment};
+use crate::model::kind::Kind;
+use crate::model::purpose::Purpose;
+use crate::model::step::Step;
+use crate::plan::Row;
 use flat::__private::Polls;
 
 #[derive(Clone, Copy, Default)]

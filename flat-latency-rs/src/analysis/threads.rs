@@ -1,7 +1,7 @@
 //! The processes and threads that are known, with their names and open calls.
 
 use super::frames::Frames;
-use crate::event::{CallId, Context, Hit};
+use crate::model::event::{CallId, Context, Hit};
 use flat::__private::Polls;
 use rustc_hash::{FxHashMap, FxHashSet};
 

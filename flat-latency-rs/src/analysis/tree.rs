@@ -5,11 +5,13 @@
 //! parts, in which its open calls are marked as running.
 
 use super::{Analysis, Ending, Fate, Ledger, Scene};
-use crate::event::{Context, Event, Hit, Moment};
-use crate::plan::{Purpose, Row};
-use crate::report::{Kind, Polls, Value};
-use crate::stacks::{SavedStack, Stacks};
-use crate::trace::{Entry, State};
+use crate::model::event::{Context, Event, Hit, Moment};
+use crate::model::kind::Kind;
+use crate::model::purpose::Purpose;
+use crate::model::stack::{SavedStack, Symbolizer};
+use crate::plan::Row;
+use crate::results::report::{Polls, Value};
+use crate::results::trace::{Entry, State};
 use rustc_hash::FxHashMap;
 use std::sync::Arc;
 
@@ -98,7 +100,7 @@ pub(crate) struct Trees {
     labels: Vec<Label>,
     slower_than: Option<u64>,
     /// With how many callers to show.
-    stacks: Option<(Stacks, usize)>,
+    stacks: Option<(Box<dyn Symbolizer>, usize)>,
     /// The time that is 0 in an entry.
     origin: u64,
     threads: FxHashMap<u32, Vec<Frame>>,
@@ -113,7 +115,7 @@ impl Trees {
         rows: &[Row],
         ledger: Ledger,
         slower_than: Option<u64>,
-        stacks: Option<(Stacks, usize)>,
+        stacks: Option<(Box<dyn Symbolizer>, usize)>,
         origin: u64,
     ) -> Self {
         let label = |row: &Row| Label {
@@ -260,7 +262,7 @@ impl Trees {
         self.held -= tree.nodes.len() - tree.open;
         if tree.open > 0 || tree.is_slow || self.slower_than.is_none() {
             if let Some(((stacks, depth), saved)) = self.stacks.as_mut().zip(tree.stack.take()) {
-                tree.nodes[0].entry.stack = stacks.callers(&saved, *depth);
+                tree.nodes[0].entry.stack = saved.callers(&mut **stacks, *depth);
             }
             let order = tree.in_order();
             if self.ready.len() < MAX_ENTRIES {

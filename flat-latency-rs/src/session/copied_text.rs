@@ -3,9 +3,9 @@
 //! The copy holds the breakpoints of uprobes, which the kernel does not know there. So the first
 //! probed call kills the program with SIGTRAP. A run reports any other program that does this.
 
-use crate::binaries::{Binaries, variable};
-use crate::error::{Error, Result};
+use crate::model::error::{Error, Result};
 use crate::plan::{Place, Plan};
+use crate::symbols::binaries::{Binaries, variable};
 use std::process::Command;
 
 /// A setting that makes a program copy its code.

@@ -2,13 +2,14 @@
 
 use super::start::{self, Build};
 use super::{Session, views};
-use crate::error::{Context, Result};
-use crate::locks::Contention;
-use crate::report::{Engine, Report};
+use crate::model::error::{Context, Result};
+use crate::model::kind::Engine;
+use crate::os::target::Target;
+use crate::results::locks::Contention;
+use crate::results::report::Report;
+use crate::results::stat::Counts;
+use crate::results::trace::Batch;
 use crate::spec::{Arg, By, Filter, Gate, Options, Point, Probe, ReturnProbe, View};
-use crate::stat::Counts;
-use crate::target::Target;
-use crate::trace::Batch;
 use std::time::Duration;
 
 /// The deepest stack that is shown.

@@ -11,9 +11,9 @@ mod views;
 
 pub use measurement::{Latency, Locks, Measurement, Stat, Trace};
 
-use crate::error::Result;
-use crate::report::Report;
-use crate::target::Watch;
+use crate::model::error::Result;
+use crate::os::target::Watch;
+use crate::results::report::Report;
 use reader::Reader;
 use std::process::Child;
 use std::time::Duration;

@@ -6,9 +6,9 @@
 
 use super::Ending;
 use super::start::Parts;
-use crate::report::{Coverage, Header};
+use crate::os::{procfs, sys};
+use crate::results::report::{Coverage, Header};
 use crate::spec::{By, View};
-use crate::{procfs, sys};
 use std::time::{Duration, SystemTime};
 
 pub(super) struct Period {

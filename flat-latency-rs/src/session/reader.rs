@@ -1,8 +1,8 @@
 //! The thread that keeps the engines drained, however slow the caller or its output may be.
 
 use super::{Ending, Run};
-use crate::error::{Context, Error, Result};
-use crate::sys;
+use crate::model::error::{Context, Error, Result};
+use crate::os::sys;
 use nix::sys::epoll::{Epoll, EpollCreateFlags, EpollEvent, EpollFlags};
 use nix::sys::eventfd::{EfdFlags, EventFd};
 use std::os::fd::BorrowedFd;

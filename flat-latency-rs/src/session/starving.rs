@@ -2,9 +2,9 @@
 //! cgroup's limit, or left in a run queue after a wake-up from outside it.
 
 use crate::analysis::explain::Waited;
-use crate::kernel::cgroup;
-use crate::report::Throttling;
-use crate::{procfs, sys};
+use crate::os::kernel::cgroup;
+use crate::os::{procfs, sys};
+use crate::results::report::Throttling;
 use std::collections::BTreeMap;
 use std::path::PathBuf;
 

@@ -1,9 +1,8 @@
 //! Arguments, and grouping and filtering by them.
 
 use super::usage;
-use crate::error::{Error, Result};
-use crate::event::{Reading, Undecided};
-use crate::plan::Style;
+use crate::model::error::{Error, Result};
+use crate::model::event::{Reading, Style, Undecided};
 use flat::__private::{is_glob, matches};
 use std::cmp::Ordering;
 use std::fmt;

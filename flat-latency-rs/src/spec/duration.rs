@@ -1,7 +1,7 @@
 //! Durations with their units.
 
 use super::usage;
-use crate::error::{Error, Result};
+use crate::model::error::{Error, Result};
 use std::time::Duration;
 
 /// Parses `250ns`, `10us`, `10µs`, `1.5 ms`, `2s`, `1m` or `1h`, in any letter case.

@@ -4,6 +4,7 @@ mod arg;
 mod duration;
 mod gate;
 mod options;
+pub(crate) mod pattern;
 mod point;
 mod probe;
 
@@ -18,20 +19,7 @@ pub(crate) use options::{Options, View};
 pub(crate) use point::Spot;
 pub(crate) use probe::{Span, What};
 
-use crate::error::Error;
-
-/// Parses a list of CPUs as the kernel writes one: `0,2-5`.
-pub fn parse_cpus(text: &str) -> Result<Vec<u32>, Error> {
-    let range = |part: &str| {
-        let (first, last) = part.split_once('-').unwrap_or((part, part));
-        let [first, last] =
-            [first, last].map(|number| number.trim().parse::<u16>().ok().map(u32::from));
-        Some(first?..=last?).filter(|range| !range.is_empty())
-    };
-    let ranges: Option<Vec<_>> = text.split(',').map(range).collect();
-    let ranges = ranges.ok_or_else(|| usage(text, "a list of CPUs, such as 0,2-5"))?;
-    Ok(Vec::from_iter(std::collections::BTreeSet::from_iter(ranges.into_iter().flatten())))
-}
+use crate::model::error::Error;
 
 fn usage(text: &str, form: &str) -> Error {
     Error::Usage(format!("`{text}` is not {form}"))

@@ -1,9 +1,9 @@
 //! Everything that a measurement was asked for.
 
 use super::{Arg, By, Filter, Gate, Point, Probe, ReturnProbe};
-use crate::error::{Error, Result};
-use crate::plan::Purpose;
-use crate::report::Engine;
+use crate::model::error::{Error, Result};
+use crate::model::kind::Engine;
+use crate::model::purpose::Purpose;
 use std::time::Duration;
 
 #[derive(Clone, Copy, Debug, Default, PartialEq)]

@@ -1,8 +1,8 @@
 //! Single events.
 
 use super::{Probe, split_file, usage};
-use crate::error::{Error, Result};
-use crate::kernel::Counter;
+use crate::model::error::{Error, Result};
+use crate::os::sys::counter::Counter;
 use std::str::FromStr;
 
 const FORMS: &str = "an event: write sdt:[FILE:]PROVIDER:NAME, uprobe:[FILE:]FUNC, uretprobe:[FILE:]FUNC, \

@@ -1,7 +1,7 @@
 //! Functions and spans.
 
 use super::{Arg, split_file, usage};
-use crate::error::{Error, Result};
+use crate::model::error::{Error, Result};
 
 /// Functions or spans to time. Names take globs.
 ///

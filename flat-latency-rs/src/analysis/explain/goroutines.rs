@@ -1,7 +1,7 @@
 //! Moves the calls of a goroutine from thread to thread, as Go's scheduler moves the goroutine.
 
 use super::{Breakdown, Explainer, Running};
-use crate::event::Moment;
+use crate::model::event::Moment;
 
 #[derive(Clone, Copy, PartialEq, Eq, Hash)]
 pub(super) struct GoroutineId {

@@ -7,10 +7,11 @@ mod goroutines;
 mod summary;
 
 use super::{Analysis, Comm, Ending, Fate, Scene};
-use crate::event::{CallId, Context, Event, EventKind, Hit, Moment, Reading};
-use crate::plan::{Cause, Purpose, Row};
-use crate::stacks::Stacks;
-use crate::waits::Wait;
+use crate::analysis::waits::Wait;
+use crate::model::event::{CallId, Context, Event, EventKind, Hit, Moment, Reading};
+use crate::model::purpose::{Cause, Purpose};
+use crate::model::stack::Symbolizer;
+use crate::plan::Row;
 use goroutines::{Goroutine, GoroutineId};
 use rustc_hash::FxHashMap;
 use std::sync::Arc;
@@ -160,7 +161,7 @@ enum Part {
 pub(crate) struct Explainer {
     rows: Vec<Row>,
     summaries: Vec<Summary>,
-    stacks: Stacks,
+    stacks: Box<dyn Symbolizer>,
     /// Only those that have run a measured call.
     threads: FxHashMap<u32, Thread>,
     /// A wake-up names its thread by the id outside every namespace.
@@ -173,7 +174,7 @@ pub(crate) struct Explainer {
 
 impl Explainer {
     /// `origin` is the time that is 0 in a report.
-    pub fn new(rows: &[Row], stacks: Stacks, origin: u64) -> Self {
+    pub fn new(rows: &[Row], stacks: Box<dyn Symbolizer>, origin: u64) -> Self {
         let summaries = rows.iter().map(|_| Summary::default()).collect();
         Self {
             rows: rows.to_vec(),
@@ -192,7 +193,7 @@ impl Explainer {
         &mut self,
         row: usize,
         conditions: Conditions,
-    ) -> Option<crate::explain::Explanation> {
+    ) -> Option<crate::results::explain::Explanation> {
         let conditions = Conditions { is_future: self.rows[row].is_future, ..conditions };
         std::mem::take(&mut self.summaries[row]).explain(&self.rows, self.origin, conditions)
     }
@@ -252,9 +253,9 @@ impl Analysis for Explainer {
             }
             Purpose::Cause(Cause::Syscall) => Part::Inside { item: Item::Syscall(hit.row), tid },
             Purpose::Cause(cause) => {
-                let wait = Wait::of(cause, at.task, hit, &mut self.stacks, 1)?;
+                let wait = Wait::of(cause, at.task, hit, &mut *self.stacks, 1)?;
                 let space = if cause == Cause::KernelLock { "kernel " } else { "" };
-                let name = match wait.symbol(&mut self.stacks) {
+                let name = match wait.symbol(&mut *self.stacks) {
                     Some(symbol) => format!("{space}{} {symbol}", wait.type_name),
                     None => format!("{space}{} in {}", wait.type_name, wait.callers[0]),
                 };

@@ -4,9 +4,9 @@
 //! histogram's buckets, and a band takes its share of the buckets at its edges.
 
 use super::{Breakdown, Conditions, Item};
-use crate::event::Moment;
-use crate::explain::{Explanation, Part, Reason, SlowCall, Split};
+use crate::model::event::Moment;
 use crate::plan::Row;
+use crate::results::explain::{Explanation, Part, Reason, SlowCall, Split};
 use flat::__private::{Nanos, bucket_index};
 use std::collections::BTreeMap;
 

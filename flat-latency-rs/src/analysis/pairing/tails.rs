@@ -3,9 +3,9 @@
 use super::Calls;
 use crate::analysis::Analysis;
 use crate::analysis::threads::{Open, Paid};
-use crate::event::{Hit, Moment};
-use crate::marks::{BracketId, Mark};
-use crate::plan::{Purpose, Step};
+use crate::model::event::{Hit, Moment};
+use crate::model::purpose::Purpose;
+use crate::model::step::{BracketId, Mark, Step};
 use rustc_hash::{FxHashMap, FxHashSet};
 
 /// The most callers noted between two looks.

@@ -1,7 +1,7 @@
 use super::*;
 use crate::analysis::explain::Explainer;
-use crate::explain::{Explanation, Reason};
-use crate::plan::Cause;
+use crate::model::purpose::Cause;
+use crate::results::explain::{Explanation, Reason};
 
 const SYSCALL: usize = 1;
 const SWITCH: usize = 2;
@@ -15,7 +15,11 @@ fn explain(name: &str, slow: &[Event]) -> Explanation {
     let rules = RowRules::of(&rows);
     let mut calls = Calls::new(
         rules.clone(),
-        Latencies::new(&rules, None, Some(Explainer::new(&rows, Default::default(), 0))),
+        Latencies::new(
+            &rules,
+            None,
+            Some(Explainer::new(&rows, Box::new(crate::symbols::stacks::Stacks::default()), 0)),
+        ),
     );
     for (call, start) in (0..200).map(|call| (call, call * 10_000)) {
         let is_slow = call % 100 == 0;

@@ -5,8 +5,8 @@ mod tails;
 mod tree;
 
 use super::*;
-use crate::event::{CallId, Context, EventKind, Reading, Task};
-use crate::plan::{Step::*, Style};
+use crate::model::event::{CallId, Context, EventKind, Reading, Style, Task};
+use crate::model::step::Step::*;
 use crate::spec::By;
 
 const PLAIN: RowRules = RowRules {

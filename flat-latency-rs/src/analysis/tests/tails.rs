@@ -1,7 +1,7 @@
 use super::pairing::{lengths, run};
 use super::*;
-use crate::marks::Mark::*;
-use crate::marks::{BracketId, FunctionId};
+use crate::model::step::Mark::*;
+use crate::model::step::{BracketId, FunctionId};
 
 const JUMPING: RowRules = RowRules { may_jump: true, ..PLAIN };
 const BLIND: RowRules = RowRules { sees_every_return: false, ..JUMPING };

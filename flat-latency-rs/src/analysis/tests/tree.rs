@@ -1,6 +1,6 @@
 use super::*;
 use crate::analysis::tree::{MAX_ENTRIES, Trees};
-use crate::trace::State;
+use crate::results::trace::State;
 
 fn tracing(slower_than: Option<u64>) -> Calls<Trees> {
     let rows = rows(
@@ -11,7 +11,7 @@ fn tracing(slower_than: Option<u64>) -> Calls<Trees> {
 }
 
 fn drawn(calls: &mut Calls<Trees>) -> Vec<String> {
-    let line = |entry: crate::trace::Entry| {
+    let line = |entry: crate::results::trace::Entry| {
         let end = entry.duration_ns.map(|length| format!(" {length}")).unwrap_or_default();
         format!(
             "{}{}{end}{}",

@@ -1,9 +1,9 @@
 //! Takes the breakpoints out of code that a process has replaced with a copy. The kernel does not
 //! know them there, so they would kill the process, even after the run.
 
-use crate::binaries::OpenFile;
-use crate::procfs::{self, Mapping};
-use crate::sys;
+use crate::model::mapping::Mapping;
+use crate::os::{procfs, sys};
+use crate::symbols::binaries::OpenFile;
 use std::fs::{File, OpenOptions};
 use std::os::unix::fs::FileExt;
 use std::sync::Arc;

@@ -2,10 +2,11 @@
 
 use super::PerfRun;
 use crate::analysis::Analysis;
-use crate::perf::PerfEngine;
-use crate::plan::Purpose;
-use crate::report::{Coverage, Kind, Unmeasured, share_of_time};
-use crate::resolve::some_of;
+use crate::engine::perf::PerfEngine;
+use crate::model::kind::Kind;
+use crate::model::phrases::some_of;
+use crate::model::purpose::Purpose;
+use crate::results::report::{Coverage, Unmeasured, share_of_time};
 use crate::spec::View;
 use flat::__private::Nanos;
 

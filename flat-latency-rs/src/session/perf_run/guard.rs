@@ -6,10 +6,11 @@
 
 use super::PerfRun;
 use crate::analysis::Analysis;
-use crate::binaries::OpenFile;
+use crate::os::sys;
+use crate::os::sys::lease::Lease;
 use crate::plan::{Place, Site};
-use crate::report::Unmeasured;
-use crate::sys::{self, lease::Lease};
+use crate::results::report::Unmeasured;
+use crate::symbols::binaries::OpenFile;
 use std::os::unix::fs::MetadataExt;
 use std::sync::Arc;
 use std::time::Duration;

@@ -12,18 +12,20 @@ use super::period::warn_of_survivors;
 use super::reader::{LONGEST_SLEEP, Waker};
 use super::start::Parts;
 use crate::analysis::{Analysis, Calls, Gated, RowRules};
-use crate::error::Result;
-use crate::event::{Event, EventKind, Moment, Undecided};
-use crate::kernel::Counter;
-use crate::perf::counters::Total;
-use crate::perf::{Losses, PerfEngine, Price, Setup};
-use crate::plan::{Place, Plan, Purpose, Row, Tap};
-use crate::report::{Coverage, Kind, Unmeasured};
-use crate::resolve::some_of;
+use crate::engine::perf::{Losses, PerfEngine, Price, Setup};
+use crate::model::error::Result;
+use crate::model::event::{Event, EventKind, Moment, Undecided};
+use crate::model::kind::Kind;
+use crate::model::phrases::some_of;
+use crate::model::purpose::Purpose;
+use crate::os::counters::Total;
+use crate::os::sys::counter::Counter;
+use crate::os::target::Scope;
+use crate::os::{procfs, sys};
+use crate::plan::{Place, Plan, Row, Tap};
+use crate::results::report::{Coverage, Unmeasured};
 use crate::spec::Options;
-use crate::stacks::Stacks;
-use crate::target::Scope;
-use crate::{procfs, sys};
+use crate::symbols::stacks::Stacks;
 use cost::Paid;
 use guard::Guards;
 use reach::Reach;
@@ -35,7 +37,7 @@ pub(super) struct Start<'a> {
     pub plan: &'a Plan,
     pub rules: &'a [RowRules],
     /// With the code that the target has now, if the plan takes stacks.
-    pub stacks: Stacks,
+    pub stacks: Box<Stacks>,
     /// When every probe was live.
     pub time: u64,
 }
@@ -111,7 +113,8 @@ impl<A: Analysis> PerfRun<A> {
         }
         let (rules, start) = (RowRules::of(&plan.rows), engine.start());
         engine.tasks().iter().filter(|_| is_running).for_each(|task| stacks.load(task.pid));
-        let analysis = analysis(Start { plan: &plan, rules: &rules, stacks, time: start });
+        let analysis =
+            analysis(Start { plan: &plan, rules: &rules, stacks: Box::new(stacks), time: start });
         let mut calls = Calls::new(rules.clone(), Gated::new(&options.gate, &rules, analysis));
         for &task in engine.tasks() {
             let name = procfs::stat(task.tid).map(|stat| stat.name).unwrap_or_default();

@@ -5,12 +5,14 @@
 //! process that gains privilege by `exec`.
 
 use super::copies::CodeCopy;
-use crate::binaries::{Binary, OpenFile, has_short_name};
-use crate::event::{Event, EventKind};
-use crate::plan::{Place, Plan, Purpose};
-use crate::procfs::{self, Mapping};
-use crate::report::{Coverage, Unmeasured};
-use crate::resolve::some_of;
+use crate::model::event::{Event, EventKind};
+use crate::model::mapping::Mapping;
+use crate::model::phrases::some_of;
+use crate::model::purpose::Purpose;
+use crate::os::procfs;
+use crate::plan::{Place, Plan};
+use crate::results::report::{Coverage, Unmeasured};
+use crate::symbols::binaries::{Binary, OpenFile, has_short_name};
 use rustc_hash::FxHashMap;
 use std::collections::BTreeSet;
 use std::path::PathBuf;

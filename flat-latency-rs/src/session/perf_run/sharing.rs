@@ -2,16 +2,18 @@
 
 use super::PerfRun;
 use crate::analysis::{Analysis, Caller, Traffic, Usage};
-use crate::binaries::Binary;
-use crate::error::Result;
-use crate::marks::{Bracket, BracketId, SharedMarks};
-use crate::perf::{LayerId, PerfEngine};
+use crate::engine::perf::{LayerId, PerfEngine};
+use crate::model::error::Result;
+use crate::model::phrases::some_of;
+use crate::model::step::BracketId;
+use crate::os::procfs;
+use crate::os::target::Scope;
+use crate::plan::marks::{Bracket, SharedMarks};
+use crate::plan::resolve::brackets_at;
 use crate::plan::{Plan, Row, Site};
-use crate::procfs;
-use crate::resolve::{brackets_at, some_of};
 use crate::session::reader::Waker;
 use crate::spec::ReturnProbe;
-use crate::target::Scope;
+use crate::symbols::binaries::Binary;
 use std::collections::{HashMap, HashSet};
 use std::time::Duration;
 
@@ -238,7 +240,7 @@ impl<A: Analysis> PerfRun<A> {
             self.drop_callee_layer(&mut sharing);
         }
         if is_due {
-            sharing.next_lookup = now + (REST + 1) * (crate::sys::now() - now);
+            sharing.next_lookup = now + (REST + 1) * (crate::os::sys::now() - now);
         }
         self.sharing = Some(sharing);
     }
@@ -268,7 +270,7 @@ impl<A: Analysis> PerfRun<A> {
             // Most likely the target has exited. If not, the calls that go unseen are reported.
             gone.extend(sharing.marks.brackets.drain(..).map(|bracket| bracket.id));
         }
-        self.drain(crate::sys::now());
+        self.drain(crate::os::sys::now());
         let old = std::mem::replace(&mut sharing.bracket_layer, layer.unwrap_or_default());
         if let Some((engine, old)) = self.engine.as_mut().zip(old) {
             engine.remove_layer(old);

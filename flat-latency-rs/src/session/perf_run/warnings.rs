@@ -2,10 +2,12 @@
 
 use super::{Ending, PerfRun};
 use crate::analysis::{Analysis, Doubts, MAX_OPEN_CALLS};
-use crate::perf::{PerfEngine, UNANCHORED};
-use crate::plan::{Purpose, Row};
-use crate::report::{Coverage, Kind, Unmeasured};
-use crate::resolve::{some_calls, some_of};
+use crate::engine::perf::{PerfEngine, UNANCHORED};
+use crate::model::kind::Kind;
+use crate::model::phrases::{some_calls, some_of};
+use crate::model::purpose::Purpose;
+use crate::plan::Row;
+use crate::results::report::{Coverage, Unmeasured};
 use crate::spec::View;
 use flat::__private::Count;
 

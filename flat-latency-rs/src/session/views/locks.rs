@@ -2,13 +2,13 @@
 
 use crate::analysis::locks::{MAX_LOCKS, Waits};
 use crate::analysis::{self, Fate, Grouping};
-use crate::error::Result;
-use crate::locks::Contention;
+use crate::model::error::Result;
+use crate::os::sys;
+use crate::results::locks::Contention;
 use crate::session::perf_run::PerfRun;
 use crate::session::period::Period;
 use crate::session::start::Parts;
 use crate::session::{Ending, Run};
-use crate::sys;
 use flat::__private::Count;
 use std::time::Duration;
 

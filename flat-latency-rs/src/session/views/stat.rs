@@ -2,18 +2,20 @@
 
 use super::too_many_keys;
 use crate::analysis::{Counts as Samples, Grouping};
-use crate::error::Result;
-use crate::perf::counters::Total;
-use crate::plan::{Counting, Purpose, Row};
-use crate::report::Coverage;
-use crate::resolve::some_of;
+use crate::model::error::Result;
+use crate::model::phrases::some_of;
+use crate::model::purpose::Purpose;
+use crate::os::counters::Total;
+use crate::os::sys;
+use crate::os::sys::perf::Counted;
+use crate::plan::{Counting, Row};
+use crate::results::report::Coverage;
+use crate::results::stat::{Counts, EventCount, GroupCount};
 use crate::session::perf_run::PerfRun;
 use crate::session::period::Period;
 use crate::session::reader::LONGEST_SLEEP;
 use crate::session::start::Parts;
 use crate::session::{Ending, Run};
-use crate::stat::{Counts, EventCount, GroupCount};
-use crate::sys::{self, perf::Counted};
 use std::time::Duration;
 
 struct Line {

@@ -3,14 +3,14 @@
 use super::latency::rows;
 use crate::analysis::tree::{MAX_ENTRIES, Trees};
 use crate::analysis::{Grouping, Ledger};
-use crate::error::Result;
-use crate::report::{Coverage, Header, Report};
+use crate::model::error::Result;
+use crate::os::sys;
+use crate::results::report::{Coverage, Header, Report};
+use crate::results::trace::{Batch, Entry};
 use crate::session::perf_run::PerfRun;
 use crate::session::period::Period;
 use crate::session::start::Parts;
 use crate::session::{Ending, Run};
-use crate::sys;
-use crate::trace::{Batch, Entry};
 use flat::__private::Count;
 use std::time::Duration;
 

@@ -1,0 +1,163 @@
+//! Finding the control blocks in a process.
+
+use super::words::Words;
+use crate::model::error::Result;
+use crate::model::mapping::Mapping;
+use crate::os::{advice, procfs};
+use crate::symbols::binaries::{Binary, OpenFile};
+use flat::__private::layout::{SECTION, VERSION, control, first};
+use std::collections::{HashMap, HashSet};
+use std::fs::{File, OpenOptions};
+use std::sync::Arc;
+
+/// More copies of `flat` in one file than any real program has.
+const MAX_BLOCKS: usize = 16;
+
+/// A control block in a file.
+#[derive(Clone, Copy)]
+struct Block {
+    offset: u64,
+    version: u64,
+}
+
+impl Block {
+    fn is_known(&self) -> bool {
+        matches!(self.version, VERSION | first::VERSION)
+    }
+}
+
+fn blocks(binary: &Binary) -> Vec<Block> {
+    let data = binary.elf.section_data(SECTION).ok().flatten().unwrap_or_default();
+    let start = binary
+        .elf
+        .section_range(SECTION)
+        .and_then(|range| binary.elf.file_offset(range.start))
+        .unwrap_or(0);
+    let words = Vec::from_iter(data.as_chunks().0.iter().map(|word| u64::from_ne_bytes(*word)));
+    let starts = words
+        .windows(2)
+        .enumerate()
+        .filter(|(_, pair)| pair[control::MAGIC] == control::MAGIC_VALUE);
+    let block = |(at, pair): (usize, &[u64])| Block {
+        offset: start.wrapping_add(8 * at as u64),
+        version: pair[control::VERSION],
+    };
+    starts.map(block).take(MAX_BLOCKS).collect()
+}
+
+/// Whether this tool can record every annotated function of the file in process.
+pub(crate) fn has_recorder(binary: &Binary) -> bool {
+    let blocks = blocks(binary);
+    !blocks.is_empty() && blocks.iter().all(Block::is_known)
+}
+
+struct KnownFile {
+    /// Those that are of a known version, if it has annotated functions.
+    blocks: Vec<Block>,
+    open: Arc<OpenFile>,
+    soname: Option<String>,
+    needed: Vec<String>,
+}
+
+/// A control block in a process.
+pub(super) struct Sighting {
+    pub address: u64,
+    /// Set for a block of version 1 in a library that `dlclose` may unmap. Nothing may be written
+    /// there, since the memory can be another's by the time that the write arrives.
+    pub unloadable: Option<Arc<OpenFile>>,
+}
+
+/// Remembers each file's blocks, since many processes map the same files.
+#[derive(Default)]
+pub(super) struct Finder {
+    known: HashMap<(String, u64), KnownFile>,
+    /// The files that have both a recorder and annotated functions.
+    pub files: Vec<Arc<OpenFile>>,
+}
+
+impl Finder {
+    /// The blocks of those files.
+    pub fn sightings(&mut self, pid: u32, mappings: &[Mapping]) -> Vec<Sighting> {
+        let code = Vec::from_iter(mappings.iter().filter(|mapping| mapping.executable));
+        code.iter().for_each(|mapping| self.learn(pid, mapping));
+        let mut sightings = Vec::new();
+        for mapping in &code {
+            let Some(file) = self.known.get(&mapping.file) else { continue };
+            for block in &file.blocks {
+                let may_vanish = block.version == first::VERSION
+                    && !self.loaded_at_start(pid, &code).contains(&mapping.file);
+                // Until RELRO takes effect, an earlier mapping of the same page is writable too.
+                let data =
+                    mappings.iter().filter(|data| data.writable && data.file == mapping.file);
+                for address in data.filter_map(|data| data.address_of(block.offset)) {
+                    let unloadable = may_vanish.then(|| Arc::clone(&file.open));
+                    sightings.push(Sighting { address, unloadable });
+                }
+            }
+        }
+        sightings.sort_unstable_by_key(|sighting| sighting.address);
+        sightings.dedup_by_key(|sighting| sighting.address);
+        sightings
+    }
+
+    fn learn(&mut self, pid: u32, code: &Mapping) {
+        if self.known.contains_key(&code.file) {
+            return;
+        }
+        let Ok(binary) = Binary::mapped(pid, code) else { return };
+        let is_annotated = binary.elf.section_range(".flat.sites").is_some();
+        let mut blocks = blocks(&binary);
+        blocks.retain(|block| is_annotated && block.is_known());
+        if !blocks.is_empty() {
+            self.files.push(Arc::clone(&binary.open));
+        }
+        let (soname, needed) = (binary.soname(), binary.needed_libraries());
+        self.known
+            .insert(code.file.clone(), KnownFile { blocks, open: binary.open, soname, needed });
+    }
+
+    /// The executable and the libraries that it needs, which are never unloaded.
+    fn loaded_at_start(&self, pid: u32, code: &[&Mapping]) -> HashSet<(String, u64)> {
+        let executable = procfs::executable(pid);
+        let mut pending =
+            Vec::from_iter(code.iter().filter(|it| Some(&it.path) == executable.as_ref()));
+        let mut files = HashSet::new();
+        while let Some(mapping) = pending.pop() {
+            let Some(file) = self.known.get(&mapping.file) else { continue };
+            if !files.insert(mapping.file.clone()) {
+                continue;
+            }
+            for name in &file.needed {
+                pending.extend(code.iter().find(|other| {
+                    let soname = self.known.get(&other.file).and_then(|file| file.soname.as_ref());
+                    soname == Some(name) || other.path.ends_with(name)
+                }));
+            }
+        }
+        files
+    }
+}
+
+/// A process's memory. The kernel allows this only to someone who may debug it.
+pub(super) struct Memory(Arc<File>);
+
+impl Memory {
+    pub fn open(pid: u32) -> Result<Self> {
+        let file = OpenOptions::new()
+            .read(true)
+            .write(true)
+            .open(format!("/proc/{}/mem", procfs::live_thread(pid)));
+        file.map(|file| Self(Arc::new(file)))
+            .map_err(|cause| advice::access_error(pid, "open the memory of", cause))
+    }
+
+    pub fn at(&self, address: u64) -> Words {
+        Words::new(Arc::clone(&self.0), address)
+    }
+
+    /// Whether the program that was opened has exited or run `exec`.
+    pub fn has_ended(&self) -> bool {
+        // Nothing is at address 0, so a live program gives an error.
+        std::os::unix::fs::FileExt::read_at(&*self.0, &mut [0], 0).is_ok_and(|length| length == 0)
+    }
+}

@@ -1,0 +1,79 @@
+//! What a report must say about processes that were not fully measured.
+
+use crate::model::phrases::some_of;
+use crate::results::report::Coverage;
+use crate::symbols::binaries::OpenFile;
+use std::collections::BTreeSet;
+use std::sync::Arc;
+
+#[derive(Default)]
+pub(super) struct Gaps {
+    /// Found only after they had started a program or loaded a library.
+    pub found_late: BTreeSet<u32>,
+    pub executed: BTreeSet<u32>,
+    /// Gone with an arena that had not been read to the end.
+    pub cut_short: BTreeSet<u32>,
+    /// One entry for each link that ended with no farewell seen, as after an `exec` and an exit.
+    pub vanished: Vec<u32>,
+    pub has_reaped_children: bool,
+    pub refusals: BTreeSet<String>,
+    /// The libraries that cannot be written to safely.
+    pub unloadable: Vec<Arc<OpenFile>>,
+}
+
+pub(super) fn why_unloadable(file: &OpenFile) -> String {
+    format!(
+        "{} was built with an earlier flat and opened with dlopen, so switching its recorder on could corrupt the process: rebuild it, or start the program with `-- CMD`",
+        file.name()
+    )
+}
+
+impl Gaps {
+    pub fn add_unloadable(&mut self, file: Arc<OpenFile>) {
+        if self.unloadable.iter().all(|known| known.id != file.id) {
+            self.unloadable.push(file);
+        }
+    }
+
+    pub fn report(self, coverage: &mut Coverage) {
+        let about = |pids: &BTreeSet<u32>, what: &str| {
+            let pids = Vec::from_iter(pids.iter().map(u32::to_string));
+            (!pids.is_empty()).then(|| format!("process {} {what}", some_of(&pids)))
+        };
+        let certain = [
+            about(
+                &self.cut_short,
+                "ended before its last figures were read: up to 100 ms of calls are unmeasured. With `-- CMD`, or as root, a crash loses nothing",
+            ),
+            about(
+                &self.executed,
+                "ran exec: the new program is unmeasured until it is found, if it is. `-- CMD` follows exec",
+            ),
+            about(
+                &self.found_late,
+                "started a program or loaded a library, whose calls before it was found are unmeasured",
+            ),
+        ];
+        let refusals = self
+            .refusals
+            .iter()
+            .take(3)
+            .map(|cause| format!("a descendant is unmeasured: {cause}"));
+        let libraries = self
+            .unloadable
+            .iter()
+            .map(|file| format!("a library is unmeasured: {}", why_unloadable(file)));
+        for reason in certain.into_iter().flatten().chain(refusals).chain(libraries) {
+            coverage.add_unmeasured_anywhere(reason);
+        }
+
+        // Nothing shows that these two missed a call.
+        coverage.warnings.extend(about(
+            &BTreeSet::from_iter(self.vanished),
+            "ended, perhaps abruptly: if it ran exec first, that program is unmeasured. `-- CMD` follows exec",
+        ));
+        if self.has_reaped_children {
+            coverage.warnings.push("children of the target have come and gone: forks are counted, but a program that one ran by exec may be unmeasured. `-- CMD` follows exec".into());
+        }
+    }
+}

@@ -1,0 +1,59 @@
+//! The header that a run gives each arena: its id, its clock and its lanes.
+
+use crate::os::clock::Clock;
+use crate::os::procfs::{has_cpu_flag, online_cpus};
+use flat::__private::layout::arena;
+use std::hash::{BuildHasher, RandomState};
+use std::sync::LazyLock;
+use std::time::Duration;
+
+const MAX_LANES: usize = 256;
+
+#[derive(Clone, Copy)]
+pub(super) struct Settings {
+    pub run: u64,
+    pub clock: Clock,
+    pub lanes: usize,
+    pub flags: u64,
+    pub heartbeat: u64,
+}
+
+impl Settings {
+    pub fn new(descendants: bool) -> Self {
+        static CLOCK: LazyLock<Clock> = LazyLock::new(|| Clock::best(Duration::from_millis(3)));
+        let cpus = online_cpus()
+            .ok()
+            .and_then(|cpus| cpus.into_iter().max())
+            .map_or(MAX_LANES, |last| last as usize + 1);
+        // Where lanes go by a hash of the thread, more of them make collisions rare.
+        let lanes = if cfg!(target_arch = "x86_64") { cpus } else { 8 * cpus };
+        let flags = [
+            (arena::FLAG_NO_DESCENDANTS, !descendants),
+            (arena::FLAG_HAS_RDPID, has_cpu_flag("rdpid")),
+        ];
+        Self {
+            run: RandomState::new().hash_one(0) | 1,
+            clock: *CLOCK,
+            lanes: lanes.next_power_of_two().min(MAX_LANES),
+            flags: flags.into_iter().filter(|(_, is_set)| *is_set).map(|(flag, _)| flag).sum(),
+            heartbeat: 1,
+        }
+    }
+
+    pub fn header(&self) -> [u64; arena::HEADER_WORDS] {
+        let mut header = [0; arena::HEADER_WORDS];
+        header[arena::VERSION] = arena::VERSION_VALUE;
+        header[arena::RUN] = self.run;
+        header[arena::HEARTBEAT] = self.heartbeat;
+        header[arena::CLOCK] = self.clock.which;
+        header[arena::TICK] = self.clock.tick;
+        header[arena::LANE_MASK] = self.lanes as u64 - 1;
+        header[arena::FLAGS] = self.flags;
+        header[arena::USED] = arena::FIRST_BLOCK as u64;
+        header
+    }
+
+    pub fn has_descendants(&self) -> bool {
+        self.flags & arena::FLAG_NO_DESCENDANTS == 0
+    }
+}

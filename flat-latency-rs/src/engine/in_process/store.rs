@@ -1,0 +1,151 @@
+//! One arena, from the tool's side.
+
+use super::harvest::{Harvest, Places};
+use super::settings::Settings;
+use super::words::Words;
+use crate::model::error::{Context, Error, Result};
+use crate::os::sys;
+use flat::__private::layout::arena;
+use nix::fcntl::{FallocateFlags, FcntlArg, SealFlag, fallocate, fcntl};
+use nix::sys::memfd::{MFdFlags, memfd_create};
+use nix::sys::resource::{Resource, getrlimit};
+use std::fs::File;
+use std::sync::Arc;
+
+const INHERITED_BYTES: u64 = 8 * arena::INHERITED_WORDS as u64;
+/// How long an arena stays a run's after a heartbeat.
+const LEASE_NANOS: u64 = 5_000_000_000;
+
+/// How the tool reaches an arena.
+#[derive(Clone, Copy, PartialEq)]
+pub(super) enum Access {
+    /// By a file of its own, at this offset. The figures then outlive every process.
+    File(u64),
+    /// By the memory of a process that maps it, its *keeper*.
+    Keeper,
+}
+
+pub(super) struct Store {
+    pub words: Words,
+    pub access: Access,
+    capacity: usize,
+    /// How much was in use at the last reading.
+    used: usize,
+    pub harvest: Harvest,
+    places: Places,
+}
+
+impl Store {
+    pub fn new(words: Words, access: Access, capacity: usize) -> Self {
+        let (harvest, places) = Default::default();
+        Self { words, access, capacity, used: 0, harvest, places }
+    }
+
+    /// A new one, for a command to inherit.
+    pub fn create(settings: &Settings) -> Result<Self> {
+        if getrlimit(Resource::RLIMIT_FSIZE).is_ok_and(|(limit, _)| limit < INHERITED_BYTES) {
+            return Err(Error::Limit(
+                "the recorder needs a sparse file of 32 MiB in memory: raise `ulimit -f`".into(),
+            ));
+        }
+        let action = "make the recorder's shared memory";
+        let file = File::from(
+            memfd_create("flat", MFdFlags::MFD_CLOEXEC | MFdFlags::MFD_ALLOW_SEALING)
+                .or_cannot(action)?,
+        );
+        file.set_len(INHERITED_BYTES).or_cannot(action)?;
+        let seals = SealFlag::F_SEAL_SHRINK | SealFlag::F_SEAL_GROW;
+        fcntl(&file, FcntlArg::F_ADD_SEALS(seals)).or_cannot(action)?;
+        let words = Words::new(Arc::new(file), 0);
+        let store = Self::new(words, Access::File(0), arena::INHERITED_WORDS);
+        store
+            .reset(settings)
+            .then_some(store)
+            .ok_or(std::io::ErrorKind::OutOfMemory)
+            .or_cannot(action)
+    }
+
+    pub fn file(&self) -> &File {
+        &self.words.file
+    }
+
+    /// Clears what an earlier run left, and writes the header.
+    pub fn reset(&self, settings: &Settings) -> bool {
+        let used = self.words.get(arena::USED).map_or(0, |used| used.min(self.capacity as u64));
+        let mut header = settings.header();
+        header[arena::LEASE] = sys::now() + LEASE_NANOS;
+        self.words.write(0, &vec![0; used as usize]) && self.words.write(0, &header)
+    }
+
+    /// Another run may have taken it while this one was stopped.
+    pub fn is_ours(&self, settings: &Settings) -> bool {
+        self.words.get(arena::RUN) == Some(settings.run)
+    }
+
+    /// Gives it up, and frees its memory where that is possible. A process that still records there
+    /// sees that, and stops.
+    pub fn wipe(&self, settings: &Settings) {
+        if !self.is_ours(settings) {
+            return;
+        }
+        self.words.set(arena::RUN, 0);
+        if let Access::File(offset) = self.access {
+            let hole = FallocateFlags::FALLOC_FL_PUNCH_HOLE | FallocateFlags::FALLOC_FL_KEEP_SIZE;
+            let _ = fallocate(self.file(), hole, offset as i64, 8 * self.capacity as i64);
+        }
+        // The time lets the next run pick the arena that has rested longest.
+        self.words.set(arena::LEASE, sys::now());
+    }
+
+    pub fn beat(&self, settings: &Settings) {
+        if self.is_ours(settings) {
+            self.words.set(arena::HEARTBEAT, settings.heartbeat);
+            self.words.set(arena::LEASE, sys::now() + LEASE_NANOS);
+        }
+    }
+
+    /// Whether it may hold a function that has not been seen yet.
+    pub fn has_grown(&self) -> bool {
+        self.in_use().is_some_and(|used| used != self.used)
+    }
+
+    fn in_use(&self) -> Option<usize> {
+        Some(self.words.get(arena::USED)?.clamp(arena::FIRST_BLOCK as u64, self.capacity as u64)
+            as usize)
+    }
+
+    /// Reads the figures, and marks the functions that are not wanted. If the arena has gone, with
+    /// its process or to another run, the last figures stay.
+    pub fn read(
+        &mut self,
+        settings: &Settings,
+        is_wanted: &mut dyn FnMut(&str) -> bool,
+    ) -> Option<()> {
+        let mut words = Vec::new();
+        // A block that is allocated during the copy lies past its end, and earlier words may point
+        // to it. Each round takes what the last one could not see.
+        for _ in 0..16 {
+            self.used = self.in_use()?;
+            let Some(more @ 1..) = self.used.checked_sub(words.len()) else { break };
+            words.append(&mut self.words.read(words.len(), more)?);
+        }
+        if words.get(arena::RUN) != Some(&settings.run) {
+            self.places = Places::default();
+            self.harvest.is_damaged = true;
+            return None;
+        }
+        (self.harvest, self.places) = Harvest::read(&words, settings.lanes, settings.clock.now());
+        for (_, flag) in self.places.ignore_flags.iter().filter(|(text, _)| !is_wanted(text)) {
+            self.words.set(*flag, 1);
+        }
+        Some(())
+    }
+
+    /// A minimum or maximum cannot be subtracted, so each interval starts without one.
+    pub fn forget_extremes(&mut self) {
+        for at in self.places.extremes.drain(..) {
+            self.words.set(at, 0);
+        }
+        self.harvest.forget_extremes();
+    }
+}

@@ -1,0 +1,4 @@
+//! The engines.
+
+pub(crate) mod in_process;
+pub(crate) mod perf;

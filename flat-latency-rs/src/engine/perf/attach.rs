@@ -1,0 +1,156 @@
+//! Opening events on CPUs, or on every thread of a target that keeps making more.
+
+use super::open_error;
+use super::pins::Pins;
+use super::rings::Rings;
+use super::stream::Stream;
+use crate::model::error::{Context, Result};
+use crate::model::event::Task;
+use crate::os::perf_events::{MAX_SCANS, open};
+use crate::os::sys::counter::Counter;
+use crate::os::sys::features;
+use crate::os::sys::perf::{Inherit, PerfEvent, Sideband, Source, Subject};
+use crate::os::target::Scope;
+use nix::errno::Errno;
+use rustc_hash::FxHashMap;
+use std::collections::HashSet;
+use std::os::fd::{AsFd, BorrowedFd};
+
+/// What to open on each thread or CPU.
+#[derive(Clone, Copy)]
+pub(super) struct Order<'a> {
+    pub scope: &'a Scope,
+    pub streams: &'a [Stream],
+    /// The streams then form one group, after these.
+    pub counters: &'a [Counter],
+    /// The first stream carries it.
+    pub sideband: Sideband,
+    pub rings: &'a Rings,
+}
+
+/// Fields drop in order: a group's leader goes last.
+#[derive(Default)]
+pub(super) struct Attachment {
+    pub events: Vec<PerfEvent>,
+    members: Vec<PerfEvent>,
+    pub leaders: Vec<PerfEvent>,
+    anchors: Vec<PerfEvent>,
+    /// Which stream each event's id stands for.
+    pub streams: FxHashMap<u64, usize>,
+    /// Where the kernel refuses anchors.
+    pub pins: Option<Pins>,
+    pub tasks: Vec<Task>,
+}
+
+/// The kernel's answer, and the stream that it was about.
+type Refusal<'a> = (Errno, &'a str);
+
+impl Attachment {
+    /// A thread that starts during this may inherit events and be found by the next scan too. The
+    /// reader drops the duplicate samples.
+    pub fn open(order: Order, reader: u32) -> Result<Self> {
+        let mut attachment = Self::default();
+        if let Some(subject) = order.scope.wide_subject() {
+            attachment.add(order, subject).map_err(|(cause, what)| {
+                open_error(&format!("attach to {what} on each CPU"), cause)
+            })?;
+            attachment.tasks = order.scope.tasks();
+            return Ok(attachment);
+        }
+        let needs_anchors = order.scope.inherit() != Inherit::Nothing
+            && order.streams.iter().any(|stream| stream.is_uprobe);
+        if needs_anchors && !features::can_anchor_events() {
+            let cpus = Vec::from_iter(order.rings.rings.iter().map(|ring| ring.cpu));
+            attachment.pins = Some(Pins::new(order.streams, &cpus, reader)?);
+        }
+        let mut seen = HashSet::from([reader]);
+        for _ in 0..MAX_SCANS {
+            let mut tasks = order.scope.tasks();
+            tasks.retain(|task| seen.insert(task.tid));
+            if tasks.is_empty() {
+                break;
+            }
+            for task in tasks {
+                let anchored = if needs_anchors {
+                    attachment.anchor(order.scope, task.tid).map_err(|cause| (cause, "an event"))
+                } else {
+                    Ok(())
+                };
+                match anchored.and_then(|()| attachment.add(order, Subject::Thread(task.tid))) {
+                    Ok(()) => attachment.tasks.push(task),
+                    Err((Errno::ESRCH, _)) => {}
+                    Err((cause, what)) => {
+                        return Err(open_error(
+                            &format!(
+                                "attach {what} to thread {} of process {}",
+                                task.tid, task.pid
+                            ),
+                            cause,
+                        ));
+                    }
+                }
+            }
+        }
+        if attachment.tasks.is_empty() {
+            Err(crate::os::target::exited_early())
+        } else {
+            Ok(attachment)
+        }
+    }
+
+    /// Stops the scheduler from swapping the thread's events with another's: see [`Pins`].
+    fn anchor(&mut self, scope: &Scope, tid: u32) -> nix::Result<()> {
+        match &mut self.pins {
+            Some(pins) => pins.watch(tid, scope),
+            None => open(scope.config(Source::Anchor), Subject::Thread(tid), None, None)
+                .map(|anchor| self.anchors.push(anchor)),
+        }
+    }
+
+    fn add<'a>(&mut self, order: Order<'a>, subject: Subject) -> Result<(), Refusal<'a>> {
+        for ring in
+            order.rings.rings.iter().filter(|ring| order.scope.may_run_on(subject, ring.cpu))
+        {
+            let mut leader = None;
+            for &counter in order.counters {
+                let config =
+                    order.scope.config(Source::Count { counter, is_pinned: leader.is_none() });
+                let event = open(config, subject, ring.cpu, leader.as_ref())
+                    .map_err(|cause| (cause, "a counter"))?;
+                match leader {
+                    None => leader = Some(event),
+                    Some(_) => self.members.push(event),
+                }
+            }
+            for (index, stream) in order.streams.iter().enumerate() {
+                let sideband = if index == 0 { order.sideband } else { Sideband::default() };
+                let opened = open(
+                    order.scope.config(stream.source(sideband)),
+                    subject,
+                    ring.cpu,
+                    leader.as_ref(),
+                )
+                .and_then(|event| {
+                    event.redirect(&ring.owner)?;
+                    stream.filter.iter().try_for_each(|filter| event.set_filter(filter))?;
+                    self.streams.insert(event.id()?, index);
+                    Ok(event)
+                });
+                self.events.push(opened.map_err(|cause| (cause, &*stream.name))?);
+            }
+            self.leaders.extend(leader);
+        }
+        Ok(())
+    }
+
+    /// These become readable when [`Pins::poll`] has work.
+    pub fn wakers(&self) -> impl Iterator<Item = BorrowedFd<'_>> {
+        self.pins.iter().flat_map(|pins| &pins.rings.rings).map(|ring| ring.owner.as_fd())
+    }
+
+    /// Twice: a thread that starts during the first round may copy a parent that is still off.
+    pub fn enable(&self) -> Result<()> {
+        let all = || self.events.iter().chain(&self.members).chain(&self.leaders);
+        all().chain(all()).try_for_each(PerfEvent::enable).or_cannot("enable a perf event")
+    }
+}

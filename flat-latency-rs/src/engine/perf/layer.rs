@@ -1,0 +1,99 @@
+//! Sites that join a running engine, and can leave it again.
+//!
+//! A site cannot leave a trace event, so each layer has events of its own. They write to the
+//! engine's rings, which keeps all hits in one order.
+
+use super::attach::{Attachment, Order};
+use super::rings::{Entry, Rings};
+use super::sieve::{Rules, Sieve};
+use super::stream::Streams;
+use super::tariff::Tariff;
+use crate::model::error::Result;
+use crate::model::event::{Event, EventKind};
+use crate::os::sys::perf::Sideband;
+use crate::os::target::Scope;
+use crate::plan::{Plan, Site};
+use rustc_hash::FxHashSet;
+use std::thread::JoinHandle;
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub(crate) struct LayerId(pub(super) u32);
+
+/// Fields drop in order: the events must close before their definitions can go.
+pub(super) struct Layer {
+    pub id: LayerId,
+    pub attachment: Attachment,
+    streams: Streams,
+    sieve: Sieve,
+}
+
+/// What a layer takes from its engine.
+pub(super) struct Base<'a> {
+    pub rings: &'a Rings,
+    pub reader: u32,
+    pub rows: usize,
+    pub tariff: Tariff,
+}
+
+impl Layer {
+    pub fn attach(id: LayerId, sites: &[Site], scope: &Scope, base: Base) -> Result<Self> {
+        let streams = Streams::new(&Plan::default(), sites)?;
+        let order = Order {
+            scope,
+            streams: &streams.all,
+            counters: &[],
+            sideband: Sideband::default(),
+            rings: base.rings,
+        };
+        let mut attachment = Attachment::open(order, base.reader)?;
+        if !scope.is_before_exec() {
+            attachment.enable()?;
+        }
+        let rules = Rules {
+            streams: std::mem::take(&mut attachment.streams),
+            follows: scope.follows(),
+            only_processes: scope.only_processes(),
+            is_live: vec![true; base.rows],
+            counters: 0,
+            start: crate::os::sys::now(),
+            tariff: base.tariff,
+        };
+        let sieve = Sieve::new(rules, base.rings.rings.len(), FxHashSet::default());
+        Ok(Self { id, attachment, streams, sieve })
+    }
+
+    /// Passes on the hits of its own sites. All else is the engine's to report.
+    #[inline]
+    pub fn accept(&mut self, entry: &Entry, sink: &mut impl FnMut(&Event)) {
+        self.sieve.accept(entry, &self.streams.all, &mut |event| {
+            if let EventKind::Hit(_) = event.kind {
+                sink(event);
+            }
+        });
+    }
+
+    pub fn discarded(&self) -> u64 {
+        self.sieve.discarded
+    }
+}
+
+/// Closes layers on other threads, since the rings would fill while the kernel takes its time.
+#[derive(Default)]
+pub(super) struct Closer(Vec<JoinHandle<()>>);
+
+impl Closer {
+    pub fn close(&mut self, layer: Layer) {
+        self.0.retain(|thread| !thread.is_finished());
+        // If no thread can be started, the layer is dropped here.
+        let thread = std::thread::Builder::new().name("flat-closer".into());
+        self.0.extend(thread.spawn(move || drop(layer)));
+    }
+}
+
+impl Drop for Closer {
+    fn drop(&mut self) {
+        for thread in self.0.drain(..) {
+            let _ = thread.join();
+        }
+    }
+}

@@ -1,0 +1,65 @@
+//! Which addresses of each process are readable.
+//!
+//! A uprobe's copy of a string is all zeroes after a fault, just as for an empty string in a cleared
+//! buffer. Only the address tells the two apart. The kernel does not report `munmap`, so memory that
+//! has been given back still counts.
+
+use crate::os::procfs;
+use rustc_hash::FxHashMap;
+use std::collections::BTreeMap;
+use std::ops::Range;
+
+#[derive(Clone, Default)]
+struct Space {
+    /// The end of each range, by its start. No two touch.
+    ranges: BTreeMap<u64, u64>,
+    /// Whether it has what was mapped before the run.
+    is_whole: bool,
+}
+
+impl Space {
+    fn add(&mut self, Range { mut start, mut end }: Range<u64>) {
+        while let Some((&first, &last)) = self.ranges.range(..=end).next_back()
+            && last >= start
+        {
+            self.ranges.remove(&first);
+            (start, end) = (start.min(first), end.max(last));
+        }
+        self.ranges.insert(start, end);
+    }
+}
+
+#[derive(Default)]
+pub(super) struct Readable(FxHashMap<u32, Space>);
+
+impl Readable {
+    pub fn add(&mut self, pid: u32, addresses: Range<u64>) {
+        self.0.entry(pid).or_default().add(addresses);
+    }
+
+    /// Adds what a process has mapped now, unless that is known.
+    pub fn load(&mut self, pid: u32) {
+        let space = self.0.entry(pid).or_default();
+        if !std::mem::replace(&mut space.is_whole, true) {
+            procfs::readable_ranges(pid).into_iter().for_each(|range| space.add(range));
+        }
+    }
+
+    pub fn fork(&mut self, parent: u32, child: u32) {
+        let space = self.0.get(&parent).cloned().unwrap_or_default();
+        self.0.insert(child, space);
+    }
+
+    pub fn exec(&mut self, pid: u32) {
+        self.0.insert(pid, Space { is_whole: true, ..Space::default() });
+    }
+
+    pub fn exit(&mut self, pid: u32) {
+        self.0.remove(&pid);
+    }
+
+    pub fn contains(&self, pid: u32, address: u64) -> bool {
+        let before = self.0.get(&pid).and_then(|space| space.ranges.range(..=address).next_back());
+        before.is_some_and(|(_, end)| address < *end)
+    }
+}

@@ -1,0 +1,363 @@
+//! The perf engine: probes and tracepoints sampled into rings. It takes a plan, and gives events in
+//! time order.
+
+mod attach;
+mod definitions;
+mod floor;
+mod layer;
+pub(crate) mod layout;
+mod memory;
+mod pins;
+pub(crate) mod record;
+mod rings;
+mod sieve;
+mod stream;
+mod switches;
+mod tariff;
+
+pub(crate) use floor::{Price, Trial};
+pub(crate) use layer::LayerId;
+pub(crate) use pins::UNANCHORED;
+
+use crate::model::error::{Error, Result};
+use crate::model::event::{Event, Task};
+use crate::model::phrases::some_of;
+use crate::os::advice::open_error;
+use crate::os::counters::Total;
+use crate::os::kernel::Tracefs;
+use crate::os::sys::counter::Counter;
+use crate::os::sys::perf::Sideband;
+use crate::os::sys::ring::page_size;
+use crate::os::target::Scope;
+use crate::os::{procfs, sys};
+use crate::plan::{Action, Plan, Site};
+use attach::{Attachment, Order};
+use definitions::{Definitions, UPROBES};
+use floor::Calibration;
+use layer::{Base, Closer, Layer};
+use rings::Rings;
+use sieve::{Rules, Sieve};
+use std::os::fd::{AsFd, BorrowedFd};
+use stream::{Stream, Streams};
+use tariff::Tariff;
+
+/// About 130 ms of the fastest stream of hits that one CPU can make.
+const RING_BYTES: usize = 4 << 20;
+/// With many CPUs, the rings shrink to share this much.
+const ALL_RINGS_BYTES: usize = 64 << 20;
+
+fn smallest_ring() -> usize {
+    page_size().max(64 << 10)
+}
+
+/// The size of each CPU's ring: a power of two, as the kernel wants.
+fn ring_bytes(wanted: Option<usize>, cpus: usize) -> usize {
+    let share = 1 << (ALL_RINGS_BYTES / cpus.max(1)).max(1).ilog2();
+    wanted.map_or(RING_BYTES.min(share), usize::next_power_of_two).max(smallest_ring())
+}
+
+/// Fails unless this user may define kernel probes.
+pub(crate) fn check_access() -> Result<()> {
+    Definitions::open(&Tracefs::open()?, UPROBES).map(drop)
+}
+
+/// Does on this program's own code all that a run does, and returns what each kind of call costs.
+pub(crate) fn rehearse(trials: Vec<Trial>) -> Result<Vec<Price>> {
+    let calibration = Calibration::new(trials)?;
+    let streams = Streams::new(&Plan::default(), &calibration.sites)?;
+    let cpus: Vec<_> = procfs::online_cpus()?.into_iter().map(Some).collect();
+    drop(Rings::open(sys::thread_id(), &cpus, ring_bytes(None, cpus.len()), 0)?);
+    calibration.measure(&streams)
+}
+
+/// How to attach a plan.
+#[derive(Clone, Copy)]
+pub(crate) struct Setup {
+    pub buffer_size: Option<usize>,
+    /// The thread that will drain the rings. It is never watched.
+    pub reader: u32,
+    /// Whether to measure what each row's probes cost.
+    pub calibrates: bool,
+}
+
+/// Fields drop in order: the events must close before their definitions can go.
+pub(crate) struct PerfEngine {
+    /// Every system call, where only some are sampled.
+    syscalls: Option<Total>,
+    /// The context switches of threads that have events, and the price of one.
+    switches: Option<(Total, u64)>,
+    attachment: Attachment,
+    layers: Vec<Layer>,
+    closer: Closer,
+    next_layer: u32,
+    discarded_by_layers: u64,
+    reader: u32,
+    rings: Rings,
+    streams: Streams,
+    sieve: Sieve,
+    pub prices: Vec<Price>,
+    /// Of kernel functions that a glob matched and the kernel refused.
+    pub warnings: Vec<String>,
+}
+
+impl PerfEngine {
+    pub fn attach(plan: &Plan, scope: &Scope, setup: Setup) -> Result<Self> {
+        let trials = if setup.calibrates { Trial::of_plan(plan) } else { Vec::new() };
+        let calibration = Calibration::new(trials.clone())?;
+        let streams = Streams::new(plan, &calibration.sites)?;
+        let (is_live, warnings) = without_refused(plan, &streams)?;
+        let cpus: Vec<_> = scope.cpus()?.into_iter().map(Some).collect();
+        let counters = plan.counters();
+        let group = counters.len() + streams.all.len();
+        let largest =
+            streams.all.iter().map(|stream| stream.largest_record(group)).max().unwrap_or(0);
+        let rings =
+            Rings::open(setup.reader, &cpus, ring_bytes(setup.buffer_size, cpus.len()), largest)?;
+        let has_syscalls = streams.all.iter().any(Stream::is_of_syscalls);
+        let actions = plan.sites.iter().flat_map(|site| &site.actions);
+        let reads_strings = actions.into_iter().any(Action::reads_text);
+        let sideband = Sideband {
+            lifecycle: true,
+            mappings: plan.stack_bytes > 0
+                || has_syscalls
+                || streams.all.iter().any(|it| it.is_uprobe),
+            data_mappings: reads_strings,
+            switches: plan.follows_switches,
+        };
+        let order =
+            Order { scope, streams: &streams.all, counters: &counters, sideband, rings: &rings };
+        let mut attachment = Attachment::open(order, setup.reader)?;
+        let samples_all = has_syscalls
+            && streams.all.iter().all(|stream| !stream.is_of_syscalls() || stream.filter.is_none());
+        let syscalls = (!samples_all && streams.all.iter().any(Stream::burdens_other_syscalls))
+            .then(|| {
+                let format =
+                    Tracefs::open()?.format(crate::os::kernel::syscalls::TRACEPOINTS[0])?;
+                Total::open(stream::trace_event(&format), scope, setup.reader)
+            });
+        let syscalls = syscalls.and_then(Result::ok);
+        let switches = (setup.calibrates && scope.follows().is_some())
+            .then(|| Total::open(Counter::SWITCHES, scope, setup.reader).ok())
+            .flatten()
+            .map(|total| (total, switches::price_of_switch()));
+        // With the target's events open, closing the calibration's is not the slow, last close.
+        let prices = calibration.measure(&streams)?;
+        if !scope.is_before_exec() {
+            let totals = syscalls.iter().chain(switches.iter().map(|(total, _)| total));
+            totals.into_iter().try_for_each(Total::enable)?;
+            attachment.enable()?;
+        }
+        let start = sys::now();
+        let leaders = attachment.tasks.iter().filter(|task| {
+            has_syscalls && (task.pid == task.tid || matches!(scope, Scope::Threads(_)))
+        });
+        let narrow = leaders.map(|task| task.pid).filter(|pid| procfs::is_32_bit(*pid)).collect();
+        let rules = Rules {
+            streams: std::mem::take(&mut attachment.streams),
+            follows: scope.follows(),
+            only_processes: scope.only_processes(),
+            is_live,
+            counters: counters.len(),
+            start,
+            tariff: Tariff::new(&trials, &prices),
+        };
+        let mut sieve = Sieve::new(rules, cpus.len(), narrow);
+        if reads_strings && scope.follows().is_some() {
+            attachment.tasks.iter().for_each(|task| sieve.readable.load(task.pid));
+        }
+        Ok(Self {
+            syscalls,
+            switches,
+            attachment,
+            layers: Vec::new(),
+            closer: Closer::default(),
+            next_layer: 0,
+            discarded_by_layers: 0,
+            reader: setup.reader,
+            rings,
+            streams,
+            sieve,
+            prices,
+            warnings,
+        })
+    }
+
+    /// The threads that were there when it attached.
+    pub fn tasks(&self) -> &[Task] {
+        &self.attachment.tasks
+    }
+
+    /// For each row, whether it is probed.
+    pub fn live_rows(&self) -> &[bool] {
+        &self.sieve.rules.is_live
+    }
+
+    /// These become readable when a ring is worth draining.
+    pub fn wakers(&self) -> impl Iterator<Item = BorrowedFd<'_>> {
+        self.rings.rings.iter().map(|ring| ring.owner.as_fd()).chain(self.attachment.wakers())
+    }
+
+    /// Adds sites, whose actions belong to rows of the plan. Returns the layer and its own wakers.
+    pub fn add_layer(
+        &mut self,
+        sites: &[Site],
+        scope: &Scope,
+    ) -> Result<(LayerId, Vec<BorrowedFd<'_>>)> {
+        let Rules { is_live, tariff, .. } = &self.sieve.rules;
+        let base =
+            Base { rings: &self.rings, reader: self.reader, rows: is_live.len(), tariff: *tariff };
+        let id = LayerId(self.next_layer);
+        self.layers.push(Layer::attach(id, sites, scope, base)?);
+        self.next_layer += 1;
+        Ok((id, self.layers[self.layers.len() - 1].attachment.wakers().collect()))
+    }
+
+    /// No hit of the layer is passed on after this, even if it is in a ring already.
+    pub fn remove_layer(&mut self, id: LayerId) {
+        for layer in self.layers.extract_if(.., |layer| layer.id == id) {
+            self.discarded_by_layers += layer.discarded();
+            self.closer.close(layer);
+        }
+    }
+
+    /// When every event was live.
+    pub fn start(&self) -> u64 {
+        self.sieve.rules.start
+    }
+
+    /// See [`UNANCHORED`].
+    pub fn may_have_lost_probes(&self) -> bool {
+        self.attachment.pins.as_ref().is_some_and(|pins| pins.was_late)
+    }
+
+    /// Ignores hits before `time`, because another engine has reported them.
+    pub fn start_at(&mut self, time: u64) {
+        self.sieve.rules.start = time;
+    }
+
+    /// Gives `sink` every event up to `until`, which is a time already past.
+    pub fn drain(&mut self, until: u64, mut sink: impl FnMut(&Event)) {
+        let of_layers = self.layers.iter_mut().map(|layer| &mut layer.attachment);
+        for attachment in of_layers.chain([&mut self.attachment]) {
+            if let Some(pins) = &mut attachment.pins {
+                pins.poll();
+            }
+        }
+        self.rings.drain(until, |entry| {
+            self.sieve.accept(&entry, &self.streams.all, &mut sink);
+            for layer in &mut self.layers {
+                layer.accept(&entry, &mut sink);
+            }
+        });
+    }
+
+    /// What the target has paid, since it attached, for context switches and for the system calls
+    /// that are filtered out.
+    pub fn cost_beside_hits(&self) -> u64 {
+        let price = self.prices.iter().map(|price| price.miss).max().unwrap_or(0);
+        let of_syscalls =
+            self.syscalls.as_ref().map_or(0, |syscalls| syscalls.read().value * price);
+        let of_switches =
+            self.switches.as_ref().map_or(0, |(total, price)| total.read().value * price);
+        of_syscalls + of_switches
+    }
+
+    /// What has gone unseen since it attached.
+    pub fn losses(&self) -> Losses {
+        let Sieve { discarded, reported_lost, narrow_programs, .. } = self.sieve;
+        let discarded = discarded
+            + self.discarded_by_layers
+            + self.layers.iter().map(Layer::discarded).sum::<u64>();
+        // A ring reports a loss only when it next has room, which may be never.
+        let counted = if discarded > 0 {
+            self.attachment.events.iter().filter_map(|event| event.lost()).sum()
+        } else {
+            0
+        };
+        Losses {
+            to_rings: discarded + reported_lost.max(counted),
+            to_kprobes: self.streams.missed(),
+            narrow_programs: if self.streams.all.iter().any(Stream::is_of_syscalls) {
+                narrow_programs
+            } else {
+                0
+            },
+        }
+    }
+
+    /// Whether something else has taken the hardware from a group of counters, which stops it all.
+    pub fn has_lost_counters(&self) -> bool {
+        self.attachment.leaders.iter().any(|leader| leader.counted().is_none())
+    }
+}
+
+#[derive(Clone, Copy, Default)]
+pub(crate) struct Losses {
+    /// Hits that found a ring full, or were dropped around such a time.
+    pub to_rings: u64,
+    pub to_kprobes: u64,
+    /// The 32-bit programs whose system calls were left out.
+    pub narrow_programs: u64,
+}
+
+impl Losses {
+    pub fn combine(self, other: Self, how: fn(u64, u64) -> u64) -> Self {
+        Self {
+            to_rings: how(self.to_rings, other.to_rings),
+            to_kprobes: how(self.to_kprobes, other.to_kprobes),
+            narrow_programs: how(self.narrow_programs, other.narrow_programs),
+        }
+    }
+}
+
+/// Which rows are left, and notes on what the kernel refused. A row that was named must be there.
+fn without_refused(plan: &Plan, streams: &Streams) -> Result<(Vec<bool>, Vec<String>)> {
+    const WHY: &str = "the kernel forbids probes there, as in its own tracing and entry code";
+    let mut is_live = vec![true; plan.rows.len()];
+    let (mut skipped, mut partial) = (Vec::new(), Vec::new());
+    for (index, refusals) in streams.refused.iter().filter(|(index, _)| **index < plan.rows.len()) {
+        let row = &plan.rows[*index];
+        let actions =
+            plan.sites.iter().flat_map(|site| &site.actions).filter(|action| action.row == *index);
+        // Several functions may have one name.
+        if actions.count() > refusals.len() {
+            partial.push(&row.name);
+            continue;
+        }
+        is_live[*index] = false;
+        skipped.push(&row.name);
+        let is_last = || {
+            plan.rows
+                .iter()
+                .zip(&is_live)
+                .all(|(other, is_live)| !is_live || other.purpose != row.purpose)
+        };
+        if !row.is_optional || is_last() {
+            return Err(Error::Unsupported(format!(
+                "{} cannot be probed: {WHY} ({}). Probe its caller",
+                row.name, refusals[0]
+            )));
+        }
+    }
+    let notes = [("", skipped), ("some of the functions named ", partial)]
+        .into_iter()
+        .filter(|(_, names)| !names.is_empty());
+    Ok((
+        is_live,
+        notes.map(|(which, names)| format!("skipped {which}{}: {WHY}", some_of(&names))).collect(),
+    ))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn rings_share_a_budget_on_large_machines() {
+        assert_eq!(
+            [2, 16, 96, 128].map(|cpus| ring_bytes(None, cpus) >> 10),
+            [4096, 4096, 512, 512]
+        );
+        assert_eq!([1, 100_000].map(|wanted| ring_bytes(Some(wanted), 2) >> 10), [64, 128]);
+    }
+}

@@ -1,0 +1,389 @@
+//! A plan's sites and taps, as the events to open.
+//!
+//! Closing a trace event takes the kernel tens of milliseconds, so sites share one wherever they
+//! are of one kind, and agree in what is dear to copy: strings and stacks.
+
+use super::definitions::{Definitions, KPROBES, UPROBES};
+use super::layout::{Layout, SITE_FIELD};
+use super::record::{Sample, long, word};
+use super::tariff::SiteClass;
+use crate::model::cost::Cost;
+use crate::model::error::{Error, Result};
+use crate::model::event::{Context, Hit};
+use crate::model::step::Step;
+use crate::os::kernel::{Format, Tracefs, syscalls};
+use crate::os::procfs::descriptor_path;
+use crate::os::sys::counter::Counter;
+use crate::os::sys::perf::{Shape, Sideband, Source};
+use crate::plan::{Action, Callers, Place, Plan, Site, Tap, TapSource};
+use nix::errno::Errno;
+use perf_event_open_sys::bindings::PERF_TYPE_TRACEPOINT;
+use rustc_hash::FxHashMap;
+use std::collections::BTreeMap;
+
+/// How many calls may be inside one kernel function at once, of all tasks: the kernel's limit.
+const MOST_SLEEPERS: usize = 4096;
+/// With many functions, they share this many, which take about 16 MB of the kernel's memory.
+const ALL_SLEEPERS: usize = 64 * MOST_SLEEPERS;
+/// With more system calls than this, the kernel's filter costs more than the records that it saves.
+const LONGEST_FILTER: usize = 48;
+/// The kernel's default for the depth of a stack, and its marks of context.
+const KERNEL_STACK_BYTES: usize = 8 * 140;
+/// How often a running thread's counters are read, which bounds what a run's end leaves unread.
+const READING_PERIOD: u64 = 10_000_000;
+
+/// One kind of sample, and what it means.
+pub(super) struct Stream {
+    /// For a message.
+    pub name: String,
+    counter: Counter,
+    pub shape: Shape,
+    pub filter: Option<String>,
+    pub is_uprobe: bool,
+    layout: Layout,
+    selector: Selector,
+    /// For each site of a probe event.
+    classes: Vec<SiteClass>,
+    common: Option<Common>,
+    /// For the two tracepoints of every system call: which it is, and the offset of the number.
+    raw_syscall: Option<(Step, usize)>,
+}
+
+/// How a sample says which of the layout's sites it is from.
+enum Selector {
+    Only,
+    /// The site's number is at this offset, and its arguments follow.
+    Numbered(usize),
+    /// The system call's number is at this offset. Others than these are site 0.
+    Syscall(usize, FxHashMap<u64, usize>),
+}
+
+/// The offsets of fields that every trace event has.
+#[derive(Clone, Copy)]
+struct Common {
+    flags: usize,
+    tid: usize,
+}
+
+impl Stream {
+    fn new<'a>(
+        name: String,
+        counter: Counter,
+        layout: Layout,
+        actions: impl Iterator<Item = &'a Action>,
+        plan: &Plan,
+    ) -> Self {
+        let callers = callers_of(actions);
+        let shape = Shape {
+            counters: !plan.counters().is_empty(),
+            kernel_stack: callers.kernel,
+            stack_bytes: if callers.user { plan.stack_bytes } else { 0 },
+            ..Shape::default()
+        };
+        Self {
+            name,
+            counter,
+            shape,
+            filter: None,
+            is_uprobe: false,
+            layout,
+            selector: Selector::Only,
+            classes: Vec::new(),
+            common: None,
+            raw_syscall: None,
+        }
+    }
+
+    fn traced(mut self, format: &Format) -> Self {
+        let offset = |name| Some(format.field(name)?.offset);
+        self.common = offset("common_flags")
+            .zip(offset("common_pid"))
+            .map(|(flags, tid)| Common { flags, tid });
+        self.shape.raw = true;
+        self
+    }
+
+    pub fn of_tap(tap: &Tap, plan: &Plan) -> Self {
+        let cases = tap.by_syscall.values().map(|own| {
+            let mut actions = [&tap.actions[..], own].concat();
+            if !tap.actions.is_empty() {
+                Plan::order(&plan.rows, &mut actions);
+            }
+            actions
+        });
+        let sites = Vec::from_iter(std::iter::once(tap.actions.clone()).chain(cases));
+        let layout = Layout::new(sites.iter().map(Vec::as_slice), false);
+        let (name, format) = match &tap.source {
+            TapSource::Counter(counter) => {
+                return Self::new(
+                    "a software counter".into(),
+                    *counter,
+                    layout,
+                    tap.all_actions(),
+                    plan,
+                );
+            }
+            TapSource::Tracepoint(name, format) => (name, format),
+        };
+        let mut stream =
+            Self::new(name.clone(), trace_event(format), layout, tap.all_actions(), plan)
+                .traced(format);
+        stream.filter.clone_from(&tap.filter);
+        let mut ends = syscalls::TRACEPOINTS.into_iter().zip([Step::Begin, Step::End]);
+        stream.raw_syscall = ends
+            .find(|(known, _)| known == name)
+            .and_then(|(_, step)| Some((step, format.field("id")?.offset)));
+        match format.field("id").filter(|_| !tap.by_syscall.is_empty()) {
+            None => stream.shape.period = true,
+            Some(id) => {
+                stream.selector =
+                    Selector::Syscall(id.offset, tap.by_syscall.keys().copied().zip(1..).collect());
+                stream.filter = (tap.actions.is_empty() && tap.by_syscall.len() <= LONGEST_FILTER)
+                    .then(|| syscall_filter(tap.by_syscall.keys()));
+            }
+        }
+        stream
+    }
+
+    /// The entries of the system calls that probes make, without which their exits cannot be told
+    /// from a signal handler's.
+    fn of_probes_syscalls(plan: &Plan) -> Result<Self> {
+        let name = syscalls::TRACEPOINTS[0];
+        let source = TapSource::Tracepoint(name.into(), Tracefs::open()?.format(name)?.into());
+        let filter = Some(syscall_filter(syscalls::OF_PROBES.iter()));
+        Ok(Self::of_tap(&Tap { filter, ..Tap::new(source) }, plan))
+    }
+
+    pub fn source(&self, sideband: Sideband) -> Source {
+        let period = if self.counter.is_clock() { READING_PERIOD } else { 1 };
+        Source::Samples { counter: self.counter, period, shape: self.shape, sideband }
+    }
+
+    /// An upper bound on a record's size, for a group of this many events.
+    pub fn largest_record(&self, group: usize) -> usize {
+        // A tracepoint's strings, or a path that is mapped, may take a page.
+        let own = self.layout.largest_record().max(4096 + 256);
+        own + 8 * group + KERNEL_STACK_BYTES + self.shape.stack_bytes as usize
+    }
+
+    /// Whether it has uprobes that copy strings.
+    #[inline]
+    pub fn copies_strings(&self) -> bool {
+        self.is_uprobe && self.layout.has_strings()
+    }
+
+    pub fn has_row(&self, row: usize) -> bool {
+        self.layout.has_row(row)
+    }
+
+    /// The thread's id outside every namespace, if the sample has it.
+    pub fn kernel_tid(&self, sample: &Sample) -> Option<u32> {
+        word(sample.raw, self.common?.tid)
+    }
+
+    #[inline]
+    pub fn context(&self, sample: &Sample) -> Context {
+        self.common
+            .and_then(|common| sample.raw.get(common.flags))
+            .map_or(Context::Task, |flags| Context::of_flags(*flags))
+    }
+
+    /// Whether the sample begins or ends a system call, and that call's number.
+    #[inline]
+    pub fn raw_syscall(&self, sample: &Sample) -> Option<(Step, u64)> {
+        let (step, at) = self.raw_syscall?;
+        Some((step, long(sample.raw, at)?))
+    }
+
+    /// Whether it slows the system calls that it gives no sample of.
+    pub fn burdens_other_syscalls(&self) -> bool {
+        self.name.starts_with("syscalls:") || self.is_of_syscalls() && self.filter.is_some()
+    }
+
+    pub fn is_of_syscalls(&self) -> bool {
+        matches!(self.selector, Selector::Syscall(..))
+    }
+
+    #[inline]
+    pub fn class(&self, sample: &Sample) -> SiteClass {
+        let Selector::Numbered(at) = self.selector else { return SiteClass::Tracepoint };
+        let class = word(sample.raw, at).and_then(|site| self.classes.get(site as usize));
+        class.copied().unwrap_or(SiteClass::Tracepoint)
+    }
+
+    /// Calls `sink` with each hit that a sample stands for. `None` if the sample makes no sense.
+    #[inline]
+    pub fn decode(
+        &self,
+        sample: &Sample,
+        is_readable: &dyn Fn(u64) -> bool,
+        sink: impl FnMut(Hit),
+    ) -> Option<()> {
+        let (site, arguments_at) = match &self.selector {
+            Selector::Only => (0, 0),
+            Selector::Numbered(at) => (word(sample.raw, *at)? as usize, at + 4),
+            Selector::Syscall(at, sites) => {
+                (sites.get(&long(sample.raw, *at)?).copied().unwrap_or(0), 0)
+            }
+        };
+        self.layout.decode(site, sample, arguments_at, self.context(sample), is_readable, sink)
+    }
+}
+
+fn syscall_filter<'a>(numbers: impl Iterator<Item = &'a u64>) -> String {
+    Vec::from_iter(numbers.map(|number| format!("id == {}", *number as i64))).join(" || ")
+}
+
+pub(super) fn trace_event(format: &Format) -> Counter {
+    Counter { kind: PERF_TYPE_TRACEPOINT, config: format.id }
+}
+
+fn callers_of<'a>(actions: impl Iterator<Item = &'a Action>) -> Callers {
+    actions.fold(Callers::default(), |all, action| Callers {
+        user: all.user || action.callers.user,
+        kernel: all.kernel || action.callers.kernel,
+    })
+}
+
+/// What sites must agree in to share an event.
+#[derive(Clone, Copy, PartialEq)]
+struct Family {
+    is_kernel: bool,
+    at_return: bool,
+    callers: Callers,
+    has_text: bool,
+}
+
+impl Family {
+    fn of(site: &Site) -> Self {
+        let (is_kernel, at_return) = match site.place {
+            Place::User { cost, .. } => (false, cost == Cost::Trampoline),
+            Place::Kernel { at_return, .. } => (true, at_return),
+        };
+        let has_text = site.actions.iter().any(Action::reads_text);
+        Self { is_kernel, at_return, callers: callers_of(site.actions.iter()), has_text }
+    }
+}
+
+/// The streams of a run, with the definitions in tracefs that they need.
+#[derive(Default)]
+pub(super) struct Streams {
+    pub all: Vec<Stream>,
+    /// The rows whose kernel functions were refused, with the kernel's answer for each site.
+    pub refused: BTreeMap<usize, Vec<Errno>>,
+    uprobes: Option<Definitions>,
+    kprobes: Option<Definitions>,
+    tracefs: Option<Tracefs>,
+}
+
+impl Streams {
+    /// `extra` sites go beside the plan's.
+    pub fn new(plan: &Plan, extra: &[Site]) -> Result<Self> {
+        let mut streams = Self::default();
+        let mut families = Vec::<(Family, Vec<&Site>)>::new();
+        for site in plan.sites.iter().chain(extra) {
+            let family = Family::of(site);
+            match families.iter_mut().find(|(known, _)| *known == family) {
+                Some((_, members)) => members.push(site),
+                None => families.push((family, vec![site])),
+            }
+        }
+        if !families.is_empty() {
+            let tracefs = Tracefs::open()?;
+            for (family, sites) in families {
+                streams.define(&tracefs, family, &sites, plan)?;
+            }
+            streams.tracefs = Some(tracefs);
+        }
+        streams.all.extend(plan.taps.iter().map(|tap| Stream::of_tap(tap, plan)));
+        let takes_every_exit = |tap: &Tap| {
+            matches!(&tap.source, TapSource::Tracepoint(name, _) if name == syscalls::TRACEPOINTS[1])
+                && !tap.actions.is_empty()
+        };
+        if !syscalls::OF_PROBES.is_empty() && plan.taps.iter().any(takes_every_exit) {
+            streams.all.push(Stream::of_probes_syscalls(plan)?);
+        }
+        Ok(streams)
+    }
+
+    fn define(
+        &mut self,
+        tracefs: &Tracefs,
+        family: Family,
+        sites: &[&Site],
+        plan: &Plan,
+    ) -> Result<()> {
+        let (slot, file) = if family.is_kernel {
+            (&mut self.kprobes, KPROBES)
+        } else {
+            (&mut self.uprobes, UPROBES)
+        };
+        let definitions = match slot {
+            Some(definitions) => definitions,
+            None => slot.insert(Definitions::open(tracefs, file)?),
+        };
+        let kind = match (family.at_return, family.is_kernel) {
+            (false, _) => "p".into(),
+            (true, false) => "r".into(),
+            (true, true) => format!("r{}", MOST_SLEEPERS.min(ALL_SLEEPERS / sites.len())),
+        };
+        let layout = Layout::new(sites.iter().map(|site| &site.actions[..]), !family.is_kernel);
+        let (event, mut is_defined) = (self.all.len(), false);
+        for (index, site) in sites.iter().enumerate() {
+            let place = match &site.place {
+                Place::User { file, offset, semaphore, .. } => {
+                    let semaphore =
+                        semaphore.map(|offset| format!("({offset:#x})")).unwrap_or_default();
+                    format!("{}:{offset:#x}{semaphore}", descriptor_path(&file.file))
+                }
+                Place::Kernel { function, .. } => function.clone(),
+            };
+            match (
+                definitions.add_site(
+                    event,
+                    &kind,
+                    &format!("{place} {}", layout.definition(index)),
+                ),
+                &site.place,
+            ) {
+                (Ok(()), _) => is_defined = true,
+                (Err(cause), Place::User { file, offset, .. }) => {
+                    return Err(Error::Io {
+                        action: format!("define a probe at offset {offset:#x} of {}", file.name()),
+                        cause,
+                    });
+                }
+                (Err(cause), Place::Kernel { .. }) => {
+                    let cause = Errno::from_raw(cause.raw_os_error().unwrap_or(libc::EINVAL));
+                    site.actions
+                        .iter()
+                        .for_each(|action| self.refused.entry(action.row).or_default().push(cause));
+                }
+            }
+        }
+        if !is_defined {
+            return Ok(());
+        }
+        let format = tracefs.format(&definitions.name(event))?;
+        let site_field = format.field(SITE_FIELD).ok_or_else(|| {
+            Error::Unsupported("the kernel has dropped a probe's arguments".into())
+        })?;
+        let name = if family.is_kernel { "the kernel functions" } else { "the user probes" };
+        let actions = sites.iter().flat_map(|site| &site.actions);
+        self.all.push(Stream {
+            is_uprobe: !family.is_kernel,
+            selector: Selector::Numbered(site_field.offset),
+            classes: sites.iter().map(|site| SiteClass::of(&site.place)).collect(),
+            ..Stream::new(name.into(), trace_event(&format), layout, actions, plan).traced(&format)
+        });
+        Ok(())
+    }
+
+    /// The hits that kprobes could not handle.
+    pub fn missed(&self) -> u64 {
+        self.kprobes
+            .as_ref()
+            .zip(self.tracefs.as_ref())
+            .map_or(0, |(kprobes, tracefs)| kprobes.missed(tracefs))
+    }
+}

@@ -1,0 +1,52 @@
+//! What a context switch costs a thread that has perf events, whether or not any of them fires.
+
+use super::floor::median;
+use crate::os::sys;
+use crate::os::sys::counter::Counter;
+use crate::os::sys::perf::{Config, PerfEvent, Source, Subject};
+use nix::sched::{CpuSet, sched_getcpu, sched_setaffinity};
+use nix::unistd::Pid;
+use std::io::{self, Read, Write};
+
+const ROUNDS: usize = 48;
+
+/// In nanoseconds, for leaving the CPU and coming back. It is 0 if it cannot be measured.
+pub(super) fn price_of_switch() -> u64 {
+    // On a thread of its own, since it changes the affinity.
+    let thread = std::thread::Builder::new().spawn(measure);
+    thread.ok().and_then(|thread| thread.join().ok()?.ok()).unwrap_or(0)
+}
+
+/// Two threads on one CPU pass a byte back and forth.
+fn measure() -> io::Result<u64> {
+    let mut cpus = CpuSet::new();
+    cpus.set(sched_getcpu()?)?;
+    sched_setaffinity(Pid::from_raw(0), &cpus)?;
+    let ((mut questions, mut ask), (mut answers, mut answer)) = (io::pipe()?, io::pipe()?);
+    let partner = std::thread::Builder::new().spawn(move || {
+        while questions.read_exact(&mut [0]).is_ok() && answer.write_all(&[0]).is_ok() {}
+    })?;
+    let mut round_trip = || {
+        let mut times = Vec::new();
+        for _ in 0..ROUNDS {
+            let start = sys::now();
+            ask.write_all(&[0])?;
+            answers.read_exact(&mut [0])?;
+            times.push(sys::now() - start);
+        }
+        io::Result::Ok(median(times).unwrap_or(0))
+    };
+
+    let unwatched = round_trip()?;
+    let mut events = Vec::new();
+    for counter in [Counter::TASK_CLOCK, Counter::SWITCHES, Counter::DUMMY] {
+        let config = Config::plain(Source::Count { counter, is_pinned: false });
+        let event = PerfEvent::open(config, Subject::Thread(sys::thread_id()), None, None)?;
+        event.enable()?;
+        events.push(event);
+    }
+    let watched = round_trip()?;
+    drop(ask);
+    let _ = partner.join();
+    Ok(watched.saturating_sub(unwatched))
+}

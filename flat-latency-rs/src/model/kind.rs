@@ -1,0 +1,48 @@
+//! The kinds of probe, and the names of the engines.
+
+use serde::{Deserialize, Serialize};
+use std::fmt;
+
+/// What was probed.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
+#[serde(rename_all = "kebab-case")]
+#[non_exhaustive]
+pub enum Kind {
+    /// A function with `#[flat::probe]`.
+    Probe,
+    /// Any function, by its symbol.
+    Uprobe,
+    /// A marker, or a span between two.
+    Sdt,
+    /// A system call.
+    Syscall,
+    /// A kernel function.
+    Kprobe,
+    /// A tracepoint, or a span between two.
+    Tracepoint,
+    /// A software or hardware counter.
+    Counter,
+}
+
+impl fmt::Display for Kind {
+    fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
+        self.serialize(out)
+    }
+}
+
+/// How it was measured.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "kebab-case")]
+#[non_exhaustive]
+pub enum Engine {
+    /// Kernel probes, through perf events.
+    Perf,
+    /// The recorder inside a program that uses `flat`.
+    InProcess,
+}
+
+impl fmt::Display for Engine {
+    fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
+        self.serialize(out)
+    }
+}

@@ -1,0 +1,11 @@
+//! The running system: its calls, `/proc`, tracefs, clocks, and the tasks of a target.
+
+pub(crate) mod advice;
+pub(crate) mod clock;
+pub(crate) mod counters;
+pub(crate) mod kernel;
+pub(crate) mod perf_events;
+pub(crate) mod procfs;
+mod settings;
+pub(crate) mod sys;
+pub(crate) mod target;

@@ -1,0 +1,99 @@
+//! Every raw system call and all `unsafe` code of this crate.
+
+#![allow(unsafe_code)]
+
+pub(crate) mod counter;
+pub(crate) mod features;
+pub(crate) mod launch;
+pub(crate) mod lease;
+pub(crate) mod perf;
+pub(crate) mod realtime;
+pub(crate) mod ring;
+pub(crate) mod stubs;
+
+use nix::errno::Errno;
+use nix::sys::resource::{Resource, getrlimit, setrlimit};
+use nix::time::{ClockId, clock_gettime};
+use std::ffi::CString;
+use std::os::fd::{AsRawFd, FromRawFd, OwnedFd, RawFd};
+use std::ptr::null;
+use std::sync::LazyLock;
+use std::time::Duration;
+
+/// Owns the descriptor that a system call has just returned.
+///
+/// # Safety
+/// `result` is negative, or an open descriptor that nothing else owns.
+unsafe fn owned(result: libc::c_long) -> nix::Result<OwnedFd> {
+    // SAFETY: the caller's promise.
+    Errno::result(result).map(|descriptor| unsafe { OwnedFd::from_raw_fd(descriptor as RawFd) })
+}
+
+/// A mount of tracefs that is attached to no directory, and ends with the descriptor. `options` are
+/// keys and values.
+pub(crate) fn mount_tracefs(options: &[(CString, CString)]) -> nix::Result<OwnedFd> {
+    const FSCONFIG_SET_STRING: libc::c_uint = 1;
+    const CLOEXEC: libc::c_uint = 1;
+    const FSCONFIG_CMD_CREATE: libc::c_uint = 6;
+    // SAFETY: the only pointers are C strings and nulls, and each descriptor is new.
+    unsafe {
+        let context = owned(libc::syscall(libc::SYS_fsopen, c"tracefs".as_ptr(), CLOEXEC))?;
+        for (key, value) in options {
+            let (context, key, value) = (context.as_raw_fd(), key.as_ptr(), value.as_ptr());
+            Errno::result(libc::syscall(
+                libc::SYS_fsconfig,
+                context,
+                FSCONFIG_SET_STRING,
+                key,
+                value,
+                0,
+            ))?;
+        }
+        Errno::result(libc::syscall(
+            libc::SYS_fsconfig,
+            context.as_raw_fd(),
+            FSCONFIG_CMD_CREATE,
+            null::<u8>(),
+            null::<u8>(),
+            0,
+        ))?;
+        owned(libc::syscall(libc::SYS_fsmount, context.as_raw_fd(), CLOEXEC, 0))
+    }
+}
+
+/// A descriptor that becomes readable when the process exits, whoever gets its id next.
+pub(crate) fn pidfd(pid: u32) -> nix::Result<OwnedFd> {
+    // SAFETY: it takes no pointer, and the descriptor is new.
+    unsafe { owned(libc::syscall(libc::SYS_pidfd_open, pid, 0)) }
+}
+
+/// The ticks in a second of aarch64's counter, which the firmware states.
+#[cfg(target_arch = "aarch64")]
+pub(crate) fn counter_frequency() -> u64 {
+    let hertz;
+    // SAFETY: Linux lets user space read this register.
+    unsafe { core::arch::asm!("mrs {}, cntfrq_el0", out(reg) hertz, options(nomem, nostack)) };
+    hertz
+}
+
+/// Raises the soft limit to the hard one.
+pub(crate) fn allow_most_descriptors() -> nix::Result<()> {
+    let (_, hard) = getrlimit(Resource::RLIMIT_NOFILE)?;
+    setrlimit(Resource::RLIMIT_NOFILE, hard, hard)
+}
+
+pub(crate) fn thread_id() -> u32 {
+    nix::unistd::gettid().as_raw() as u32
+}
+
+/// The monotonic clock in nanoseconds, as perf records read it: outside any time namespace.
+pub(crate) fn now() -> u64 {
+    static OFFSET: LazyLock<i64> = LazyLock::new(|| {
+        let offsets = std::fs::read_to_string("/proc/self/timens_offsets").unwrap_or_default();
+        let mut numbers =
+            offsets.split_whitespace().skip(1).map(|number| number.parse().unwrap_or(0));
+        numbers.next().unwrap_or(0_i64) * 1_000_000_000 + numbers.next().unwrap_or(0)
+    });
+    let reading = clock_gettime(ClockId::CLOCK_MONOTONIC).map(Duration::from).unwrap_or_default();
+    (reading.as_nanos() as u64).wrapping_add_signed(-*OFFSET)
+}

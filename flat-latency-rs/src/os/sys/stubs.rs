@@ -1,0 +1,104 @@
+//! Empty functions with known instructions, on which to measure what a probe itself costs.
+
+use crate::model::cost::Cost;
+
+/// A function and its two sites, as offsets into the block of stubs.
+#[derive(Clone, Copy, PartialEq)]
+pub(crate) struct Stub {
+    begin: usize,
+    end: usize,
+}
+
+#[cfg(target_arch = "x86_64")]
+mod arch {
+    use super::{Cost, Stub};
+
+    pub(super) const ALIGNMENT: usize = 64;
+
+    // Aligned, so that no long NOP crosses a page, where the kernel would refuse it.
+    #[unsafe(naked)]
+    pub(super) extern "C" fn code() {
+        core::arch::naked_asm!(
+            ".balign 64",
+            ".byte 0x66, 0x2e, 0x0f, 0x1f, 0x84, 0, 0, 0, 0, 0", // 0: the long NOP
+            ".byte 0x66, 0x2e, 0x0f, 0x1f, 0x84, 0, 0, 0, 0, 0", // 10
+            "ret",
+            ".balign 32",
+            "nop; nop; ret", // 32
+            ".balign 8",
+            "nop; ret", // 40
+            ".balign 4",
+            "mov eax, eax; ret", // 44
+            ".balign 4",
+            "nop; ret", // 48
+            ".balign 4",
+            "mov eax, eax; ret", // 52
+        )
+    }
+
+    pub(super) fn stub(begin: Cost, end: Cost) -> Stub {
+        let (begin, end) = match (begin, end) {
+            (Cost::TrapFree, _) => (0, 10),
+            (Cost::Emulated, Cost::Stepped) => (40, 41),
+            (Cost::Emulated, Cost::Trampoline) => (48, 48),
+            (Cost::Stepped, Cost::Trampoline) => (52, 52),
+            (Cost::Stepped, _) => (44, 46),
+            _ => (32, 33),
+        };
+        Stub { begin, end }
+    }
+}
+
+#[cfg(target_arch = "aarch64")]
+mod arch {
+    use super::{Cost, Stub};
+
+    pub(super) const ALIGNMENT: usize = 4;
+
+    #[unsafe(naked)]
+    pub(super) extern "C" fn code() {
+        core::arch::naked_asm!(
+            "b 1f; 1: ret",                // 0
+            "mov x0, x0; ret",             // 8
+            "mov x0, x0; mov x0, x0; ret", // 16
+            "b 2f; 2: ret",                // 28
+            "mov x0, x0; ret",             // 36
+        )
+    }
+
+    // A branch is emulated by every kernel, and a NOP only by recent ones.
+    pub(super) fn stub(begin: Cost, end: Cost) -> Stub {
+        let (begin, end) = match (begin, end) {
+            (Cost::Stepped, Cost::Trampoline) => (36, 36),
+            (_, Cost::Trampoline) => (28, 28),
+            (Cost::Stepped, Cost::Stepped) => (16, 20),
+            (Cost::Stepped, _) | (_, Cost::Stepped) => (8, 12),
+            _ => (0, 4),
+        };
+        Stub { begin, end }
+    }
+}
+
+/// The address that the offsets of a [`Stub`] count from.
+fn stubs() -> usize {
+    (arch::code as *const ()).expose_provenance().next_multiple_of(arch::ALIGNMENT)
+}
+
+impl Stub {
+    /// The stub whose two sites cost what a probe's do.
+    pub fn like(begin: Cost, end: Cost) -> Self {
+        arch::stub(begin, end)
+    }
+
+    /// The addresses of its two sites.
+    pub fn sites(&self) -> [u64; 2] {
+        [self.begin, self.end].map(|offset| (stubs() + offset) as u64)
+    }
+
+    pub fn call(&self) {
+        let address = std::ptr::with_exposed_provenance::<()>(stubs() + self.begin);
+        // SAFETY: each `begin` is the first instruction of a stub, which changes only a scratch
+        // register and returns.
+        unsafe { std::mem::transmute::<*const (), extern "C" fn()>(address)() }
+    }
+}

@@ -1,0 +1,191 @@
+//! Which site gives each argument that `--by`, `--where` and `--show` name.
+//!
+//! An argument is read where a call begins. A name that is not there, such as `ret`, is read where
+//! it ends.
+
+use super::Resolver;
+use crate::model::error::{Error, Result};
+use crate::model::event::Style;
+use crate::model::purpose::Purpose;
+use crate::model::step::Step;
+use crate::plan::{Action, Fetch, Number, Pairing, Value};
+use crate::spec::{Arg, Cast, Filter, View, Which};
+use std::collections::{BTreeMap, HashSet};
+
+/// A site's arguments.
+pub(super) struct Source<'a> {
+    /// The function, marker or tracepoint, for a message.
+    pub label: &'a str,
+    /// Errors continue a sentence that starts with the label.
+    pub read: &'a dyn Fn(&Arg) -> Result<Value, String>,
+    /// What a trace shows unless it is told otherwise.
+    pub usual: Vec<Arg>,
+    is_in_user_code: bool,
+}
+
+impl<'a> Source<'a> {
+    pub fn of_kernel(
+        label: &'a str,
+        read: &'a dyn Fn(&Arg) -> Result<Value, String>,
+        usual: Vec<Arg>,
+    ) -> Self {
+        Self { label, read, usual, is_in_user_code: false }
+    }
+
+    pub fn of_user(
+        label: &'a str,
+        read: &'a dyn Fn(&Arg) -> Result<Value, String>,
+        usual: Vec<Arg>,
+    ) -> Self {
+        Self { is_in_user_code: true, ..Self::of_kernel(label, read, usual) }
+    }
+
+    pub fn value(&self, arg: &Arg) -> Result<Value, String> {
+        let mut value = (self.read)(arg).map_err(|cause| format!("{} {cause}", self.label))?;
+        if let Some(offset) = arg.offset {
+            let member = |pointer: Fetch| Fetch::Load(Box::new(pointer), offset.into());
+            value = match value {
+                _ if !self.is_in_user_code => {
+                    return Err(format!(
+                        "{} is the kernel's, where {} cannot be followed",
+                        self.label, arg.which
+                    ));
+                }
+                Value::Text { pointer, .. } => {
+                    Value::Text { pointer: member(pointer), length: None }
+                }
+                Value::Number(Number { word, index: None, size: 8, .. }) => {
+                    Value::Number(Number::new(member(word), 8, Style::Signed))
+                }
+                _ => return Err(format!("{} has no pointer in {}", self.label, arg.which)),
+            };
+        }
+        match (&mut value, arg.cast) {
+            (Value::Number(number), Some(Cast::Int)) => {
+                (number.size, number.style) = (number.size.min(4), Style::Signed)
+            }
+            (Value::Number(number), Some(Cast::Hex)) => number.style = Style::Address,
+            _ => {}
+        }
+        Ok(value)
+    }
+}
+
+#[derive(Clone, Copy)]
+enum Use<'a> {
+    Group(&'a Arg),
+    Filter(&'a Filter),
+    Show(&'a Arg),
+}
+
+impl<'a> Use<'a> {
+    fn arg(self) -> &'a Arg {
+        match self {
+            Self::Group(arg) | Self::Show(arg) => arg,
+            Self::Filter(filter) => &filter.arg,
+        }
+    }
+}
+
+/// Both are keyed by a use's index and a row.
+#[derive(Default)]
+pub(super) struct Findings {
+    /// With whether it was at an end.
+    found: HashSet<(usize, usize, bool)>,
+    lacking: BTreeMap<(usize, usize), String>,
+}
+
+impl<'a> Resolver<'a> {
+    fn uses(&self) -> impl Iterator<Item = Use<'a>> + use<'a> {
+        let options = self.request.options;
+        let groups = options.group_by().into_iter().map(Use::Group);
+        groups
+            .chain(options.filters.iter().map(Use::Filter))
+            .chain(options.shown.iter().map(Use::Show))
+    }
+
+    /// An action with the arguments and stacks that were asked for. A row's beginnings come first.
+    pub(super) fn action(
+        &mut self,
+        row: usize,
+        step: Step,
+        pairing: Pairing,
+        source: &Source,
+    ) -> Action {
+        let (mut action, options) = (Action::new(row, step, pairing), self.request.options);
+        if self.builder.purpose != Purpose::Measured
+            || !matches!(step, Step::Point | Step::Begin | Step::End)
+        {
+            return action;
+        }
+        let is_end = step == Step::End;
+        action.callers.user = options.stack > 0 && !is_end;
+        for (index, wanted) in self.uses().enumerate() {
+            let arg = wanted.arg();
+            if is_end
+                && (matches!(arg.which, Which::Index(_))
+                    || self.findings.found.contains(&(index, row, false)))
+            {
+                continue;
+            }
+            let value = source.value(arg).and_then(|value| match (&value, wanted) {
+                (Value::Number(number), Use::Filter(filter)) if !filter.suits(number.style) => Err(format!(
+                    "{} has a number in {arg}, and `{}` is not one. Compare a string with {}:str",
+                    source.label, filter.value, arg.which
+                )),
+                _ => Ok(value),
+            });
+            match (value, wanted) {
+                (Err(cause), _) if is_end => {
+                    _ = self.findings.lacking.entry((index, row)).or_insert(cause)
+                }
+                (Err(cause), _) => drop(self.findings.lacking.insert((index, row), cause)),
+                (Ok(value), wanted) => {
+                    self.findings.found.insert((index, row, is_end));
+                    match wanted {
+                        Use::Group(_) => action.arguments.group = Some(value),
+                        Use::Filter(filter) => {
+                            action.arguments.filters.push((value, filter.clone()))
+                        }
+                        Use::Show(_) => action.arguments.shown.push((arg.label(), value)),
+                    }
+                }
+            }
+        }
+        if options.view == View::Trace && options.shown.is_empty() {
+            let usual =
+                source.usual.iter().filter_map(|arg| Some((arg.label(), source.value(arg).ok()?)));
+            // An indexed operand costs a copy of its array.
+            action.arguments.shown = usual
+                .filter(
+                    |(_, value)| !matches!(value, Value::Number(number) if number.index.is_some()),
+                )
+                .collect();
+        }
+        action
+    }
+
+    /// Fails if no probe has an argument, and warns if only some do.
+    pub(super) fn check_arguments(&mut self) -> Result<()> {
+        for (index, wanted) in self.uses().enumerate() {
+            let (option, consequence) = match wanted {
+                Use::Group(_) => ("--by", Some("such calls are in the group (none)")),
+                Use::Filter(_) => ("--where", Some("such calls are not filtered")),
+                Use::Show(_) => ("--show", None),
+            };
+            let Findings { found, lacking } = &self.findings;
+            let mut causes = lacking.iter().filter(|((which, row), _)| {
+                *which == index && !found.contains(&(index, *row, true))
+            });
+            let cause = causes.next().map(|(_, cause)| cause.clone());
+            if !found.iter().any(|(which, ..)| *which == index) {
+                let cause = cause.unwrap_or_else(|| format!("nothing here has {}", wanted.arg()));
+                return Err(Error::NotFound(format!("{option}: {cause}")));
+            }
+            if let Some((cause, consequence)) = cause.zip(consequence) {
+                self.builder.warn(format!("{option}: {cause}; {consequence}"));
+            }
+        }
+        Ok(())
+    }
+}

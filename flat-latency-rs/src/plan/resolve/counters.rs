@@ -1,0 +1,84 @@
+//! Counters as events.
+//!
+//! A counter is only read, unless a gate or `--by` must split it. Then each step of a discrete one
+//! is a sample, which stays right when a thread changes CPU. The others are read at every sample,
+//! and a thread is sampled whenever it leaves a CPU.
+
+use super::Resolver;
+use super::arguments::Source;
+use super::builder::add_once;
+use crate::model::error::{Error, Result};
+use crate::model::kind::Kind;
+use crate::model::purpose::Purpose;
+use crate::model::step::Step;
+use crate::os::counters::{why_unavailable, why_unreadable};
+use crate::os::sys::counter::Counter;
+use crate::os::sys::perf::Inherit;
+use crate::plan::{Counting, Pairing, Row, TapSource};
+use crate::spec::View;
+
+impl Resolver<'_> {
+    pub(super) fn add_counter(&mut self, counter: Counter, name: &str) -> Result<()> {
+        let options = self.request.options;
+        let is_counted = options.view == View::Stat && self.builder.purpose == Purpose::Measured;
+        if !is_counted && !counter.is_discrete() {
+            return Err(Error::Usage(format!(
+                "{name} has no single events: only `stat -e` can count it"
+            )));
+        }
+        let rows_before = self.builder.plan.rows.len();
+        let row = self.builder.row(Row::of_kernel(name.into(), Kind::Counter))?;
+        let is_split = options.by.is_some() || !options.gate.is_always_open();
+        let counting = match is_counted.then(|| why_unavailable(counter)).flatten() {
+            _ if row < rows_before => return Ok(()),
+            Some(reason) => Counting::Unavailable(reason),
+            None if is_counted && !is_split => Counting::Total,
+            None if counter.is_discrete() => return self.sample_counter(counter, row, name),
+            None => Counting::AtSamples,
+        };
+        self.builder.plan.counted.push((row, counter, counting));
+        Ok(())
+    }
+
+    pub(super) fn sample_counter(
+        &mut self,
+        counter: Counter,
+        row: usize,
+        name: &str,
+    ) -> Result<()> {
+        let source = Source::of_kernel(name, &|_| Err("has no arguments".into()), Vec::new());
+        let action = self.action(row, Step::Point, Pairing::Thread, &source);
+        add_once(&mut self.builder.tap(TapSource::Counter(counter), None)?.actions, action);
+        Ok(())
+    }
+
+    /// Adds the samples at which counters are read, or falls back on their totals.
+    pub(super) fn add_readings(&mut self) -> Result<()> {
+        let counters = self.builder.plan.counters();
+        if counters.is_empty() {
+            return Ok(());
+        }
+        if let Some(reason) =
+            why_unreadable(&counters, self.request.inherit.unwrap_or(Inherit::Nothing))
+        {
+            let split = self
+                .builder
+                .plan
+                .counted
+                .iter_mut()
+                .filter(|(.., counting)| *counting == Counting::AtSamples);
+            split.for_each(|(.., counting)| *counting = Counting::Unsplit(reason));
+            return Ok(());
+        }
+        // Some kernels detach a thread's events before their tracepoint for its exit.
+        let exits =
+            ["syscalls:sys_enter_exit", "syscalls:sys_enter_exit_group", "signal:signal_deliver"]
+                .map(|name| self.tracepoint(name));
+        let mut sources =
+            vec![TapSource::Counter(Counter::SWITCHES), TapSource::Counter(Counter::CPU_CLOCK)];
+        for exit in exits {
+            sources.push(exit?.source());
+        }
+        sources.into_iter().try_for_each(|source| self.builder.tap(source, None).map(drop))
+    }
+}

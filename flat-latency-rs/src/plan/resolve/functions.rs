@@ -1,0 +1,250 @@
+//! `--uprobe`: the functions that a name or an address means, and their rows.
+
+use super::builder::{MAX_ROWS, check_limit};
+use super::timed::Timed;
+use super::{Resolver, also_matches, makes_future};
+use crate::model::error::{Error, Result};
+use crate::model::kind::Kind;
+use crate::model::phrases::some_of;
+use crate::model::purpose::Purpose;
+use crate::plan::Row;
+use crate::spec::ReturnProbe;
+use crate::spec::pattern::{Pattern, suggestions};
+use crate::symbols::decode::{Anatomy, Callers, Location};
+use crate::symbols::name::{Language, Name};
+use sdt_reader::Function;
+use std::collections::{HashMap, HashSet};
+
+const IS_IFUNC: &str = "it is an IFUNC: the symbol is a resolver, which picks the implementation \
+    at load time. Name that implementation (its debug symbols list it), or time a caller";
+
+struct Match<'a> {
+    file: usize,
+    function: Function<'a>,
+    name: Name,
+}
+
+impl Match<'_> {
+    fn location(&self) -> Location {
+        Location { file: self.file, address: self.function.address }
+    }
+}
+
+impl<'a> Resolver<'a> {
+    /// One match for each address: of several names there, the plainest.
+    fn matching(&self, pattern: &Pattern, scope: &[usize]) -> Result<Vec<Match<'a>>> {
+        let mut found = Vec::new();
+        for &file in scope {
+            for aliases in
+                self.files[file].functions()?.chunk_by(|one, other| one.address == other.address)
+            {
+                let named = aliases.iter().filter_map(|&function| {
+                    Some(Match { file, function, name: pattern.name_of(&function)? })
+                });
+                found.extend(named.min_by_key(|found| {
+                    (
+                        found.function.is_superseded,
+                        found.name.path.starts_with('_'),
+                        found.name.path.len(),
+                    )
+                }));
+            }
+        }
+        name_overloads_apart(&mut found);
+        Ok(found)
+    }
+
+    /// The file and address of each function of this name.
+    pub(super) fn addresses_of(&self, name: &str, scope: &[usize]) -> Vec<(usize, u64)> {
+        let found = self.matching(&Pattern::new(name), scope).unwrap_or_default();
+        found.iter().map(|found| (found.file, found.function.address)).collect()
+    }
+
+    pub(super) fn add_functions(&mut self, typed: &str, scope: &[usize]) -> Result<()> {
+        let pattern = Pattern::new(typed);
+        let mut found = self.matching(&pattern, scope)?;
+        let rows =
+            HashSet::<_>::from_iter(found.iter().map(|found| (found.file, &found.name.path)));
+        check_limit(rows.len(), MAX_ROWS, "functions")?;
+        self.name_variants_apart(&mut found);
+        let mut refused = Vec::new();
+        for Match { file, function, name } in &found {
+            let outcome = if self.files[*file].is_cold_part(function) {
+                Err("it is a part of a function, which is not called".into())
+            } else if function.is_indirect {
+                Err(IS_IFUNC.into())
+            } else {
+                self.add_function(Location { file: *file, address: function.address }, &name.path)?
+            };
+            refused.extend(outcome.err().map(|cause| (name.path.as_str(), cause)));
+        }
+        for function in self.async_functions(&pattern, scope) {
+            if found.is_empty() {
+                return Err(Error::Unsupported(format!(
+                    "{function} is async, and its symbols show only single polls: mark it #[flat::probe]"
+                )));
+            } else if found.iter().any(|found| found.name.path == function) {
+                self.builder.warn(makes_future(&function));
+            }
+        }
+
+        let names: Vec<_> = refused.iter().map(|(name, _)| *name).collect();
+        match refused.first() {
+            None if found.is_empty() => return Err(self.no_function(typed, scope)),
+            None => {}
+            Some((name, cause))
+                if refused.len() == found.len()
+                    || !pattern.is_glob() && found.iter().all(|found| found.name.path == *name) =>
+            {
+                return Err(Error::Unsupported(format!("{name} cannot be timed: {cause}")));
+            }
+            Some((name, cause)) => self
+                .builder
+                .warn(format!("skipped {}. {name} cannot be timed: {cause}", some_of(&names))),
+        }
+        Ok(())
+    }
+
+    pub(super) fn add_address(&mut self, address: u64, scope: &[usize]) -> Result<()> {
+        let Some(&file) = scope.first() else {
+            return Err(self.no_function(&format!("{address:#x}"), scope));
+        };
+        let code = &self.files[file];
+        let cause = match code.extent(address) {
+            None => "neither a symbol nor unwinding information shows a function there".into(),
+            Some(extent) if extent.start != address => format!(
+                "it is inside the function that starts at {:#x}: give that address",
+                extent.start
+            ),
+            Some(_) => {
+                match self.add_function(Location { file, address }, &format!("{address:#x}"))? {
+                    Ok(()) => return Ok(()),
+                    Err(cause) => cause,
+                }
+            }
+        };
+        Err(Error::Unsupported(format!(
+            "{address:#x} in {} cannot be timed: {cause}",
+            code.binary.open.name()
+        )))
+    }
+
+    /// The inner error says why this one function cannot be timed.
+    fn add_function(&mut self, location: Location, name: &str) -> Result<Result<(), String>> {
+        let options = self.request.options;
+        let anatomy = match Anatomy::of(self.files, location, options.reads_arguments()) {
+            Ok(anatomy) => anatomy,
+            Err(cause) => return Ok(Err(cause)),
+        };
+        let is_go = anatomy.go_frame.is_some();
+        if is_go && options.return_probe == ReturnProbe::Trampoline {
+            return Ok(Err(
+                "the return trampoline kills Go programs: leave --return-probe out".into()
+            ));
+        }
+        let file = &self.files[location.file].binary.open;
+        let row = self.builder.row(Row::new(name.to_owned(), Kind::Uprobe, file))?;
+        if is_go && matches!(self.builder.purpose, Purpose::Within | Purpose::Outside) {
+            self.builder.warn(format!(
+                "the gate stays with the thread on which {name} began, and Go may move its goroutine or run others there"
+            ));
+        }
+        self.timed.push(Timed { row, name: name.to_owned(), location, anatomy });
+        Ok(Ok(()))
+    }
+
+    /// A C++ constructor or destructor has several variants of one name. Where one calls another,
+    /// a shared row would count each object twice, so the outer one gets a row of its own.
+    fn name_variants_apart(&self, found: &mut [Match]) {
+        let mut variants = HashMap::<_, Vec<_>>::new();
+        for function in found.iter().filter(|found| is_constructor_or_destructor(&found.name)) {
+            variants.entry(function.name.full.clone()).or_default().push(function.location());
+        }
+        for function in found {
+            let caller = function.location();
+            let others = variants.get(&function.name.full).into_iter().flatten();
+            let mut others = others.filter(|other| **other != caller);
+            if others.any(|other| Callers::has_call(self.files, caller, *other)) {
+                let is_deleting = function.function.symbol.ends_with("D0Ev");
+                function.name.path += if is_deleting { " [deleting]" } else { " [complete]" };
+            }
+        }
+    }
+
+    /// An `async fn` is two symbols: `f` makes the future, and `f::{{closure}}` polls it.
+    fn async_functions(&self, pattern: &Pattern, scope: &[usize]) -> Vec<String> {
+        let mut found = Vec::new();
+        for code in scope.iter().map(|file| &self.files[*file]) {
+            for function in code.functions().unwrap_or_default() {
+                found.extend(
+                    pattern
+                        .owner_of_closure(function)
+                        .filter(|_| code.is_poll_function(function.address)),
+                );
+            }
+        }
+        found
+    }
+
+    /// For a bare name that was taken as annotated.
+    pub(super) fn note_plain_namesakes(&mut self, typed: &str, scope: &[usize]) {
+        let found = self.matching(&Pattern::new(typed), scope).unwrap_or_default();
+        let is_taken = |name: &str| {
+            self.builder
+                .plan
+                .rows
+                .iter()
+                .chain(&self.builder.plan.recorded)
+                .any(|row| row.name == name)
+        };
+        let mut others: Vec<_> =
+            found.into_iter().map(|found| found.name.path).filter(|name| !is_taken(name)).collect();
+        others.dedup();
+        if !others.is_empty() {
+            self.builder.warn(also_matches(typed, "--probe", "--uprobe", &others));
+        }
+        self.note_kernel_namesakes(typed, "--probe");
+    }
+
+    fn no_function(&self, typed: &str, scope: &[usize]) -> Error {
+        let functions =
+            scope.iter().flat_map(|file| self.files[*file].functions().unwrap_or_default());
+        let names = functions.map(|function| Name::demangle(function.symbol));
+        let near = suggestions(typed, names.filter(|name| !name.is_fragment).map(|name| name.path));
+        let cure = match scope.first().map(|file| self.files[*file].binary) {
+            Some(binary) if binary.is_stripped() => format!(
+                "{} is stripped: install its debug symbols, or give an address as FILE:0xADDR",
+                binary.open.name()
+            ),
+            _ => "If it was inlined away, mark it #[flat::probe] or #[inline(never)]".into(),
+        };
+        Error::NotFound(format!(
+            "no function `{typed}` in {}.{near} {cure}. If it is in another file, write FILE:FUNC.",
+            self.describe(scope)
+        ))
+    }
+}
+
+/// C++ overloads are different functions, unlike the instances of a template.
+fn name_overloads_apart(found: &mut [Match]) {
+    let is_overload = |name: &Name| {
+        name.language == Language::Cpp
+            && name.full.strip_prefix(&name.path).is_some_and(|rest| rest.starts_with('('))
+    };
+    let mut signatures = HashMap::<String, HashSet<String>>::new();
+    for Match { name, .. } in found.iter().filter(|found| is_overload(&found.name)) {
+        signatures.entry(name.path.clone()).or_default().insert(name.full.clone());
+    }
+    for Match { name, .. } in found.iter_mut().filter(|found| is_overload(&found.name)) {
+        if signatures[&name.path].len() > 1 {
+            name.path.clone_from(&name.full);
+        }
+    }
+}
+
+fn is_constructor_or_destructor(name: &Name) -> bool {
+    let path = name.path.split_once('(').map_or(&*name.path, |(path, _)| path);
+    let mut parts = path.rsplit("::");
+    let function = parts.next().unwrap_or_default();
+    name.language == Language::Cpp && parts.next() == Some(function.trim_start_matches('~'))
+}

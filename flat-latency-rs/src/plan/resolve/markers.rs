@@ -1,0 +1,198 @@
+//! Marker sites, as single events and as the spans of `--sdt`.
+
+use super::arguments::Source;
+use super::{Resolver, values};
+use crate::model::cost::Cost;
+use crate::model::error::{Error, Result};
+use crate::model::kind::Kind;
+use crate::model::phrases::some_of;
+use crate::model::step::Step;
+use crate::os::sys::features;
+use crate::plan::{LateSemaphore, Pairing, Row};
+use crate::spec::pattern::suggestions;
+use crate::spec::{Arg, Span};
+use crate::symbols::binaries::Binary;
+use flat::__private::matches;
+use sdt_reader::{Marker, Problem};
+use std::collections::BTreeSet;
+
+/// What `flat` puts at a site on x86-64: a NOP for every tool, then one for the trap-free path.
+const LONG_SITE: &[u8] = b"\x90\x66\x2e\x0f\x1f\x84\0\0\0\0\0";
+const PAGE: u64 = 4096;
+
+pub(super) type Found<'a> = (&'a Binary, &'a Marker);
+
+impl<'a> Resolver<'a> {
+    pub(super) fn markers(&self, scope: &[usize]) -> Result<Vec<Found<'a>>> {
+        let mut found = Vec::new();
+        for binary in scope.iter().map(|file| self.files[*file].binary) {
+            found.extend(binary.markers()?.iter().map(|marker| (binary, marker)));
+        }
+        Ok(found)
+    }
+
+    pub(super) fn add_marker_events(
+        &mut self,
+        provider: &str,
+        name: &str,
+        scope: &[usize],
+    ) -> Result<()> {
+        let all = self.markers(scope)?;
+        let mut found = named(&all, provider, name);
+        found.sort_by_key(|(_, marker)| label(marker));
+        for sites in found.chunk_by(|(_, one), (_, other)| label(one) == label(other)) {
+            let (binary, marker) = sites[0];
+            let row = self.builder.row(Row::new(
+                format!("sdt:{}", label(marker)),
+                Kind::Sdt,
+                &binary.open,
+            ))?;
+            self.add_span_sites(row, Step::Point, None, sites)?;
+        }
+        if found.is_empty() { Err(self.no_marker(provider, name, &all, scope)) } else { Ok(()) }
+    }
+
+    pub(super) fn add_span(&mut self, span: &Span, scope: &[usize]) -> Result<()> {
+        let all = self.markers(scope)?;
+        let named = |provider: &str, name: &str| named(&all, provider, name);
+        let begins = named(&span.provider, &span.begin);
+        if begins.is_empty() {
+            return Err(self.no_marker(&span.provider, &span.begin, &all, scope));
+        }
+        let mut is_paired = false;
+        for (provider, begin) in
+            BTreeSet::from_iter(begins.iter().map(|(_, marker)| (&marker.provider, &marker.name)))
+        {
+            let end = span.partner(begin);
+            let ends = named(provider, &end);
+            let Some((binary, first)) = ends.first() else { continue };
+            let end = if ends.iter().all(|(_, marker)| marker.name == first.name) {
+                &first.name
+            } else {
+                &end
+            };
+            let row = Row::new(format!("{provider}:{begin},{end}"), Kind::Sdt, &binary.open);
+            let row = self.builder.row(Row { key: span.key_label(), ..row })?;
+            let [begin_key, end_key] = span.keys();
+            self.add_span_sites(row, Step::Begin, begin_key, &named(provider, begin))?;
+            self.add_span_sites(row, Step::End, end_key, &ends)?;
+            is_paired = true;
+        }
+        if is_paired { Ok(()) } else { Err(self.no_marker(&span.provider, &span.end, &all, scope)) }
+    }
+
+    fn add_span_sites(
+        &mut self,
+        row: usize,
+        step: Step,
+        key: Option<&Arg>,
+        sites: &[Found],
+    ) -> Result<()> {
+        let usable: Vec<_> = sites.iter().filter(|found| self.is_usable(**found)).collect();
+        if let ([], [(_, marker), ..]) = (&usable[..], sites) {
+            let cause =
+                marker.problems.iter().find(|problem| is_fatal(problem)).map(Problem::to_string);
+            return Err(Error::Unsupported(format!(
+                "{} cannot fire: {}",
+                label(marker),
+                cause.unwrap_or_default()
+            )));
+        }
+        for &(binary, marker) in usable {
+            self.add_marker((binary, marker), row, step, Pairing::Thread, key)?;
+        }
+        Ok(())
+    }
+
+    /// Warns of a site that cannot fire, or that fires too often.
+    pub(super) fn is_usable(&mut self, (binary, marker): Found) -> bool {
+        let path = binary.open.name();
+        if let Some(problem) = marker.problems.iter().find(|problem| is_fatal(problem)) {
+            self.builder.warn(format!("skipped a site of {} in {path}: {problem}", label(marker)));
+            return false;
+        }
+        if marker.problems.contains(&Problem::SharedAddress) {
+            self.builder.warn(format!("{} in {path}: {}", label(marker), Problem::SharedAddress));
+        }
+        true
+    }
+
+    /// `key`, if given, replaces `pairing`.
+    pub(super) fn add_marker(
+        &mut self,
+        (binary, marker): Found,
+        row: usize,
+        step: Step,
+        pairing: Pairing,
+        key: Option<&Arg>,
+    ) -> Result<()> {
+        let (address, cost) = site_of(binary, marker);
+        let read = |arg: &_| values::marker_argument(arg, binary, marker, address);
+        let label = label(marker);
+        let source = Source::of_user(&label, &read, values::operands(marker));
+        let key = key.map(|key| {
+            source.value(key).map_err(|cause| Error::NotFound(format!("--key: {cause}")))
+        });
+        let action =
+            self.action(row, step, key.transpose()?.map_or(pairing, Pairing::Key), &source);
+        let semaphore = marker.semaphore.and_then(|address| binary.elf.file_offset(address));
+        self.builder.in_file(binary, address, cost, semaphore, action)?;
+        if let Some((offset, address)) = semaphore.zip(marker.semaphore)
+            && marker.problems.contains(&Problem::SemaphoreOnRelroPage)
+        {
+            let file = binary.open.clone();
+            self.builder.plan.late_semaphores.push(LateSemaphore { file, offset, address });
+            let meanwhile = if self.request.before_exec {
+                "Probes start once it is loaded, and copies"
+            } else {
+                "Copies"
+            };
+            self.builder.warn(format!(
+                "the semaphores of {} share a file page with RELRO. {meanwhile} started later stay silent; `flat-probe list --check` gives the cure",
+                binary.open.name()
+            ));
+        }
+        Ok(())
+    }
+
+    fn no_marker(&self, provider: &str, name: &str, all: &[Found], scope: &[usize]) -> Error {
+        let providers =
+            Vec::from_iter(BTreeSet::from_iter(all.iter().map(|(_, marker)| &marker.provider)));
+        let hint = match suggestions(name, all.iter().map(|(_, marker)| label(marker))) {
+            _ if all.is_empty() => " There are no markers there; if they are in another file, write FILE:PROVIDER:BEGIN,END.".into(),
+            near if near.is_empty() => format!(" The providers are {}; `flat-probe list` shows their markers.", some_of(&providers)),
+            near => near,
+        };
+        Error::NotFound(format!("no marker {provider}:{name} in {}.{hint}", self.describe(scope)))
+    }
+}
+
+fn named<'a>(all: &[Found<'a>], provider: &str, name: &str) -> Vec<Found<'a>> {
+    let fits = |marker: &Marker| {
+        matches(provider, &marker.provider)
+            && (matches(name, &marker.name) || name.replace('-', "__") == marker.name)
+    };
+    all.iter().copied().filter(|(_, marker)| fits(marker)).collect()
+}
+
+fn label(marker: &Marker) -> String {
+    format!("{}:{}", marker.provider, marker.name)
+}
+
+fn is_fatal(problem: &Problem) -> bool {
+    use Problem::*;
+    matches!(problem, NotLoadable | JunkAddress | NotANop | OddSemaphore | SemaphoreNotInData)
+}
+
+/// The cheapest address at which to probe a marker.
+fn site_of(binary: &Binary, marker: &Marker) -> (u64, Cost) {
+    let (start, end) = (marker.address, marker.address.saturating_add(LONG_SITE.len() as u64));
+    let fits_one_page = (start + 1) / PAGE == (end - 1) / PAGE;
+    if fits_one_page
+        && binary.elf.code(start..end) == Some(LONG_SITE)
+        && features::has_trap_free_site()
+    {
+        return (start + 1, Cost::TrapFree);
+    }
+    (start, if cfg!(target_arch = "x86_64") { Cost::Emulated } else { Cost::Stepped })
+}

@@ -1,0 +1,315 @@
+//! From what was typed to the sites that measure it.
+
+mod annotated;
+mod arguments;
+mod brackets;
+mod builder;
+mod counters;
+mod functions;
+mod kprobes;
+mod markers;
+mod support;
+mod tails;
+mod timed;
+mod tracepoints;
+mod values;
+
+pub(crate) use brackets::brackets_at;
+pub(crate) use support::interrupts;
+
+use crate::model::error::{Error, Result};
+use crate::model::phrases::some_of;
+use crate::model::purpose::Purpose;
+use crate::model::step::Step;
+use crate::os::sys::perf::Inherit;
+use crate::plan::Plan;
+use crate::spec::{Options, Point, Probe, Spot, View, What};
+use crate::symbols::binaries::{Binaries, Binary};
+use crate::symbols::decode::Code;
+use crate::symbols::kernel::Kernel;
+use builder::Builder;
+use sdt_reader::Architecture;
+use std::rc::Rc;
+
+const NATIVE: Architecture =
+    if cfg!(target_arch = "aarch64") { Architecture::Aarch64 } else { Architecture::X86_64 };
+
+/// Which annotated functions go to the in-process engine.
+pub(crate) enum Recording {
+    /// None, for this reason if it was not asked for.
+    Never(Option<String>),
+    WherePossible,
+    /// All, and the perf engine may not be used.
+    Only,
+}
+
+pub(crate) struct Request<'a> {
+    pub recording: Recording,
+    pub options: &'a Options,
+    /// Whether the sites are attached before the target starts.
+    pub before_exec: bool,
+    /// `None` where events watch CPUs rather than threads.
+    pub inherit: Option<Inherit>,
+    /// The kernel makes a probed call instruction's call without the shadow stack, and the return
+    /// then kills the target.
+    pub has_shadow_stack: bool,
+}
+
+#[derive(Clone, Copy)]
+enum Item<'a> {
+    Calls(&'a Probe),
+    Event(&'a Point),
+}
+
+impl<'a> Item<'a> {
+    /// The FILE of one that may be in a file.
+    fn file(self) -> Option<Option<&'a str>> {
+        match self {
+            Self::Calls(probe) | Self::Event(Point(Spot::Entry(probe) | Spot::Return(probe))) => {
+                let is_kernels =
+                    matches!(probe.what, What::Kernel(_) | What::Syscall(_) | What::Tracepoints(_));
+                (!is_kernels).then_some(probe.file.as_deref())
+            }
+            Self::Event(Point(Spot::Marker { file, .. })) => Some(file.as_deref()),
+            Self::Event(_) => None,
+        }
+    }
+}
+
+fn items(options: &Options) -> Vec<(Purpose, Item<'_>)> {
+    let gate = &options.gate;
+    let calls = [
+        (Purpose::Measured, &options.probes),
+        (Purpose::Within, &gate.within),
+        (Purpose::Outside, &gate.outside),
+    ];
+    let events =
+        [(Purpose::Measured, &options.events), (Purpose::On, &gate.on), (Purpose::Off, &gate.off)];
+    let calls = calls.into_iter().flat_map(|(purpose, probes)| {
+        probes.iter().map(move |probe| (purpose, Item::Calls(probe)))
+    });
+    let events = events.into_iter().flat_map(|(purpose, points)| {
+        points.iter().map(move |point| (purpose, Item::Event(point)))
+    });
+    calls.chain(events).collect()
+}
+
+/// Whether resolving this needs the target's files.
+pub(crate) fn needs_binaries(options: &Options) -> bool {
+    options.takes_every_annotated() || items(options).iter().any(|(_, item)| item.file().is_some())
+}
+
+pub(crate) fn resolve(request: &Request, binaries: &Binaries) -> Result<Plan> {
+    let everything = Probe { file: None, what: What::Annotated("*".into()) };
+    let mut items = items(request.options);
+    if request.options.takes_every_annotated() {
+        items.insert(0, (Purpose::Measured, Item::Calls(&everything)));
+    }
+
+    // Tail calls may lead into any of these files.
+    let mut files = binaries.loaded.clone();
+    let mut scopes = Vec::new();
+    for (_, item) in &items {
+        let chosen = item.file().map(|file| binaries.select(file)).transpose()?.unwrap_or_default();
+        if let Some(foreign) = chosen.first().filter(|_| !chosen.iter().any(is_native)) {
+            let (path, arch) = (foreign.open.name(), std::env::consts::ARCH);
+            return Err(Error::Unsupported(format!(
+                "{path} is not {arch} code, which is all that can be timed here"
+            )));
+        }
+        scopes.push(Vec::from_iter(chosen.into_iter().filter(is_native).map(|binary| {
+            files.iter().position(|known| known.open.id == binary.open.id).unwrap_or_else(|| {
+                files.push(binary);
+                files.len() - 1
+            })
+        })));
+    }
+
+    // A program that starts later catches its exceptions in a library that may not be loaded now.
+    if files.len() > binaries.loaded.len() && request.inherit.is_some() && request.options.nests() {
+        for runtime in ["libstdc++", "libc"]
+            .into_iter()
+            .filter_map(|name| binaries.select(Some(name)).ok())
+            .flatten()
+        {
+            if is_native(&runtime) && files.iter().all(|known| known.open.id != runtime.open.id) {
+                files.push(runtime);
+            }
+        }
+    }
+
+    let files: Vec<_> = files.iter().map(|binary| Code::new(binary)).collect();
+    let mut resolver = Resolver::new(request, &files, binaries.loaded.len());
+    resolver
+        .builder
+        .plan
+        .warnings
+        .extend(binaries.unreadable.iter().map(|(_, cause)| format!("left out: {cause}")));
+    for (&(purpose, item), scope) in items.iter().zip(&scopes) {
+        (resolver.builder.purpose, resolver.builder.instant) = (purpose, None);
+        match item {
+            Item::Calls(probe) => resolver.add_calls(probe, scope)?,
+            Item::Event(point) => resolver.add_event(point, scope)?,
+        }
+    }
+    resolver.builder.instant = None;
+    resolver.add_timed_functions()?;
+    resolver.add_support()?;
+    resolver.finish()
+}
+
+fn is_native(binary: &Rc<Binary>) -> bool {
+    binary.elf.architecture() == NATIVE && binary.elf.address_size() == 8
+}
+
+struct Resolver<'a> {
+    request: &'a Request<'a>,
+    files: &'a [Code<'a>],
+    /// How many of them, from the first, the target has loaded.
+    loaded: usize,
+    kernel: Kernel,
+    builder: Builder,
+    findings: arguments::Findings,
+    /// Their sites are chosen once all of them are known.
+    timed: Vec<timed::Timed>,
+}
+
+impl<'a> Resolver<'a> {
+    fn new(request: &'a Request, files: &'a [Code<'a>], loaded: usize) -> Self {
+        Self {
+            request,
+            files,
+            loaded,
+            kernel: Kernel::default(),
+            builder: Builder::default(),
+            findings: Default::default(),
+            timed: Vec::new(),
+        }
+    }
+
+    /// `scope` holds indices into `files`.
+    fn add_calls(&mut self, probe: &Probe, scope: &[usize]) -> Result<()> {
+        let names_file = probe.file.is_some();
+        let may_use_perf = !matches!(self.request.recording, Recording::Only);
+        match &probe.what {
+            What::Annotated(name) if self.add_annotated(name, scope, names_file)? => Ok(()),
+            What::Any(name) if self.add_annotated(name, scope, names_file)? => {
+                self.note_plain_namesakes(name, scope);
+                Ok(())
+            }
+            What::Any(name) if may_use_perf => self.add_unannotated(name, scope, names_file),
+            What::Annotated(name) | What::Any(name)
+                if !names_file && self.await_annotated(name, scope)? =>
+            {
+                Ok(())
+            }
+            What::Annotated(name) | What::Any(name) => Err(self.no_annotated(name, scope)),
+            _ if !may_use_perf => Err(Error::Usage(
+                "the in-process engine times only #[flat::probe] functions: leave --engine out"
+                    .into(),
+            )),
+            What::Span(span) => self.add_span(span, scope),
+            What::Address(address) => self.add_address(*address, scope),
+            What::Function(name) => self.add_functions(name, scope),
+            What::Kernel(name) => self.add_kernel_functions(probe.file.as_deref(), name),
+            What::Syscall(names) => self.add_syscalls(names),
+            What::Tracepoints(span) => self.add_tracepoint_span(span),
+        }
+    }
+
+    /// A bare name: a user function, or else a system call, or else a kernel function.
+    fn add_unannotated(&mut self, name: &str, scope: &[usize], names_file: bool) -> Result<()> {
+        let missing = match self.add_functions(name, scope) {
+            outcome if names_file => return outcome,
+            Err(Error::NotFound(missing)) => missing,
+            outcome => return outcome.map(|()| self.note_kernel_namesakes(name, "--uprobe")),
+        };
+        // Without the right to probe the kernel, the name may still be an annotated function's.
+        if self.kernel.tracefs().is_ok() && !tracepoints::syscalls_named(name).is_empty() {
+            self.note_kernel_namesakes(name, "--syscall");
+            self.add_syscalls(name)
+        } else if !self.kernel_functions(None, name).unwrap_or_default().is_empty() {
+            self.add_kernel_functions(None, name)
+        } else if self.await_annotated(name, scope)? {
+            Ok(())
+        } else if tracepoints::syscalls_named(name).is_empty() {
+            let others = match self.kernel.tracefs().is_ok_and(|tracefs| tracefs.has_kprobes()) {
+                true => "No system call or kernel function has that name either.",
+                false => "No system call has that name; for a kernel function, --kprobe says more.",
+            };
+            Err(Error::NotFound(format!("{missing} {others}")))
+        } else {
+            self.add_syscalls(name)
+        }
+    }
+
+    /// For a bare name that was taken as the option `taken`.
+    fn note_kernel_namesakes(&mut self, typed: &str, taken: &str) {
+        let syscalls =
+            Vec::from_iter(tracepoints::syscalls_named(typed).into_iter().map(|call| call.name));
+        // Reading the kernel's symbols takes longer than all the rest of attaching.
+        let may_be_kernels = !typed.contains("::") && taken != "--probe";
+        let functions = may_be_kernels
+            .then(|| self.kernel_functions(None, typed).ok())
+            .flatten()
+            .unwrap_or_default();
+        for (option, names) in
+            [("--syscall", syscalls), ("--kprobe", functions.into_keys().collect())]
+        {
+            if option != taken && !names.is_empty() {
+                self.builder.warn(also_matches(typed, taken, option, &names));
+            }
+        }
+    }
+
+    fn add_event(&mut self, Point(spot): &Point, scope: &[usize]) -> Result<()> {
+        match spot {
+            Spot::Marker { provider, name, .. } => self.add_marker_events(provider, name, scope),
+            Spot::Tracepoint(pattern) => self.add_tracepoint_events(pattern),
+            Spot::Counter(counter, name) => self.add_counter(*counter, name),
+            Spot::Entry(probe) | Spot::Return(probe) => {
+                self.builder.instant =
+                    Some(if matches!(spot, Spot::Entry(_)) { Step::Begin } else { Step::End });
+                self.add_calls(probe, scope)
+            }
+        }
+    }
+
+    /// Where a search looked, for a message.
+    fn describe(&self, scope: &[usize]) -> String {
+        match scope {
+            [] if self.request.inherit.is_none() => "the target, which names no program".into(),
+            [] => "the target, which is not an ELF program".into(),
+            [only] => self.files[*only].binary.open.name(),
+            [first, ..] => format!("{} or its libraries", self.files[*first].binary.open.name()),
+        }
+    }
+
+    fn finish(mut self) -> Result<Plan> {
+        self.check_arguments()?;
+        let mut plan = self.builder.plan;
+        let is_measured = plan.rows.iter().any(|row| row.purpose == Purpose::Measured);
+        if !is_measured
+            && plan.recorded_patterns.is_empty()
+            && self.request.options.view != View::Locks
+        {
+            return Err(Error::Unsupported(format!(
+                "nothing is left to time: {}",
+                some_of(&plan.warnings)
+            )));
+        }
+        let rows = std::mem::take(&mut plan.rows);
+        plan.action_lists().for_each(|actions| Plan::order(&rows, actions));
+        Ok(Plan { rows, ..plan })
+    }
+}
+
+fn also_matches(typed: &str, taken: &str, option: &str, names: &[String]) -> String {
+    format!("`{typed}` was taken as {taken}; with {option} it also matches {}", some_of(names))
+}
+
+pub(crate) fn makes_future(function: &str) -> String {
+    format!(
+        "{function} returns a future: its times cover making the future, not running it. Put #[flat::probe] on an `async fn` to time that"
+    )
+}

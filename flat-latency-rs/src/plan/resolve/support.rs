@@ -1,0 +1,304 @@
+//! The rows that nobody named, which a gate or a view needs in order to be right.
+
+use super::builder::add_once;
+use super::tracepoints::Tracepoint;
+use super::{Recording, Request, Resolver, values};
+use crate::model::error::{Error, Result};
+use crate::model::event::Context;
+use crate::model::kind::Kind;
+use crate::model::purpose::{Cause, Purpose};
+use crate::model::step::Step;
+use crate::os::kernel::syscalls::{BLOCKING_FUTEX_OPERATIONS, WAKING_FUTEX_OPERATIONS};
+use crate::os::sys::counter::Counter;
+use crate::plan::{Action, Pairing, Plan, Row, Tap};
+use crate::spec::{Arg, Interrupt, Options, View, Which};
+use crate::symbols::decode::{Anatomy, Location};
+
+/// Where control lands, or is about to, when frames are left without a return.
+const LANDINGS: [(&str, Step); 8] = [
+    ("__cxa_begin_catch", Step::Catch),
+    ("std::panicking::try::cleanup", Step::Catch),
+    ("std::panicking::catch_unwind::cleanup", Step::Catch),
+    ("__sigsetjmp", Step::SetJump),
+    // On aarch64 these two jump past the first instruction of that one.
+    ("setjmp", Step::SetJump),
+    ("_setjmp", Step::SetJump),
+    ("siglongjmp", Step::LongJump),
+    ("__longjmp_chk", Step::LongJump),
+];
+
+/// The tracepoints around each kind of handler, without `_entry` and `_exit`. The vectors are
+/// x86's; other machines have no tracepoint for them, and need none. The kernel refuses `irq_work`.
+const HANDLERS: [(Context, &str); 7] = [
+    (Context::Irq, "irq:irq_handler"),
+    (Context::Irq, "irq_vectors:local_timer"),
+    (Context::Irq, "irq_vectors:reschedule"),
+    (Context::Irq, "irq_vectors:call_function"),
+    (Context::Irq, "irq_vectors:call_function_single"),
+    (Context::Irq, "irq_vectors:thermal_apic"),
+    (Context::Softirq, "irq:softirq"),
+];
+
+/// The frames that a lock's own code takes, before the callers that are shown.
+const LOCKING_FRAMES: usize = 4;
+const BYTES_A_FRAME: usize = 512;
+const MOST_STACK_BYTES: usize = 16 << 10;
+
+/// A plan of all that can take a CPU from a thread.
+pub(crate) fn interrupts() -> Result<Plan> {
+    let options = Options::default();
+    let request = Request {
+        recording: Recording::Never(None),
+        options: &options,
+        before_exec: false,
+        inherit: None,
+        has_shadow_stack: false,
+    };
+    let mut resolver = Resolver::new(&request, &[], 0);
+    resolver.kernel.tracefs()?;
+    resolver.add_handlers(Context::Irq)?;
+    resolver.add_handlers(Context::Softirq)?;
+    if let Ok(nmi) = resolver.tracepoint("nmi:nmi_handler") {
+        resolver.add_point(Purpose::Interrupt(Context::Nmi), &nmi, &["delta_ns"])?;
+    }
+    resolver.add_switches()?;
+    Ok(resolver.builder.plan)
+}
+
+/// In the kernel's syntax. An operation may also be private (128), and on the real-time clock (256).
+fn futex_filter(operations: &[u64]) -> String {
+    let all =
+        operations.iter().flat_map(|operation| [0, 128, 256, 384].map(|flags| operation | flags));
+    Vec::from_iter(all.map(|operation| format!("op == {operation}"))).join(" || ")
+}
+
+impl Resolver<'_> {
+    pub(super) fn add_support(&mut self) -> Result<()> {
+        let options = self.request.options;
+        for (interrupt, context) in
+            [(Interrupt::Irq, Context::Irq), (Interrupt::Softirq, Context::Softirq)]
+        {
+            if options.gate.excluded.contains(&interrupt) {
+                self.add_handlers(context)?;
+            }
+        }
+        self.add_landings()?;
+        self.add_readings()?;
+        if options.explains {
+            if let Some(row) = self.builder.plan.rows.iter().find(|row| row.key.is_some()) {
+                self.builder.warn(format!(
+                    "{} is not explained: a span with a --key is on no thread",
+                    row.name
+                ));
+            }
+            self.add_switches()?;
+            self.add_goroutine_switches()?;
+            self.add_point(
+                Purpose::Cause(Cause::Wakeup),
+                &self.tracepoint("sched:sched_waking")?,
+                &["pid"],
+            )?;
+            self.builder.purpose = Purpose::Cause(Cause::Syscall);
+            self.add_syscalls("*")?;
+            for (cause, counter) in [
+                (Cause::MinorFault, Counter::MINOR_FAULTS),
+                (Cause::MajorFault, Counter::MAJOR_FAULTS),
+            ] {
+                let row = self.row_for(Purpose::Cause(cause), "page faults", Kind::Counter)?;
+                self.sample_counter(counter, row, "")?;
+            }
+        }
+        let has_locks = options.explains || options.view == View::Locks;
+        if has_locks {
+            self.add_futex_waits()?;
+            self.add_kernel_lock_waits()?;
+        }
+        if options.view == View::Locks {
+            self.add_futex_wakes()?;
+        }
+        if has_locks || options.stack > 0 {
+            self.builder.plan.stack_bytes =
+                ((LOCKING_FRAMES + options.stack) * BYTES_A_FRAME).min(MOST_STACK_BYTES) as u32;
+        }
+        Ok(())
+    }
+
+    pub(super) fn row_for(&mut self, purpose: Purpose, name: &str, kind: Kind) -> Result<usize> {
+        self.builder.purpose = purpose;
+        self.builder.row(Row::of_kernel(name.into(), kind))
+    }
+
+    fn add_to(
+        &mut self,
+        tracepoint: &Tracepoint,
+        filter: Option<&str>,
+        action: Action,
+    ) -> Result<()> {
+        self.builder.tap(tracepoint.source(), filter).map(|tap| add_once(&mut tap.actions, action))
+    }
+
+    fn add_point(
+        &mut self,
+        purpose: Purpose,
+        tracepoint: &Tracepoint,
+        fields: &[&str],
+    ) -> Result<()> {
+        let row = self.row_for(purpose, &tracepoint.0, Kind::Tracepoint)?;
+        self.add_to(tracepoint, None, tracepoint.showing(row, Step::Point, Pairing::Thread, fields))
+    }
+
+    fn add_handlers(&mut self, context: Context) -> Result<()> {
+        self.kernel.tracefs()?;
+        for (_, stem) in HANDLERS.into_iter().filter(|(kind, _)| *kind == context) {
+            let [Ok(entry), Ok(exit)] =
+                ["entry", "exit"].map(|end| self.tracepoint(&format!("{stem}_{end}")))
+            else {
+                continue;
+            };
+            let name = stem.rsplit(':').next().unwrap_or(stem);
+            let row = self.row_for(Purpose::Interrupt(context), name, Kind::Tracepoint)?;
+            self.add_to(
+                &entry,
+                None,
+                entry.showing(row, Step::Begin, Pairing::Thread, &["name", "vec"]),
+            )?;
+            self.add_to(&exit, None, Action::new(row, Step::End, Pairing::Thread))?;
+        }
+        Ok(())
+    }
+
+    fn add_switches(&mut self) -> Result<()> {
+        self.builder.plan.follows_switches = true;
+        let switch = self.tracepoint("sched:sched_switch")?;
+        self.add_point(
+            Purpose::Cause(Cause::Switch),
+            &switch,
+            &["prev_pid", "next_pid", "next_comm"],
+        )
+    }
+
+    fn add_futex_waits(&mut self) -> Result<()> {
+        self.kernel.tracefs()?;
+        let blocking = futex_filter(&BLOCKING_FUTEX_OPERATIONS);
+        for (call, filter) in
+            [("futex", Some(&*blocking)), ("futex_wait", None), ("futex_waitv", None)]
+        {
+            let [enter, exit] = match ["enter", "exit"]
+                .map(|end| self.tracepoint(&format!("syscalls:sys_{end}_{call}")))
+            {
+                [Ok(enter), Ok(exit)] => [enter, exit],
+                _ if filter.is_none() => continue,
+                _ => return Err(Error::Unsupported(
+                    "this kernel has no tracepoints for futex: it needs CONFIG_FTRACE_SYSCALLS=y"
+                        .into(),
+                )),
+            };
+            let row = self.row_for(Purpose::Cause(Cause::Futex), call, Kind::Syscall)?;
+            let mut begin = enter.showing(
+                row,
+                Step::Begin,
+                Pairing::Thread,
+                &["uaddr", "waiters", "op", "val"],
+            );
+            begin.callers.user = true;
+            self.add_to(&enter, filter, begin)?;
+            self.add_to(&exit, None, exit.showing(row, Step::End, Pairing::Thread, &["ret"]))?;
+        }
+        Ok(())
+    }
+
+    /// They have an event of their own, so that they cost no copy of the stack.
+    fn add_futex_wakes(&mut self) -> Result<()> {
+        let enter = self.tracepoint("syscalls:sys_enter_futex")?;
+        let row = self.row_for(Purpose::Cause(Cause::FutexWake), "futex wakes", Kind::Syscall)?;
+        self.builder.plan.taps.push(Tap {
+            actions: vec![enter.showing(row, Step::Point, Pairing::Thread, &["uaddr", "val"])],
+            filter: Some(futex_filter(&WAKING_FUTEX_OPERATIONS)),
+            ..Tap::new(enter.source())
+        });
+        Ok(())
+    }
+
+    /// A goroutine's time is its thread's only while it is on that thread.
+    fn add_goroutine_switches(&mut self) -> Result<()> {
+        let rows = &self.builder.plan.rows;
+        let is_probed = |file: &usize| {
+            let binary = self.files[*file].binary;
+            binary.is_go()
+                && rows.iter().flat_map(|row| &row.file).any(|it| it.id == binary.open.id)
+        };
+        let programs = Vec::from_iter((0..self.files.len()).filter(is_probed));
+        let goroutine = values::function_argument(&Arg::plain(Which::Index(0)), true, false).ok();
+        for (name, cause) in
+            [("runtime.schedule", Cause::GoroutineOut), ("runtime.execute", Cause::GoroutineIn)]
+        {
+            for (file, address) in self.addresses_of(name, &programs) {
+                let Ok(Anatomy { entry, .. }) =
+                    Anatomy::of(self.files, Location { file, address }, true)
+                else {
+                    continue;
+                };
+                let row = self.row_for(Purpose::Cause(cause), name, Kind::Uprobe)?;
+                let mut action = Action::new(row, Step::Point, Pairing::Thread);
+                action.arguments.group.clone_from(&goroutine);
+                self.add_action(&entry, action)?;
+            }
+        }
+        Ok(())
+    }
+
+    fn add_kernel_lock_waits(&mut self) -> Result<()> {
+        let [Ok(begin), Ok(end)] =
+            ["begin", "end"].map(|end| self.tracepoint(&format!("lock:contention_{end}")))
+        else {
+            self.builder.warn("this kernel has no contention tracepoints, which came with Linux 5.19: its own locks are not seen".into());
+            return Ok(());
+        };
+        let row =
+            self.row_for(Purpose::Cause(Cause::KernelLock), "lock:contention", Kind::Tracepoint)?;
+        for (tracepoint, step, fields) in
+            [(begin, Step::Begin, &["lock_addr", "flags"][..]), (end, Step::End, &[])]
+        {
+            let lock = tracepoint
+                .field(&Arg::named("lock_addr"))
+                .map_err(|cause| Error::Unsupported(format!("{} {cause}", tracepoint.0)))?;
+            let mut action = tracepoint.showing(row, step, Pairing::ThreadKey(lock), fields);
+            action.callers.kernel = step == Step::Begin;
+            self.add_to(&tracepoint, None, action)?;
+        }
+        Ok(())
+    }
+
+    /// A plain function that is unwound passes none of its exits. That leaves only its own time
+    /// unknown, unless what happens next would be taken to be inside it.
+    fn add_landings(&mut self) -> Result<()> {
+        let options = self.request.options;
+        if !self.builder.plan.rows.iter().any(|row| {
+            row.kind == Kind::Uprobe && row.instant.is_none() && options.encloses(row.purpose)
+        }) {
+            return Ok(());
+        }
+        let buffer = values::function_argument(&Arg::plain(Which::Index(0)), false, false).ok();
+        let everywhere = Vec::from_iter(0..self.files.len());
+        for (name, step) in LANDINGS {
+            for (file, address) in self.addresses_of(name, &everywhere) {
+                let Ok(Anatomy { entry, .. }) =
+                    Anatomy::of(self.files, Location { file, address }, true)
+                else {
+                    continue;
+                };
+                let row = self.row_for(Purpose::Landing, name, Kind::Uprobe)?;
+                let mut action = Action::new(row, step, values::frame(false));
+                action.arguments.group = buffer.clone().filter(|_| step != Step::Catch);
+                self.builder.in_file(
+                    self.files[file].binary,
+                    entry.address,
+                    entry.cost,
+                    None,
+                    action,
+                )?;
+            }
+        }
+        Ok(())
+    }
+}

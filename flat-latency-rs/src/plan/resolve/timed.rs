@@ -1,0 +1,101 @@
+//! The sites at which a plain function's calls begin and end.
+
+use super::arguments::Source;
+use super::{Resolver, values};
+use crate::model::cost::Cost;
+use crate::model::error::Result;
+use crate::model::step::Step;
+use crate::plan::{Action, Pairing};
+use crate::spec::ReturnProbe;
+use crate::symbols::decode::{Anatomy, GoFrame, Location, Place};
+use std::collections::HashSet;
+
+/// A function that belongs to a row.
+pub(super) struct Timed {
+    pub row: usize,
+    pub name: String,
+    pub location: Location,
+    pub anatomy: Anatomy,
+}
+
+/// How a function's frames are told apart at its entry, jumps and returns.
+pub(super) fn pairing_of(anatomy: &Anatomy) -> Pairing {
+    match anatomy.go_frame {
+        Some(GoFrame::Goroutine) => values::goroutine_frame(),
+        _ => values::frame(false),
+    }
+}
+
+impl Resolver<'_> {
+    pub(super) fn add_timed_functions(&mut self) -> Result<()> {
+        let mut timed = std::mem::take(&mut self.timed);
+        let mut members = HashSet::new();
+        timed.retain(|function| members.insert((function.row, function.location)));
+        if self.request.options.return_probe == ReturnProbe::Trampoline {
+            return timed.iter().try_for_each(|function| self.add_with_trampoline(function));
+        }
+
+        for Timed { row: index, anatomy, .. } in &timed {
+            let row = &mut self.builder.plan.rows[*index];
+            row.may_jump |= match row.instant {
+                // An entry needs no end, unless a jump may pass it again within one call.
+                Some(Step::Begin) => {
+                    let mut targets = anatomy.jumps.iter().flat_map(|jump| &jump.targets);
+                    targets.any(|target| members.contains(&(*index, *target)))
+                }
+                _ => !anatomy.is_plain(),
+            };
+        }
+        let mut result = None;
+        for function in &timed {
+            let Anatomy { entry, returns, .. } = &function.anatomy;
+            let row = &self.builder.plan.rows[function.row];
+            let (may_jump, is_entry_event) = (row.may_jump, row.instant == Some(Step::Begin));
+            if is_entry_event && !may_jump {
+                let point = self.action_of(function, Step::Point);
+                self.add_action(entry, point)?;
+                continue;
+            }
+            let begin = self.action_of(function, Step::Begin);
+            self.add_action(entry, begin)?;
+            if is_entry_event {
+                continue;
+            }
+            let end = self.action_of(function, Step::End);
+            if !may_jump {
+                returns.iter().try_for_each(|place| self.add_action(place, end.clone()))?;
+            } else if end.arguments != Default::default() {
+                result = Some(end.arguments);
+            }
+        }
+        self.follow_tail_calls(&timed, result.unwrap_or_default())
+    }
+
+    fn add_with_trampoline(&mut self, function: &Timed) -> Result<()> {
+        let Anatomy { entry, .. } = &function.anatomy;
+        let is_entry_event = self.builder.plan.rows[function.row].instant == Some(Step::Begin);
+        if is_entry_event && function.anatomy.is_plain() {
+            let point = self.action_of(function, Step::Point);
+            return self.add_action(entry, point);
+        }
+        // A jump back to the entry finds the trampoline in the return address's place.
+        let return_address = (!function.anatomy.is_plain()).then(values::return_address);
+        let begin = Action { return_address, ..self.action_of(function, Step::Begin) };
+        self.add_action(entry, begin)?;
+        let end = Action { pairing: values::frame(true), ..self.action_of(function, Step::End) };
+        self.add_action(&Place { cost: Cost::Trampoline, ..*entry }, end)
+    }
+
+    fn action_of(&mut self, function: &Timed, step: Step) -> Action {
+        let is_go = function.anatomy.go_frame.is_some();
+        let read = |arg: &_| values::function_argument(arg, is_go, step == Step::End);
+        let source = Source::of_user(&function.name, &read, Vec::new());
+        self.builder.purpose = self.builder.plan.rows[function.row].purpose;
+        self.action(function.row, step, pairing_of(&function.anatomy), &source)
+    }
+
+    pub(super) fn add_action(&mut self, place: &Place, action: Action) -> Result<()> {
+        let binary = self.files[place.file].binary;
+        self.builder.in_file(binary, place.address, place.cost, None, action)
+    }
+}

@@ -1,0 +1,229 @@
+//! Operands and argument registers, as values that the kernel can fetch.
+
+use super::NATIVE;
+use crate::model::event::Style;
+use crate::plan::{Fetch, Number, Pairing, Value};
+use crate::spec::{Arg, Cast, Which};
+use crate::symbols::binaries::Binary;
+use sdt_reader::{Architecture, Argument, Location, Marker, Register, ValueType};
+
+/// The registers of this machine, by the kernel's names.
+struct Registers {
+    general: &'static [&'static str],
+    arguments: &'static [&'static str],
+    go_arguments: &'static [&'static str],
+    goroutine: &'static str,
+    result: &'static str,
+}
+
+const REGISTERS: Registers = match NATIVE {
+    Architecture::Aarch64 => {
+        const GENERAL: &[&str] = &[
+            "x0", "x1", "x2", "x3", "x4", "x5", "x6", "x7", "x8", "x9", "x10", "x11", "x12", "x13",
+            "x14", "x15", "x16", "x17", "x18", "x19", "x20", "x21", "x22", "x23", "x24", "x25",
+            "x26", "x27", "x28", "x29", "x30", "sp",
+        ];
+        Registers {
+            general: GENERAL,
+            arguments: GENERAL.split_at(8).0,
+            go_arguments: GENERAL.split_at(16).0,
+            goroutine: "x28",
+            result: "x0",
+        }
+    }
+    _ => Registers {
+        general: &[
+            "ax", "bx", "cx", "dx", "si", "di", "bp", "sp", "r8", "r9", "r10", "r11", "r12", "r13",
+            "r14", "r15",
+        ],
+        arguments: &["di", "si", "dx", "cx", "r8", "r9"],
+        go_arguments: &["ax", "bx", "cx", "di", "si", "r8", "r9", "r10", "r11"],
+        goroutine: "r14",
+        result: "ax",
+    },
+};
+
+const STACK_POINTER: Fetch = Fetch::Register("sp");
+/// In a uprobe, the address of the probed instruction.
+pub(super) const INSTRUCTION_POINTER: Fetch =
+    Fetch::Register(if cfg!(target_arch = "aarch64") { "pc" } else { "ip" });
+
+/// The frame of an ordinary function, at its entry or a `ret`; or after that `ret`.
+pub(super) fn frame(has_returned: bool) -> Pairing {
+    let popped = if has_returned && NATIVE == Architecture::X86_64 { 8 } else { 0 };
+    Pairing::Frame { address: STACK_POINTER, popped }
+}
+
+/// A Go function's frame. The goroutine's record starts with its stack's bottom and top.
+pub(super) fn goroutine_frame() -> Pairing {
+    let id = Fetch::Register(REGISTERS.goroutine);
+    Pairing::Goroutine {
+        stack_top: Fetch::Load(Box::new(id.clone()), 8),
+        id,
+        stack_pointer: STACK_POINTER,
+    }
+}
+
+/// The identity that an annotated function's sites carry.
+pub(super) fn call_identity() -> Pairing {
+    Pairing::Frame { address: Fetch::Register(REGISTERS.arguments[0]), popped: 0 }
+}
+
+pub(super) fn return_address() -> Fetch {
+    match NATIVE {
+        Architecture::Aarch64 => Fetch::Register("x30"),
+        _ => Fetch::Load(Box::new(STACK_POINTER), 0),
+    }
+}
+
+/// A function's integer argument or result. Errors continue a sentence that starts with it.
+pub(super) fn function_argument(arg: &Arg, is_go: bool, at_return: bool) -> Result<Value, String> {
+    let registers = if is_go { REGISTERS.go_arguments } else { REGISTERS.arguments };
+    let register = |index: usize| registers.get(index).copied().map(Fetch::Register);
+    let number = |word| Number::new(word, 8, Style::Signed);
+    let missing = || {
+        format!("has no {arg}: a plain function has arg0 to arg{}, and ret", registers.len() - 1)
+    };
+    // Go passes a string's length in the next register, and returns values where it takes them.
+    let (word, next) = match arg.which {
+        Which::Index(index) => (register(index).ok_or_else(missing)?, index + 1),
+        _ if at_return && arg.is_result() => (Fetch::Register(REGISTERS.result), 1),
+        _ => return Err(missing()),
+    };
+    Ok(match arg.is_text() {
+        true => Value::Text { pointer: word, length: register(next).filter(|_| is_go).map(number) },
+        false => Value::Number(number(word)),
+    })
+}
+
+/// A marker's operands, by name where they have one, with strings as strings.
+pub(super) fn operands(marker: &Marker) -> Vec<Arg> {
+    let operand = |(index, argument): (usize, &Argument)| {
+        let is_string = matches!(
+            argument.value_type,
+            Some(ValueType::Str | ValueType::Bytes | ValueType::CStr)
+        );
+        let which = match &argument.name {
+            _ if argument.value_type == Some(ValueType::Length) => return None,
+            Some(name) => Which::Name(name.clone()),
+            None if is_return(marker) => Arg::named("ret").which,
+            None => Which::Index(index),
+        };
+        Some(Arg { cast: is_string.then_some(Cast::Text), ..Arg::plain(which) })
+    };
+    marker.args.iter().enumerate().filter_map(operand).collect()
+}
+
+fn is_return(marker: &Marker) -> bool {
+    marker.site.as_ref().is_some_and(|site| site.role == sdt_reader::Role::Return)
+}
+
+/// A marker's operand, for a probe at `site`. Errors continue a sentence that starts with it.
+pub(super) fn marker_argument(
+    arg: &Arg,
+    binary: &Binary,
+    marker: &Marker,
+    site: u64,
+) -> Result<Value, String> {
+    let index = match &arg.which {
+        Which::Index(index) => Some(*index).filter(|index| *index < marker.args.len()),
+        _ if arg.is_result() && is_return(marker) && !marker.args.is_empty() => Some(0),
+        Which::Name(name) => {
+            marker.args.iter().position(|argument| argument.name.as_ref() == Some(name))
+        }
+    };
+    let index = index.ok_or_else(|| format!("has no {arg}: {}", operands_of(marker)))?;
+    let operand = |index: usize| {
+        let argument = marker.args.get(index).ok_or("lacks its string's length")?;
+        number(argument, binary, site).ok_or_else(|| {
+            format!("has arg{index} at `{}`, where the kernel cannot read it", argument.text)
+        })
+    };
+
+    let value_type = marker.args[index].value_type;
+    let is_slice = matches!(value_type, Some(ValueType::Str | ValueType::Bytes));
+    let is_string = is_slice || value_type == Some(ValueType::CStr);
+    let number = operand(index)?;
+    if !(arg.is_text() || is_string && matches!(arg.which, Which::Name(_))) {
+        return Ok(Value::Number(number));
+    }
+    if number.size != 8 || number.index.is_some() || matches!(number.word, Fetch::Constant(_)) {
+        return Err(format!(
+            "has no readable pointer in arg{index} (`{}`)",
+            marker.args[index].text
+        ));
+    }
+    Ok(Value::Text {
+        pointer: number.word,
+        length: is_slice.then(|| operand(index + 1)).transpose()?,
+    })
+}
+
+fn operands_of(marker: &Marker) -> String {
+    let describe = |(index, argument): (usize, &Argument)| match &argument.name {
+        Some(name) => format!("arg{index} ({name})"),
+        None => format!("arg{index}"),
+    };
+    match marker.args.iter().enumerate().map(describe).collect::<Vec<_>>().join(", ") {
+        list if !list.is_empty() => format!("it has {list}"),
+        _ if marker.site.as_ref().is_some_and(|site| site.role == sdt_reader::Role::Entry) => {
+            "list it in #[flat::probe(args(..))]".into()
+        }
+        _ => "it has no arguments".into(),
+    }
+}
+
+fn number(argument: &Argument, binary: &Binary, site: u64) -> Option<Number> {
+    let style = match (argument.value_type, argument.size) {
+        (_, 16) => return None,
+        (Some(ValueType::Bool), _) => Style::Bool,
+        (Some(ValueType::Char), _) => Style::Char,
+        (Some(ValueType::Pointer | ValueType::Str | ValueType::Bytes | ValueType::CStr), _) => {
+            Style::Address
+        }
+        (kind, size) if argument.is_float || kind == Some(ValueType::Float) => match size {
+            4 => Style::Float32,
+            8 => Style::Float64,
+            _ => return None,
+        },
+        _ if argument.is_signed => Style::Signed,
+        _ => Style::Unsigned,
+    };
+    let plain = |word| Number::new(word, argument.size, style);
+    match argument.location.as_ref()? {
+        Location::Constant(value) => Some(plain(Fetch::Constant(*value as u64))),
+        Location::Register(name) => Some(Number { shift: name.shift, ..plain(register(name)?) }),
+        Location::Memory(memory) => {
+            let index =
+                memory.index.as_ref().map(register).map_or(Some(None), |index| index.map(Some))?;
+            let (word, index) = match (&memory.symbol, &memory.base) {
+                (None, Some(base)) => {
+                    (Fetch::Load(Box::new(register(base)?), memory.offset), index)
+                }
+                (None, None) => return None,
+                (Some(symbol), base) => {
+                    let distance = binary
+                        .symbol_address(symbol)?
+                        .wrapping_sub(site)
+                        .wrapping_add_signed(memory.offset);
+                    let start =
+                        Fetch::Static(binary.elf.file_offset(site)?.wrapping_add(distance) as i64);
+                    // In `table(%rax)` the base is the index.
+                    match (base, index) {
+                        (Some(base), None) => (start, Some(register(base)?)),
+                        (None, index) => (start, index),
+                        _ => return None,
+                    }
+                }
+            };
+            Some(Number { index: index.map(|index| (index, memory.scale)), ..plain(word) })
+        }
+        _ => None,
+    }
+}
+
+fn register(register: &Register) -> Option<Fetch> {
+    let is_it =
+        |known: &&&str| register.name == **known || register.name.strip_prefix('r') == Some(known);
+    REGISTERS.general.iter().find(is_it).copied().map(Fetch::Register)
+}

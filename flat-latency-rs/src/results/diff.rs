@@ -1,0 +1,330 @@
+//! Two latency reports side by side.
+
+use crate::model::error::{Error, Result};
+use crate::model::kind::Engine;
+use crate::results::budget::{Statistic, Subject, Verdict, both, tally, unended};
+use crate::results::report::{Coverage, Header, ProbeReport, Report};
+use flat::__private::Nanos;
+use serde::{Deserialize, Serialize};
+use std::collections::HashMap;
+use std::str::FromStr;
+use std::time::SystemTime;
+
+const STATISTICS: [Statistic; 6] = [
+    Statistic::Percentile(50.0),
+    Statistic::Percentile(90.0),
+    Statistic::Percentile(99.0),
+    Statistic::Percentile(99.9),
+    Statistic::Max,
+    Statistic::Mean,
+];
+
+/// The result of [`compare`].
+#[derive(Clone, Debug, Serialize, Deserialize)]
+#[non_exhaustive]
+pub struct Comparison {
+    /// When and where it was made.
+    #[serde(flatten)]
+    pub header: Header,
+    /// What the earlier report covers.
+    pub old: Coverage,
+    /// What the later one does.
+    pub new: Coverage,
+    /// What makes the two hard to compare.
+    pub warnings: Vec<String>,
+    /// Each probe that fired in either.
+    pub probes: Vec<Pair>,
+    /// One for each tolerance and probe.
+    pub verdicts: Vec<Verdict>,
+}
+
+/// One probe in both reports.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+#[non_exhaustive]
+pub struct Pair {
+    /// As [`Report::title`].
+    pub name: String,
+    /// `None` if that report lacks it.
+    pub old: Option<Side>,
+    /// The same.
+    pub new: Option<Side>,
+    /// Empty unless calls completed in both.
+    pub changes: Vec<Change>,
+}
+
+/// What became of one report's calls.
+#[derive(Clone, Copy, Debug, Serialize, Deserialize)]
+#[non_exhaustive]
+#[allow(missing_docs, reason = "they are as in a report")]
+pub struct Side {
+    pub engine: Engine,
+    pub count: u64,
+    pub unwound: u64,
+    pub unfinished: u64,
+}
+
+/// One figure, before and after.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+#[non_exhaustive]
+pub struct Change {
+    /// Such as `p99`.
+    pub statistic: String,
+    /// Before.
+    pub old_ns: u64,
+    /// After.
+    pub new_ns: u64,
+    /// The growth; negative if it shrank.
+    pub percent: f64,
+    /// Whether chance can explain it.
+    pub finding: Finding,
+}
+
+/// How two figures compare, given how many calls they come from. It takes calls to be independent,
+/// and so knows nothing of what else differed between two runs.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "kebab-case")]
+#[non_exhaustive]
+pub enum Finding {
+    /// Their 95% confidence intervals lie apart, and the new one is above.
+    Slower,
+    /// The same, below.
+    Faster,
+    /// The intervals overlap.
+    WithinNoise,
+    /// There are too few calls to tell. A maximum always is one call.
+    TooFewSamples,
+}
+
+/// A limit on growth such as `p99:10%` or `parse:mean:5%`. Made with [`str::parse`].
+#[derive(Clone, Debug, PartialEq)]
+pub struct Tolerance {
+    text: String,
+    subject: Subject,
+    percent: f64,
+}
+
+impl FromStr for Tolerance {
+    type Err = Error;
+
+    fn from_str(text: &str) -> Result<Self> {
+        let parsed = text.rsplit_once(':').and_then(|(subject, percent)| {
+            let percent = percent
+                .trim()
+                .trim_end_matches('%')
+                .trim()
+                .parse()
+                .ok()
+                .filter(|percent| (0.0..1e9).contains(percent))?;
+            Some(Self { text: text.into(), subject: Subject::parse(subject)?, percent })
+        });
+        parsed.ok_or_else(|| Error::Usage(format!("`{text}` is not a tolerance: write p99:10% or NAME:p99:10%, with any percentile, max or mean")))
+    }
+}
+
+/// Sets two reports side by side. A tolerance is broken as a [`Budget`](crate::budget::Budget) is,
+/// by any probe that fired in `old`.
+pub fn compare(old: &Report, new: &Report, tolerances: &[Tolerance]) -> Comparison {
+    let [before, after] = [old, new].map(|report| {
+        HashMap::<_, _>::from_iter(report.probes.iter().map(|probe| (probe.identity(), probe)))
+    });
+    let fresh = new
+        .probes
+        .iter()
+        .filter(|probe| !before.contains_key(&probe.identity()))
+        .map(|probe| (new.title(probe), None, Some(probe)));
+    let all = old
+        .probes
+        .iter()
+        .map(|probe| (old.title(probe), Some(probe), after.get(&probe.identity()).copied()))
+        .chain(fresh);
+    let fired =
+        all.filter(|(_, old, new)| old.iter().chain(new).any(|probe| !tally(probe).is_empty()));
+    let probes = Vec::from_iter(fired.map(|(name, old, new)| Pair::of(name, old, new)));
+
+    let mut warnings = Vec::new();
+    let mixed = probes
+        .iter()
+        .filter(|pair| pair.old.zip(pair.new).is_some_and(|(old, new)| old.engine != new.engine));
+    let mixed = Vec::from_iter(mixed.map(|pair| &pair.name));
+    if !mixed.is_empty() {
+        warnings.push(format!(
+            "the engines differ for {}. The perf engine adds microseconds to each call, and the in-process one nanoseconds: measure both with the same --engine",
+            crate::model::phrases::some_of(&mixed)
+        ));
+    }
+    for (what, old, new) in [
+        ("hosts", &old.header.host, &new.header.host),
+        ("kernels", &old.header.kernel, &new.header.kernel),
+    ] {
+        warnings.extend((old != new).then(|| format!("the {what} differ: {old}, and then {new}")));
+    }
+    for (which, report) in [("old", old), ("new", new)] {
+        warnings
+            .extend(report.warnings.iter().map(|warning| format!("in the {which} run, {warning}")));
+    }
+
+    let verdicts = tolerances.iter().flat_map(|tolerance| {
+        let verdict = |probe: &ProbeReport| {
+            let shortfall = [("new", new), ("old", old)].into_iter().find_map(|(which, report)| {
+                Some(format!("in the {which} run, {}", report.shortfall(&probe.name)?))
+            });
+            let counterpart = after.get(&probe.identity()).copied();
+            tolerance.check(old.title(probe), probe, counterpart, shortfall)
+        };
+        Verdict::or_unmatched(
+            tolerance.subject.probes(old).map(verdict).collect(),
+            &tolerance.text,
+            &tolerance.subject,
+        )
+    });
+    let header = Header::new("diff", SystemTime::now());
+    Comparison {
+        header,
+        old: old.coverage.clone(),
+        new: new.coverage.clone(),
+        warnings,
+        verdicts: verdicts.collect(),
+        probes,
+    }
+}
+
+impl Pair {
+    fn of(name: String, old: Option<&ProbeReport>, new: Option<&ProbeReport>) -> Self {
+        let side = |probe @ ProbeReport { engine, figures, .. }: &ProbeReport| Side {
+            engine: *engine,
+            count: figures.times.count,
+            unwound: figures.unwound,
+            unfinished: tally(probe).unfinished,
+        };
+        let changes = old.zip(new).into_iter().flat_map(|(old, new)| {
+            STATISTICS.into_iter().filter_map(move |statistic| Change::of(statistic, old, new))
+        });
+        Self { name, old: old.map(side), new: new.map(side), changes: changes.collect() }
+    }
+}
+
+impl Change {
+    fn of(statistic: Statistic, old: &ProbeReport, new: &ProbeReport) -> Option<Self> {
+        let times = Some([old, new].map(|probe| &probe.figures.times))
+            .filter(|both| both.iter().all(|times| times.count > 0))?;
+        let [old_ns, new_ns] = times.map(|times| statistic.of(times));
+        let finding = match times.map(|times| statistic.bounds(times)) {
+            [Some(old), Some(new)] if new[0] > old[1] => Finding::Slower,
+            [Some(old), Some(new)] if new[1] < old[0] => Finding::Faster,
+            [Some(_), Some(_)] => Finding::WithinNoise,
+            _ => Finding::TooFewSamples,
+        };
+        let percent =
+            (1e4 * (new_ns as f64 - old_ns as f64) / old_ns.max(1) as f64).round() / 100.0;
+        Some(Self { statistic: statistic.to_string(), old_ns, new_ns, percent, finding })
+    }
+}
+
+impl Tolerance {
+    /// `shortfall` says why either run lacks calls.
+    fn check(
+        &self,
+        name: String,
+        old: &ProbeReport,
+        new: Option<&ProbeReport>,
+        shortfall: Option<String>,
+    ) -> Verdict {
+        let statistic = self.subject.statistic;
+        let mut verdict = Verdict {
+            limit: self.text.clone(),
+            probe: Some(name),
+            passed: false,
+            detail: String::new(),
+            warning: None,
+        };
+        let Some((new, change)) = new.and_then(|new| Some((new, Change::of(statistic, old, new)?)))
+        else {
+            // There is no figure to grow from.
+            let is_old = old.figures.times.count == 0;
+            verdict.passed = is_old && shortfall.is_none();
+            let which = if is_old { "old" } else { "new" };
+            verdict.detail = shortfall.unwrap_or(format!("no call completed in the {which} run"));
+            return verdict;
+        };
+        let figure = format!(
+            "{statistic} went from {} to {} ({:+.1}%)",
+            Nanos(change.old_ns),
+            Nanos(change.new_ns),
+            change.percent
+        );
+        // Calls that never completed are held to those of the old run too, such as an idle thread's.
+        let before = tally(old);
+        let longest = change.old_ns.max(before.unwound_times.max()).max(before.oldest_unfinished);
+        let overrun =
+            || tally(new).overrun((longest as f64 * (1.0 + self.percent / 100.0)) as u64 + 1);
+        let breach = if change.percent > self.percent {
+            Some(figure.clone())
+        } else {
+            overrun().or(shortfall)
+        };
+        let is_chance = change.percent > self.percent && change.finding == Finding::WithinNoise;
+        let doubt = statistic.doubt(old.figures.times.count.min(new.figures.times.count));
+        let chance = is_chance.then(|| "chance can explain that change: measure more calls".into());
+        Verdict {
+            passed: breach.is_none(),
+            warning: both(doubt.or(chance), unended(&tally(new)).filter(|_| breach.is_none())),
+            detail: breach.unwrap_or(figure),
+            ..verdict
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::results::merge::tests::report;
+
+    fn spread(calls: u64, scale: u64) -> Report {
+        report((0..calls).map(|call| (1000 + call % 100 * 10) * scale))
+    }
+
+    #[test]
+    fn a_change_is_called_one_only_where_the_calls_are_enough() {
+        let findings = |calls, scale| {
+            Vec::from_iter(
+                compare(&spread(calls, 100), &spread(calls, scale), &[]).probes[0]
+                    .changes
+                    .iter()
+                    .map(|change| change.finding),
+            )
+        };
+        use Finding::*;
+        assert_eq!(
+            findings(1000, 150),
+            [Slower, Slower, Slower, TooFewSamples, TooFewSamples, Slower]
+        );
+        assert_eq!(
+            findings(100, 98),
+            [WithinNoise, WithinNoise, TooFewSamples, TooFewSamples, TooFewSamples, WithinNoise]
+        );
+        assert_eq!(findings(10_000, 90)[..4], [Faster; 4]);
+    }
+
+    #[test]
+    fn a_tolerance_is_broken_by_growth_silence_or_a_new_hang() {
+        let passes = |new: &Report| {
+            compare(&spread(1000, 100), new, &["p99:10%".parse().unwrap()]).verdicts[0].passed
+        };
+        let mut hanging = spread(1000, 100);
+        (hanging.probes[0].figures.unfinished, hanging.probes[0].figures.oldest_unfinished_ns) =
+            (1, 1 << 30);
+        assert_eq!(
+            [&spread(1000, 108), &spread(1000, 112), &report([]), &hanging].map(passes),
+            [true, false, false, false]
+        );
+        let mut partial = spread(1000, 100);
+        partial.coverage.add_unmeasured_anywhere("a CPU came online".into());
+        let from_partial = compare(&partial, &spread(1000, 100), &["p99:10%".parse().unwrap()]);
+        assert!(!passes(&partial) && !from_partial.verdicts[0].passed);
+        assert!(
+            ["p99", "10%", "p99:-1%", "p99:x"]
+                .iter()
+                .all(|text| text.parse::<Tolerance>().is_err())
+        );
+    }
+}

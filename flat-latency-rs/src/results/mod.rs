@@ -1,0 +1,12 @@
+//! Results as plain data, and what can be done with them once they are measured.
+
+pub mod budget;
+pub mod diff;
+pub mod explain;
+pub mod locks;
+pub(crate) mod merge;
+pub mod prometheus;
+pub mod report;
+pub mod stat;
+pub mod trace;
+pub(crate) mod value;

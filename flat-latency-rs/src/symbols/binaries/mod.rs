@@ -1,0 +1,212 @@
+//! The ELF files of a target, held open so that the file probed is the file read.
+
+mod debug;
+mod dynamic;
+mod search;
+mod startup;
+
+pub(crate) use search::{Binaries, has_short_name};
+pub(crate) use startup::variable;
+
+use crate::model::error::{Context, Error, Result};
+use crate::model::mapping::Mapping;
+use crate::os::procfs::{self, descriptor_path};
+use nix::fcntl::{OFlag, OpenHow, ResolveFlag, openat2};
+use sdt_reader::{Elf, Function, Marker, Variable};
+use std::cell::OnceCell;
+use std::fs::{File, Metadata, OpenOptions};
+use std::io;
+use std::os::unix::fs::{MetadataExt, OpenOptionsExt};
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+
+/// The same for one file seen through several overlay mounts, whose device numbers differ.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub(crate) struct FileId {
+    inode: u32,
+    size: u64,
+    changed: (i64, i64),
+}
+
+impl FileId {
+    fn of(metadata: &Metadata) -> Self {
+        Self {
+            inode: metadata.ino() as u32,
+            size: metadata.size(),
+            changed: (metadata.ctime(), metadata.ctime_nsec()),
+        }
+    }
+}
+
+/// What an engine needs of a file.
+#[derive(Debug)]
+pub(crate) struct OpenFile {
+    pub file: File,
+    pub id: FileId,
+    /// As the target sees it.
+    pub path: PathBuf,
+    pub build_id: Option<String>,
+}
+
+impl OpenFile {
+    /// Devices differ between views of an overlay, so this goes by the inode alone.
+    pub fn is_mapped_by(&self, mapping: &Mapping) -> bool {
+        mapping.file.1 != 0 && self.id.inode == mapping.file.1 as u32
+    }
+
+    /// Whether a process finds this file at `path`. One that has gone is taken to see what we see.
+    pub fn is_at(&self, pid: u32, path: &Path) -> bool {
+        let found = Root::Process(pid).open(path).or_else(|_| Root::Ours.open(path));
+        found.and_then(|file| file.metadata()).is_ok_and(|found| FileId::of(&found) == self.id)
+    }
+
+    /// Its path without links, as a mapping spells it.
+    pub fn real_path(&self) -> PathBuf {
+        let found = std::fs::read_link(descriptor_path(&self.file)).unwrap_or_default();
+        let is_deleted = found.as_os_str().as_encoded_bytes().ends_with(b" (deleted)");
+        if found.is_absolute() && !is_deleted { found } else { self.path.clone() }
+    }
+
+    pub fn name(&self) -> String {
+        self.path.to_string_lossy().into_owned()
+    }
+}
+
+pub(crate) struct Binary {
+    pub open: Arc<OpenFile>,
+    pub elf: Elf,
+    root: Root,
+    markers: OnceCell<Vec<Marker>>,
+    debug: OnceCell<Option<Elf>>,
+}
+
+impl Binary {
+    pub fn new(file: File, path: PathBuf, root: Root) -> Result<Self> {
+        let failed = |cause| Error::Elf { path: path.to_string_lossy().into_owned(), cause };
+        let metadata = file.metadata().or_cannot(format!("examine {}", path.display()))?;
+        if !metadata.is_file() {
+            return Err(failed(sdt_reader::Error::NotRegular));
+        }
+        let elf = file.try_clone().map_err(Into::into).and_then(Elf::from_file).map_err(failed)?;
+        let open = OpenFile { file, id: FileId::of(&metadata), build_id: elf.build_id(), path };
+        Ok(Self {
+            open: Arc::new(open),
+            elf,
+            root,
+            markers: OnceCell::new(),
+            debug: OnceCell::new(),
+        })
+    }
+
+    pub fn open(path: &Path) -> Result<Self> {
+        let failed = |cause: io::Error| Error::Elf {
+            path: path.to_string_lossy().into_owned(),
+            cause: cause.into(),
+        };
+        Self::new(Root::Ours.open(path).map_err(failed)?, path.to_owned(), Root::Ours)
+    }
+
+    /// The file behind a mapping, even if it has been deleted or replaced.
+    pub fn mapped(pid: u32, mapping: &Mapping) -> Result<Self> {
+        let task = procfs::live_thread(pid);
+        let Mapping { addresses, path, .. } = mapping;
+        let root = Root::Process(task);
+        // Only root may follow `map_files`; for others, a path must still lead to the same inode.
+        let is_same =
+            |file: &File| file.metadata().is_ok_and(|found| found.ino() == mapping.file.1);
+        let file = open_nonblocking(format!(
+            "/proc/{task}/map_files/{:x}-{:x}",
+            addresses.start, addresses.end
+        ))
+        .or_else(|cause| {
+            let candidates = [
+                root.open(path),
+                open_nonblocking(format!("/proc/{task}/exe")),
+                open_nonblocking(path),
+            ];
+            candidates.into_iter().flatten().find(is_same).ok_or(cause)
+        });
+        Self::new(
+            file.or_cannot(format!("open {} of process {pid}", path.display()))?,
+            path.clone(),
+            root,
+        )
+    }
+
+    pub fn error(&self, cause: sdt_reader::Error) -> Error {
+        Error::Elf { path: self.open.name(), cause }
+    }
+
+    pub fn markers(&self) -> Result<&[Marker]> {
+        if let Some(markers) = self.markers.get() {
+            return Ok(markers);
+        }
+        let markers = self.elf.markers().map_err(|cause| self.error(cause))?;
+        Ok(self.markers.get_or_init(|| markers))
+    }
+
+    /// The functions of the file and of its separate debug file, by address.
+    pub fn functions(&self) -> Result<Vec<Function<'_>>> {
+        let mut functions = self.elf.functions().map_err(|cause| self.error(cause))?;
+        if let Some(debug) = self.debug_file() {
+            functions.extend(debug.functions().unwrap_or_default());
+            functions.sort_by_key(|function| (function.address, function.symbol));
+            functions.dedup_by_key(|function| (function.address, function.symbol));
+        }
+        Ok(functions)
+    }
+
+    /// The variables of the file and of its separate debug file.
+    pub fn variables(&self) -> impl Iterator<Item = Variable<'_>> {
+        std::iter::once(&self.elf)
+            .chain(self.debug_file())
+            .flat_map(|elf| elf.variables().unwrap_or_default())
+    }
+
+    pub fn symbol_address(&self, name: &str) -> Option<u64> {
+        let address = |elf: &Elf| elf.symbol_address(name).ok().flatten();
+        address(&self.elf).or_else(|| address(self.debug_file()?))
+    }
+
+    pub fn is_go(&self) -> bool {
+        self.elf.section_range(".go.buildinfo").is_some()
+    }
+
+    pub fn is_stripped(&self) -> bool {
+        self.elf.section_range(".symtab").is_none() && self.debug_file().is_none()
+    }
+
+    fn debug_file(&self) -> Option<&Elf> {
+        // A file with a symbol table may still have lost its local symbols, to `strip -x`.
+        self.debug.get_or_init(|| debug::find(self)).as_ref()
+    }
+}
+
+/// A file system as some process sees it.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub(crate) enum Root {
+    Ours,
+    Process(u32),
+}
+
+impl Root {
+    pub fn open(self, path: &Path) -> io::Result<File> {
+        let Self::Process(task) = self else { return open_nonblocking(path) };
+        // An absolute symbolic link must stay inside the target's root.
+        let root = File::open(format!("/proc/{task}/root"))?;
+        let how = OpenHow::new()
+            .flags(OFlag::O_PATH | OFlag::O_CLOEXEC)
+            .resolve(ResolveFlag::RESOLVE_IN_ROOT);
+        let found = File::from(openat2(root, path, how)?);
+        // The target chose this path, and merely opening a device can have effects.
+        if !found.metadata()?.is_file() {
+            return Err(io::ErrorKind::InvalidInput.into());
+        }
+        open_nonblocking(descriptor_path(&found))
+    }
+}
+
+/// Opening a pipe must not hang.
+fn open_nonblocking(path: impl AsRef<Path>) -> io::Result<File> {
+    OpenOptions::new().read(true).custom_flags(libc::O_NONBLOCK | libc::O_NOCTTY).open(path)
+}

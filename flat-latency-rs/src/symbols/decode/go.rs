@@ -1,0 +1,71 @@
+//! What tells the calls of a Go function apart, given that Go moves stacks.
+
+use super::body::Body;
+use super::{Code, Flow, Instruction, x86};
+use crate::symbols::name::Name;
+use sdt_reader::{Architecture, Function};
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum GoFrame {
+    /// The goroutine, and the depth of its stack.
+    Goroutine,
+    /// Assembly for x86-64 may put anything in the goroutine's register, and may find anything there.
+    StackPointer,
+}
+
+impl GoFrame {
+    /// `None` unless the function is Go's. A Go program may hold C functions too. Only Go's have a
+    /// package in their name, and only Go's assembly lies between them.
+    pub(super) fn of(code: &Code, address: u64, body: &Body) -> Option<Self> {
+        let names = code.at(address);
+        let has_package = |function: &Function| Name::demangle(function.symbol).path.contains('.');
+        let is_between = || {
+            code.named("runtime.text").iter().any(|start| start.address <= address)
+                && code.named("runtime.etext").iter().any(|end| address < end.address)
+        };
+        if !code.binary.is_go() || !(names.iter().any(has_package) || is_between()) {
+            return None;
+        }
+        let elf = &code.binary.elf;
+        if elf.architecture() != Architecture::X86_64 {
+            return Some(Self::Goroutine);
+        }
+        let writes = x86::goroutine_writes(elf.code(body.parts[0].extent.clone())?);
+        let restores = writes.contains(&true);
+        let is_lost = match names.iter().any(|function| function.symbol.ends_with(".abi0")) {
+            true => !writes.is_empty() || !may_move_stack(body),
+            false => !writes.is_empty() && !restores,
+        };
+        Some(if is_lost { Self::StackPointer } else { Self::Goroutine })
+    }
+}
+
+/// The block that grows the stack and starts the function again. It comes last.
+fn growing_block(body: &Body) -> &[Instruction] {
+    let part = &body.parts[0];
+    let all = &part.instructions;
+    let Some(last) = all.iter().rposition(|it| it.flow == Flow::Jump(part.extent.start)) else {
+        return &[];
+    };
+    let first = all[..last].iter().rposition(|it| !it.falls_through()).map_or(0, |end| end + 1);
+    let block = &all[first..=last];
+    if first > 0 && block.iter().any(is_call) { block } else { &[] }
+}
+
+/// The instruction after the prologue's last jump to the block that grows the stack.
+pub(super) fn after_stack_check(body: &Body) -> Option<u64> {
+    let growing = growing_block(body).first()?.address;
+    let prologue = body.instructions().take_while(|it| !it.moves_stack);
+    prologue.filter(|it| it.flow == Flow::Branch(growing)).last().map(Instruction::end)
+}
+
+/// Whether it makes a call once its prologue is over.
+pub(super) fn may_move_stack(body: &Body) -> bool {
+    let calls = body.instructions().filter(|it| is_call(it)).count();
+    calls > growing_block(body).iter().filter(|it| is_call(it)).count()
+}
+
+fn is_call(instruction: &Instruction) -> bool {
+    // A system call moves no stack.
+    matches!(instruction.flow, Flow::Call(_)) && instruction.moves_stack
+}

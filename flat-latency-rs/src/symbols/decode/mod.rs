@@ -1,0 +1,104 @@
+//! Machine code, reduced to what decides where a probe may go and where a call ends.
+
+mod aarch64;
+mod anatomy;
+mod body;
+mod callers;
+mod code;
+mod frames;
+mod go;
+#[cfg(test)]
+mod tests;
+mod x86;
+
+pub(crate) use anatomy::Anatomy;
+pub(crate) use callers::{CallSite, Callers};
+pub(crate) use code::Code;
+pub(crate) use go::GoFrame;
+
+use crate::model::cost::Cost;
+use sdt_reader::Architecture;
+
+/// An address in one of the files that were searched.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub(crate) struct Location {
+    pub file: usize,
+    pub address: u64,
+}
+
+/// An instruction to probe.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub(crate) struct Place {
+    pub file: usize,
+    pub address: u64,
+    pub cost: Cost,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+enum Flow {
+    Next,
+    /// A call, to this address if it is direct, or a system call.
+    Call(Option<u64>),
+    Return,
+    Jump(u64),
+    Branch(u64),
+    /// A jump through the pointer at this address.
+    JumpThrough(u64),
+    /// A jump through an element of the array at this address: labels, or else functions.
+    JumpIndexed(u64),
+    /// A jump that only a `switch` is compiled to.
+    Switch,
+    /// Any other jump through a pointer: a tail call, or a computed `goto`.
+    JumpUnknown,
+    Trap,
+}
+
+#[derive(Clone, Copy, Debug)]
+struct Instruction {
+    address: u64,
+    length: u8,
+    flow: Flow,
+    /// `None` if the kernel refuses to probe it, or would get it wrong.
+    cost: Option<Cost>,
+    /// It may change the stack pointer, or the register that holds the return address.
+    moves_stack: bool,
+    /// It changes no argument and not the stack pointer: `endbr64`, `bti`, a NOP.
+    is_hint: bool,
+    /// An address that it reads or takes, relative to itself.
+    reads: Option<u64>,
+    /// An address that it may put in a register or in memory.
+    takes: Option<u64>,
+}
+
+impl Instruction {
+    fn place(&self, file: usize) -> Option<Place> {
+        Some(Place { file, address: self.address, cost: self.cost? })
+    }
+
+    fn end(&self) -> u64 {
+        self.address + u64::from(self.length)
+    }
+
+    fn target(&self) -> Option<u64> {
+        match self.flow {
+            Flow::Jump(target) | Flow::Branch(target) => Some(target),
+            _ => None,
+        }
+    }
+
+    fn falls_through(&self) -> bool {
+        matches!(self.flow, Flow::Next | Flow::Call(_) | Flow::Branch(_))
+    }
+}
+
+/// Decodes from the start of `code`, which is at `address`, up to its end or to invalid bytes.
+fn decode(
+    architecture: Architecture,
+    code: &[u8],
+    address: u64,
+) -> Box<dyn Iterator<Item = Instruction> + '_> {
+    match architecture {
+        Architecture::Aarch64 => Box::new(aarch64::decode(code, address)),
+        _ => Box::new(x86::decode(code, address)),
+    }
+}

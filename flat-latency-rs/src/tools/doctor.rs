@@ -1,0 +1,173 @@
+//! What works on this machine for this user, found by trying it.
+
+use crate::engine::{in_process, perf};
+use crate::model::cost::Cost;
+use crate::model::error::Result;
+use crate::os::kernel::Tracefs;
+use crate::os::sys::counter::Counter;
+use crate::os::sys::features;
+use crate::os::{advice, procfs};
+use crate::results::report::Header;
+use flat::__private::{Count, Nanos};
+use nix::sys::resource::{Resource, getrlimit};
+use serde::{Deserialize, Serialize};
+use std::time::SystemTime;
+
+/// The result of [`examine`].
+#[derive(Clone, Debug, Serialize, Deserialize)]
+#[non_exhaustive]
+pub struct Diagnosis {
+    /// When and where it was made.
+    #[serde(flatten)]
+    pub header: Header,
+    /// One for each thing that was tried.
+    pub checks: Vec<Check>,
+}
+
+/// One thing that works, or does not.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+#[non_exhaustive]
+pub struct Check {
+    /// A stable name, such as `kernel-probes`.
+    pub name: String,
+    /// How well it works.
+    pub status: Status,
+    /// What was found; if it does not fully work, the cause and the fix.
+    pub detail: String,
+}
+
+/// How well something works.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "kebab-case")]
+#[non_exhaustive]
+pub enum Status {
+    /// It works.
+    Ok,
+    /// It works for some targets, or at a higher cost.
+    Limited,
+    /// It does not work.
+    Unavailable,
+}
+
+type Finding = (Status, String);
+type Trial = fn() -> Result<Finding>;
+
+/// Tries each engine on this program's own code. It touches no other process.
+pub fn examine() -> Diagnosis {
+    let header = Header::new("doctor", SystemTime::now());
+    let trials: [(&str, Trial); 10] = [
+        ("in-process", in_process_engine),
+        ("running-processes", running_processes),
+        ("kernel-probes", kernel_probes),
+        ("system-calls", system_calls),
+        ("kernel-functions", kernel_functions),
+        ("hardware-counters", hardware_counters),
+        ("trap-free-markers", trap_free_markers),
+        ("return-trampoline", return_trampoline),
+        ("child-processes", child_processes),
+        ("descriptors", descriptors),
+    ];
+    let check = |(name, trial): (&str, Trial)| {
+        let outcome = procfs::check_namespace().and_then(|()| trial());
+        let (status, detail) =
+            outcome.unwrap_or_else(|error| (Status::Unavailable, error.to_string()));
+        Check { name: name.into(), status, detail }
+    };
+    Diagnosis { header, checks: trials.map(check).into() }
+}
+
+fn either(works: bool, then: &str, otherwise: &str) -> Result<Finding> {
+    Ok(if works { (Status::Ok, then.into()) } else { (Status::Limited, otherwise.into()) })
+}
+
+fn in_process_engine() -> Result<Finding> {
+    let (has_counter, cost) = in_process::rehearse()?;
+    let works = format!("#[flat::probe] functions cost {} a call", Nanos(cost));
+    either(
+        has_counter,
+        &works,
+        &format!(
+            "{works}, on the monotonic clock: the kernel does not trust the CPU's counter. Its log says why"
+        ),
+    )
+}
+
+fn running_processes() -> Result<Finding> {
+    Ok(match (advice::yama(), advice::missing_to_debug_others()) {
+        (Some(ways), _) => (Status::Limited, ways),
+        (None, Some(missing)) => (
+            Status::Limited,
+            format!(
+                "-p reaches this user's processes only, for want of {missing}: use sudo for others"
+            ),
+        ),
+        (None, None) => (Status::Ok, "-p reaches every process".into()),
+    })
+}
+
+fn kernel_probes() -> Result<Finding> {
+    let marker = if features::has_trap_free_site() { Cost::TrapFree } else { Cost::Emulated };
+    let prices = perf::rehearse(
+        [[marker; 2], [Cost::Emulated, Cost::Stepped]].map(perf::Trial::User).into(),
+    )?;
+    let [span, call] = [0, 1].map(|row| Nanos(2 * prices[row].hit));
+    Ok((Status::Ok, format!("--sdt costs {span} a span, and --uprobe {call} a call")))
+}
+
+fn system_calls() -> Result<Finding> {
+    Tracefs::open()?;
+    Ok(match perf::rehearse(vec![perf::Trial::Tracepoint])?[0] {
+        price if price.floor == 0 => (
+            Status::Unavailable,
+            "this kernel has no raw_syscalls tracepoints, or refuses them".into(),
+        ),
+        price => (Status::Ok, format!("--syscall costs {} a call", Nanos(2 * price.hit))),
+    })
+}
+
+/// It defines no probe, since every task on the machine would meet one.
+fn kernel_functions() -> Result<Finding> {
+    Ok(match Tracefs::open()?.has_kprobes() {
+        true => (Status::Ok, "this kernel has kprobes".into()),
+        false => (
+            Status::Unavailable,
+            "this kernel has no kprobes (CONFIG_KPROBE_EVENTS): use --syscall or --tracepoint"
+                .into(),
+        ),
+    })
+}
+
+fn hardware_counters() -> Result<Finding> {
+    Ok(match Counter::named("cycles").and_then(crate::os::counters::why_unavailable) {
+        None => (Status::Ok, "stat can count cycles".into()),
+        Some(reason) => (Status::Unavailable, format!("stat cannot count cycles: {reason}")),
+    })
+}
+
+fn trap_free_markers() -> Result<Finding> {
+    either(
+        features::has_trap_free_site(),
+        "flat's markers fire without a trap",
+        "each marker costs a trap, since this kernel does not optimise the 10-byte NOP: a newer one on x86-64 does",
+    )
+}
+
+fn return_trampoline() -> Result<Finding> {
+    either(
+        features::trampoline_passes_seccomp(),
+        "--return-probe trampoline is safe under a seccomp filter",
+        "this kernel's can kill a target under seccomp, so leave --return-probe trampoline out: a later stable release mends it",
+    )
+}
+
+fn child_processes() -> Result<Finding> {
+    either(features::can_anchor_events(), "kernel probes stay with each child", perf::UNANCHORED)
+}
+
+fn descriptors() -> Result<Finding> {
+    const ENOUGH_THREADS: u64 = 1000;
+    let limit = getrlimit(Resource::RLIMIT_NOFILE).map_or(0, |(_, hard)| hard);
+    let threads = limit / (2 * procfs::online_cpus()?.len() as u64 + 3);
+    let reach = format!("kernel probes can attach to at least {} running threads", Count(threads));
+    either(threads >= ENOUGH_THREADS, &reach, &format!("{reach}. {}", advice::descriptors()))
+}

@@ -1,0 +1,186 @@
+//! Properties that hold for any bytes. `fuzz/` explores them, and the tests run them on seeded input.
+
+use crate::analysis::{Calls, Latencies, RowRules};
+use crate::engine::in_process::harvest::{Harvest, Recorded};
+use crate::engine::perf::layout::Layout;
+use crate::engine::perf::record::{self, Sample};
+use crate::model::cpu_list::parse_cpus;
+use crate::model::event::{CallId, Context, Event, EventKind, Hit, Moment, Reading, Style, Task};
+use crate::model::step::Step;
+use crate::os::kernel::{Format, Storage};
+use crate::os::sys::perf::Shape;
+use crate::plan::{Action, Fetch, Number, Pairing, Value};
+use crate::spec::pattern::Pattern;
+use crate::spec::{Arg, By, Filter, Point, Probe, parse_duration};
+use crate::symbols::name::Name;
+use flat::__private::layout::arena;
+use flat::__private::{declared_rust_path, matches, names_function};
+
+/// What is typed, and the names that it is matched against.
+pub fn specs(bytes: &[u8]) {
+    let text = String::from_utf8_lossy(bytes);
+    let (typed, symbol) = text.split_once('\n').unwrap_or((&text, ""));
+    for probe in [
+        Probe::uprobe,
+        Probe::annotated,
+        Probe::sdt,
+        Probe::kprobe,
+        Probe::syscall,
+        Probe::tracepoint,
+    ]
+    .into_iter()
+    .filter_map(|parse| parse(typed).ok())
+    {
+        assert!(probe.file.is_none_or(|file| !file.is_empty() && typed.starts_with(&file)));
+    }
+    if let Ok(argument) = typed.parse::<Arg>() {
+        assert_eq!(argument.to_string().parse::<Arg>().ok(), Some(argument));
+    }
+    assert!(typed.parse::<Filter>().ok().is_none_or(|filter| typed.ends_with(&filter.value)));
+    assert!(Point::parse_list(typed).ok().is_none_or(|points| points.len() <= typed.len()));
+    assert!(parse_cpus(typed).ok().is_none_or(|cpus| cpus.is_sorted() && !cpus.is_empty()));
+    assert!(parse_duration(typed).is_err() || typed.contains(|digit: char| digit.is_ascii_digit()));
+    let path = Name::demangle(symbol).path;
+    assert!(names_function(&path, &path) && matches("*", &declared_rust_path(symbol)));
+    assert!(!matches(typed, &path) || Pattern::new(typed).names_annotated(&path, ""));
+}
+
+/// A trace event's description.
+pub fn formats(bytes: &[u8]) {
+    let text = String::from_utf8_lossy(bytes);
+    for field in Format::parse(&text).iter().flat_map(|format| &format.fields) {
+        assert!(text.contains(&field.name) && text.contains(&field.offset.to_string()));
+    }
+}
+
+/// A record of a ring, and the raw data of a sample.
+pub fn records(bytes: &[u8]) {
+    assert!(record::measure(bytes).is_none_or(|(size, time_at)| time_at + 8 <= size));
+    if let Some(record::Record::Sample { body, .. }) = record::parse(bytes) {
+        assert!(body.len() < bytes.len());
+    }
+    assert!(
+        record::mapping(bytes).is_none_or(|mapping| mapping.path.as_os_str().len() < bytes.len())
+    );
+    let shape =
+        Shape { period: true, counters: true, kernel_stack: true, raw: true, stack_bytes: 8 };
+    if let Some(Sample { raw, stack, .. }) = Sample::parse(bytes, &shape) {
+        assert!(raw.len() + stack.user.len() + 8 * stack.kernel.len() < bytes.len());
+    }
+    let register = Fetch::Register("ax");
+    let number = |index| Number { index, ..Number::new(register.clone(), 2, Style::Signed) };
+    let action = |group| {
+        let mut action = Action::new(0, Step::Begin, Pairing::Thread);
+        action.arguments.group = Some(group);
+        action
+    };
+    let text = Value::Text { pointer: register.clone(), length: Some(number(None)) };
+    let array = Value::Array { offset: 8, size: 4, storage: Storage::Relative, is_text: true };
+    let actions = [text, array, Value::Number(number(Some((register.clone(), 8))))].map(action);
+    let sample = Sample { counters: &[], raw: bytes, stack: crate::model::event::Stack::NONE };
+    Layout::new([&actions[..]].into_iter(), bytes.len().is_multiple_of(2)).decode(
+        0,
+        &sample,
+        0,
+        Context::Task,
+        &|_| true,
+        |hit| match hit.argument {
+            Some(Reading::Number(value, _)) => assert!(i16::try_from(value as i64).is_ok()),
+            Some(Reading::Text { bytes: text, .. }) => assert!(text.len() <= bytes.len()),
+            _ => {}
+        },
+    );
+}
+
+/// A target's arena. Each three bytes set a word to a position, a small number or a huge one.
+pub fn arenas(bytes: &[u8]) {
+    let mut words = vec![0; arena::FIRST_BLOCK + 1024];
+    words[arena::CHAINS] = arena::FIRST_BLOCK as u64;
+    for &[place, kind, value] in bytes.as_chunks().0 {
+        let at =
+            if kind & 4 == 0 { arena::FIRST_BLOCK } else { arena::OPEN - 128 } + usize::from(place);
+        let value = u64::from(value);
+        words[at] =
+            [arena::FIRST_BLOCK as u64 + value, value, !value, value << 56][usize::from(kind & 3)];
+    }
+    let (mut harvest, places) = Harvest::read(&words, 2, 0);
+    harvest.merge(&harvest.clone());
+    assert!(
+        places
+            .extremes
+            .iter()
+            .chain(places.ignore_flags.iter().map(|(_, at)| at))
+            .all(|at| *at < words.len())
+    );
+    for times in
+        harvest.functions.values().map(|recorded| recorded.since(&Recorded::default()).completed)
+    {
+        assert!(times.min() <= times.percentile(50.0) && times.percentile(50.0) <= times.max());
+    }
+}
+
+/// Any order of events. Each beginning is counted exactly once.
+pub fn pairing(bytes: &[u8]) {
+    let rules = [RowRules {
+        is_future: true,
+        sees_every_return: true,
+        is_plain_function: true,
+        ..RowRules::default()
+    }];
+    let mut calls = Calls::new(rules.into(), Latencies::new(&rules, Some(By::Thread), None));
+    let mut begun = 0;
+    for (time, &[who, what]) in (0..).zip(bytes.as_chunks().0) {
+        let task = Task { pid: u32::from(who & 1), tid: u32::from(who & 7) };
+        let ids = [
+            CallId::Thread,
+            CallId::Nested,
+            if who & 2 == 0 { CallId::Key(1) } else { CallId::MachineKey(1) },
+            CallId::Frame { stack: 0, position: u64::from(who >> 7) },
+        ];
+        let (call, return_address) =
+            (ids[usize::from(who >> 3 & 3)], Some(u64::from(who >> 5 & 3)));
+        let hit = |step| EventKind::Hit(Hit { return_address, ..Hit::new(0, step, call) });
+        let steps = [
+            Step::Begin,
+            Step::Begin,
+            Step::End,
+            Step::Unwind,
+            Step::Suspend,
+            Step::Resume,
+            Step::Catch,
+        ]
+        .map(hit);
+        let others = [
+            EventKind::Exited,
+            EventKind::Executed(b"x"),
+            EventKind::Started { parent: Task::default() },
+            EventKind::Gap,
+        ];
+        let choice = usize::from(what) % (steps.len() + others.len());
+        calls.accept(&Event {
+            at: Moment { time, task, cpu: 0 },
+            kind: [&steps[..], &others].concat()[choice],
+        });
+        begun += u64::from(choice < 2);
+    }
+    calls.close(bytes.len() as u64, |_| true);
+    let tally = calls.analysis.ledger.rows[0].merged();
+    assert_eq!(tally.completed.count() + tally.unwound + tally.unfinished + calls.forgotten, begun);
+}
+
+#[cfg(test)]
+mod tests {
+    use proptest::prelude::*;
+
+    proptest! {
+        #[test]
+        fn binary_input(bytes in prop::collection::vec(prop_oneof![0..12_u8, Just(0), any::<u8>()], 0..700)) {
+            [super::records, super::arenas, super::pairing].iter().for_each(|property| property(&bytes));
+        }
+
+        #[test]
+        fn textual_input(text in r"(ID: |field:| site;|offset:|size:1;signed:0;|=|-|arg|:str|ms|_ZN|17h| as |impl |::|[\n:,;<>()\[\]*?@.a-c0-9é]){0,20}") {
+            [super::specs, super::formats].iter().for_each(|property| property(text.as_bytes()));
+        }
+    }
+}
