@@ -1,7 +1,7 @@
 //! The `stat` view: how often each event happened, in all and while the gate was open.
 
-use super::ledger::Groups;
-use super::{Analysis, Ending, Grouping, Scene};
+use super::aggregator::Groups;
+use super::{Analysis, CallEnd, EventContext, Grouping};
 use crate::model::event::{Event, EventKind, Hit, Reading};
 use std::convert::Infallible;
 
@@ -11,47 +11,53 @@ pub(crate) struct Amount {
     pub total: u64,
 }
 
-pub(crate) struct Counts {
-    pub rows: Vec<Groups<Amount>>,
-    /// The row of each counter that is read at samples.
-    counter_rows: Vec<usize>,
+pub(crate) struct EventCounter {
+    pub probes: Vec<Groups<Amount>>,
+    /// The probe of each counter that is read at samples.
+    counter_probes: Vec<usize>,
     grouping: Grouping,
 }
 
-impl Counts {
-    pub fn new(rows: usize, counter_rows: Vec<usize>, grouping: Grouping) -> Self {
-        Self { rows: (0..rows).map(|_| Groups::default()).collect(), counter_rows, grouping }
+impl EventCounter {
+    pub fn new(probes: usize, counter_probes: Vec<usize>, grouping: Grouping) -> Self {
+        Self { probes: (0..probes).map(|_| Groups::default()).collect(), counter_probes, grouping }
     }
 
-    fn add(&mut self, row: usize, scene: &Scene, argument: Option<Reading>, amount: u64) {
-        let groups = &mut self.rows[row];
-        let group = self.grouping.index(groups, Some(scene), argument);
+    fn add(
+        &mut self,
+        probe: usize,
+        context: &EventContext,
+        argument: Option<Reading>,
+        amount: u64,
+    ) {
+        let groups = &mut self.probes[probe];
+        let group = self.grouping.index(groups, Some(context), argument);
         let Amount { gated, total } = &mut groups.all[group].figures;
         *total += amount;
-        *gated += if scene.is_open { amount } else { 0 };
+        *gated += if context.is_open { amount } else { 0 };
     }
 }
 
-impl Analysis for Counts {
+impl Analysis for EventCounter {
     type Call = Infallible;
 
-    fn begin(&mut self, _: &Scene, _: &Hit) -> Option<Infallible> {
+    fn begin(&mut self, _: &EventContext, _: &Hit) -> Option<Infallible> {
         None
     }
 
-    fn end(&mut self, _: Infallible, _: &Ending) {}
+    fn end(&mut self, _: Infallible, _: &CallEnd) {}
 
     #[inline]
-    fn point(&mut self, scene: &Scene, hit: &Hit) {
+    fn point(&mut self, context: &EventContext, hit: &Hit) {
         if hit.is_wanted {
-            self.add(hit.row, scene, hit.argument, 1);
+            self.add(hit.probe, context, hit.argument, 1);
         }
     }
 
-    fn observe(&mut self, scene: &Scene, event: &Event) {
+    fn observe(&mut self, context: &EventContext, event: &Event) {
         if let EventKind::Counted(advances) = event.kind {
             for (index, advance) in advances.iter().enumerate() {
-                self.add(self.counter_rows[index], scene, None, *advance);
+                self.add(self.counter_probes[index], context, None, *advance);
             }
         }
     }

@@ -15,9 +15,9 @@ const PAGE: u64 = 4096;
 const MAX_FRAMES: usize = 2 * super::MAX_OPEN_CALLS;
 
 #[derive(Default)]
-pub(super) struct Frame {
-    /// The rows that have begun a call in it, the earliest first.
-    pub rows: Vec<usize>,
+pub(super) struct MarkedFrame {
+    /// The probes that have begun a call in it, the earliest first.
+    pub probes: Vec<usize>,
     pub bracket: Option<BracketId>,
     return_address: u64,
     /// The function that runs in it, as far as is known.
@@ -26,7 +26,7 @@ pub(super) struct Frame {
     expected: Vec<FunctionId>,
 }
 
-impl Frame {
+impl MarkedFrame {
     /// Where it returns to, unless a trampoline hides that.
     pub fn caller(&self) -> Option<u64> {
         Some(self.return_address & ADDRESS_BITS).filter(|address| !is_trampoline(*address))
@@ -53,27 +53,27 @@ pub(super) fn is_trampoline(return_address: u64) -> bool {
 }
 
 /// The calls of a frame that is over.
-pub(super) struct Over {
-    pub rows: Vec<usize>,
+pub(super) struct EndedFrame {
+    pub probes: Vec<usize>,
     /// Whether it ends here and now. If not, it ended at some earlier time, unseen.
     pub has_returned: bool,
 }
 
 /// The frames of one process.
 #[derive(Default)]
-pub(super) struct Frames(FxHashMap<CallId, Frame>);
+pub(super) struct MarkedFrames(FxHashMap<CallId, MarkedFrame>);
 
-impl Frames {
-    pub fn get(&self, id: CallId) -> Option<&Frame> {
+impl MarkedFrames {
+    pub fn get(&self, id: CallId) -> Option<&MarkedFrame> {
         self.0.get(&id)
     }
 
-    pub fn get_mut(&mut self, id: CallId) -> Option<&mut Frame> {
+    pub fn get_mut(&mut self, id: CallId) -> Option<&mut MarkedFrame> {
         self.0.get_mut(&id)
     }
 
     /// `address` is the frame's return address, or for a caller's mark the mark's own address.
-    pub fn pass(&mut self, id: CallId, mark: Mark, address: u64) -> Option<Over> {
+    pub fn pass(&mut self, id: CallId, mark: Mark, address: u64) -> Option<EndedFrame> {
         match mark {
             Mark::Enter(function) => self.enter(id, function, address),
             Mark::Jump(function) => {
@@ -90,7 +90,7 @@ impl Frames {
             Mark::Return(function) => {
                 let frame = self.0.remove(&id)?;
                 let has_returned = frame.goes_on(address, frame.holder == Some(function));
-                Some(Over { rows: frame.rows, has_returned })
+                Some(EndedFrame { probes: frame.probes, has_returned })
             }
             Mark::Call { bracket, length } => {
                 // One call may return to the next, and the kernel runs their probes in any order.
@@ -98,7 +98,11 @@ impl Frames {
                 let return_address = address.wrapping_add(length.into());
                 self.insert(
                     id,
-                    Frame { bracket: Some(bracket), return_address, ..Frame::default() },
+                    MarkedFrame {
+                        bracket: Some(bracket),
+                        return_address,
+                        ..MarkedFrame::default()
+                    },
                 );
                 over
             }
@@ -106,32 +110,38 @@ impl Frames {
         }
     }
 
-    fn enter(&mut self, id: CallId, function: FunctionId, return_address: u64) -> Option<Over> {
+    fn enter(
+        &mut self,
+        id: CallId,
+        function: FunctionId,
+        return_address: u64,
+    ) -> Option<EndedFrame> {
         if let Some(frame) = self.0.get_mut(&id)
             && frame.goes_on(return_address, frame.expected.contains(&function))
         {
             frame.give_to(function);
             return None;
         }
-        let frame = Frame { holder: Some(function), return_address, ..Frame::default() };
+        let frame =
+            MarkedFrame { holder: Some(function), return_address, ..MarkedFrame::default() };
         let earlier = self.insert(id, frame)?;
-        Some(Over { rows: earlier.rows, has_returned: false })
+        Some(EndedFrame { probes: earlier.probes, has_returned: false })
     }
 
     /// The caller is at `address`.
-    fn leave(&mut self, id: CallId, address: u64) -> Option<Over> {
+    fn leave(&mut self, id: CallId, address: u64) -> Option<EndedFrame> {
         let frame = self.0.get(&id)?;
         let has_returned = frame.bracket.is_some() && frame.return_address == address;
-        if !has_returned && frame.rows.is_empty() {
+        if !has_returned && frame.probes.is_empty() {
             // It may be the frame that the call instruction at this very address is about to make.
             return None;
         }
-        Some(Over { rows: self.0.remove(&id)?.rows, has_returned })
+        Some(EndedFrame { probes: self.0.remove(&id)?.probes, has_returned })
     }
 
-    fn insert(&mut self, id: CallId, frame: Frame) -> Option<Frame> {
+    fn insert(&mut self, id: CallId, frame: MarkedFrame) -> Option<MarkedFrame> {
         if self.0.len() >= MAX_FRAMES && self.0.len() == self.0.capacity() {
-            self.0.retain(|_, frame| !frame.rows.is_empty());
+            self.0.retain(|_, frame| !frame.probes.is_empty());
         }
         self.0.insert(id, frame)
     }

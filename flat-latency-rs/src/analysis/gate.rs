@@ -2,14 +2,14 @@
 //!
 //! The state is keyed by thread, so it does not matter on which CPU an event was seen.
 
-use super::{Analysis, Ending, Fate, RowRules, Scene};
-use crate::model::event::{Context, Event, EventKind, Hit, Moment};
+use super::{Analysis, CallEnd, CallOutcome, EventContext, ProbeRules};
+use crate::model::event::{Event, EventKind, Hit, InterruptLevel, Moment};
 use crate::model::purpose::Purpose;
 use crate::spec::{Gate, Interrupt};
 use rustc_hash::FxHashMap;
 
 #[derive(Clone, Copy, Default)]
-struct State {
+struct GateState {
     is_on: bool,
     /// How many calls of each kind the thread is in.
     within: u32,
@@ -20,7 +20,7 @@ struct State {
     stolen: u64,
 }
 
-impl State {
+impl GateState {
     fn stolen(&self, time: u64) -> u64 {
         self.stolen
             + if self.interrupts > 0 { time.saturating_sub(self.interrupted_since) } else { 0 }
@@ -44,31 +44,31 @@ impl<T> GatedCall<T> {
     }
 }
 
-/// Tells an analysis whether the gate is open, and keeps the gate's own rows from it.
+/// Tells an analysis whether the gate is open, and keeps the gate's own probes from it.
 pub(crate) struct Gated<A> {
     pub inner: A,
     /// How often the gate has opened, in all threads. A future's later polls do not count.
     pub openings: u64,
     purposes: Vec<Purpose>,
-    initial: State,
+    initial: GateState,
     needs_within: bool,
-    excluded: Vec<Context>,
+    excluded: Vec<InterruptLevel>,
     is_always_open: bool,
-    threads: FxHashMap<u32, State>,
+    threads: FxHashMap<u32, GateState>,
 }
 
 impl<A> Gated<A> {
-    pub fn new(gate: &Gate, rules: &[RowRules], inner: A) -> Self {
-        let context = |interrupt: &Interrupt| {
-            if *interrupt == Interrupt::Irq { Context::Irq } else { Context::Softirq }
+    pub fn new(gate: &Gate, rules: &[ProbeRules], inner: A) -> Self {
+        let level = |interrupt: &Interrupt| {
+            if *interrupt == Interrupt::Irq { InterruptLevel::Irq } else { InterruptLevel::Softirq }
         };
         Self {
             inner,
             openings: 0,
             purposes: rules.iter().map(|rules| rules.purpose).collect(),
-            initial: State { is_on: gate.starts_on(), ..State::default() },
+            initial: GateState { is_on: gate.starts_on(), ..GateState::default() },
             needs_within: !gate.within.is_empty(),
-            excluded: gate.excluded.iter().map(context).collect(),
+            excluded: gate.excluded.iter().map(level).collect(),
             is_always_open: gate.is_always_open(),
             threads: FxHashMap::default(),
         }
@@ -79,30 +79,28 @@ impl<A> Gated<A> {
     }
 
     /// Leaving interrupts aside.
-    fn admits(&self, state: &State) -> bool {
+    fn admits(&self, state: &GateState) -> bool {
         state.is_on && (state.within > 0 || !self.needs_within) && state.outside == 0
     }
 
-    fn state(&self, tid: u32) -> &State {
+    fn state(&self, tid: u32) -> &GateState {
         self.threads.get(&tid).unwrap_or(&self.initial)
     }
 
     #[inline]
-    fn scene(&self, scene: &Scene, context: Context) -> Scene {
+    fn context(&self, context: &EventContext, level: InterruptLevel) -> EventContext {
         if self.is_always_open {
-            return *scene;
+            return *context;
         }
-        let state = self.state(scene.at.task.tid);
-        Scene {
-            is_open: self.admits(state)
-                && state.interrupts == 0
-                && !self.excluded.contains(&context),
-            ..*scene
+        let state = self.state(context.at.task.tid);
+        EventContext {
+            is_open: self.admits(state) && state.interrupts == 0 && !self.excluded.contains(&level),
+            ..*context
         }
     }
 
     /// Returns whether that opened the gate.
-    fn change(&mut self, tid: u32, change: impl FnOnce(&mut State)) -> bool {
+    fn change(&mut self, tid: u32, change: impl FnOnce(&mut GateState)) -> bool {
         let mut state = *self.state(tid);
         let was_open = self.admits(&state);
         change(&mut state);
@@ -140,13 +138,13 @@ impl<A: Analysis> Analysis for Gated<A> {
     type Call = GatedCall<A::Call>;
 
     #[inline]
-    fn begin(&mut self, scene: &Scene, hit: &Hit) -> Option<Self::Call> {
-        let (purpose, at) = (self.purposes[hit.row], scene.at);
+    fn begin(&mut self, context: &EventContext, hit: &Hit) -> Option<Self::Call> {
+        let (purpose, at) = (self.purposes[hit.probe], context.at);
         if let Purpose::Within | Purpose::Outside | Purpose::Interrupt(_) = purpose {
             self.openings += u64::from(self.cross(purpose, at.task.tid, at.time, true));
             return Some(GatedCall::Gate(purpose, Some(at.task.tid)));
         }
-        let call = self.inner.begin(&self.scene(scene, hit.context), hit)?;
+        let call = self.inner.begin(&self.context(context, hit.level), hit)?;
         // A keyed span is on no thread, so no interrupt is known to have delayed it.
         Some(GatedCall::Inner {
             call,
@@ -171,18 +169,23 @@ impl<A: Analysis> Analysis for Gated<A> {
     }
 
     #[inline]
-    fn end(&mut self, call: Self::Call, ending: &Ending) {
+    fn end(&mut self, call: Self::Call, ending: &CallEnd) {
         match call {
             GatedCall::Gate(purpose, thread) => {
                 let has_opened =
                     thread.is_some_and(|tid| self.cross(purpose, tid, ending.time, false));
                 self.openings += u64::from(
-                    has_opened && !matches!(ending.fate, Fate::Unfinished | Fate::Forgotten),
+                    has_opened
+                        && !matches!(
+                            ending.outcome,
+                            CallOutcome::Unfinished | CallOutcome::Forgotten
+                        ),
                 );
             }
             GatedCall::Inner { call, stolen, since } => {
                 let stolen = stolen + self.stolen_since(since, ending.time);
-                let mut ending = Ending { length: ending.length.saturating_sub(stolen), ..*ending };
+                let mut ending =
+                    CallEnd { length: ending.length.saturating_sub(stolen), ..*ending };
                 ending.polls.busy = ending.polls.busy.saturating_sub(stolen);
                 self.inner.end(call, &ending);
             }
@@ -190,21 +193,21 @@ impl<A: Analysis> Analysis for Gated<A> {
     }
 
     #[inline]
-    fn point(&mut self, scene: &Scene, hit: &Hit) {
-        match self.purposes[hit.row] {
-            Purpose::On | Purpose::Off if self.excluded.contains(&hit.context) => {}
+    fn point(&mut self, context: &EventContext, hit: &Hit) {
+        match self.purposes[hit.probe] {
+            Purpose::On | Purpose::Off if self.excluded.contains(&hit.level) => {}
             purpose @ (Purpose::On | Purpose::Off) => {
                 self.openings += u64::from(
-                    self.change(scene.at.task.tid, |state| state.is_on = purpose == Purpose::On),
+                    self.change(context.at.task.tid, |state| state.is_on = purpose == Purpose::On),
                 );
             }
-            _ => self.inner.point(&self.scene(scene, hit.context), hit),
+            _ => self.inner.point(&self.context(context, hit.level), hit),
         }
     }
 
-    fn observe(&mut self, scene: &Scene, event: &Event) {
-        let tid = scene.at.task.tid;
-        self.inner.observe(&self.scene(scene, Context::Task), event);
+    fn observe(&mut self, context: &EventContext, event: &Event) {
+        let tid = context.at.task.tid;
+        self.inner.observe(&self.context(context, InterruptLevel::Task), event);
         match event.kind {
             _ if self.is_always_open => {}
             EventKind::Started { .. } | EventKind::Named(_) | EventKind::Executed(_)

@@ -1,66 +1,66 @@
-//! The `latency` view: each call's length, in its row and group.
+//! The `latency` view: each call's length, in its probe and group.
 
-use super::explain::{Explained, Explainer};
-use super::{Analysis, Ending, Grouping, Ledger, RowRules, Scene};
+use super::explain::{ExplainedCall, Explainer};
+use super::{Aggregator, Analysis, CallEnd, EventContext, Grouping, ProbeRules};
 use crate::model::event::{Event, Hit, Moment};
 use crate::model::purpose::Purpose;
 use crate::spec::By;
 
 pub(crate) struct Latencies {
-    pub ledger: Ledger,
+    pub aggregator: Aggregator,
     pub explainer: Option<Explainer>,
     purposes: Vec<Purpose>,
 }
 
-pub(crate) struct Call {
+pub(crate) struct TimedCall {
     /// `None` if it serves only to explain others.
     pub group: Option<usize>,
-    explained: Option<Explained>,
+    explained: Option<ExplainedCall>,
 }
 
 impl Latencies {
-    pub fn new(rules: &[RowRules], by: Option<By>, explainer: Option<Explainer>) -> Self {
-        let ledger = Ledger::new(rules.len(), Grouping::new(by));
-        Self { ledger, explainer, purposes: rules.iter().map(|rules| rules.purpose).collect() }
+    pub fn new(rules: &[ProbeRules], by: Option<By>, explainer: Option<Explainer>) -> Self {
+        let aggregator = Aggregator::new(rules.len(), Grouping::new(by));
+        Self { aggregator, explainer, purposes: rules.iter().map(|rules| rules.purpose).collect() }
     }
 }
 
 impl Analysis for Latencies {
-    type Call = Call;
+    type Call = TimedCall;
 
     #[inline]
-    fn begin(&mut self, scene: &Scene, hit: &Hit) -> Option<Call> {
-        let is_measured = self.purposes[hit.row] == Purpose::Measured;
-        if is_measured && !(scene.is_open && hit.is_wanted) {
+    fn begin(&mut self, context: &EventContext, hit: &Hit) -> Option<TimedCall> {
+        let is_measured = self.purposes[hit.probe] == Purpose::Measured;
+        if is_measured && !(context.is_open && hit.is_wanted) {
             return None;
         }
-        Some(Call {
-            group: is_measured.then(|| self.ledger.group(scene, hit)),
-            explained: self.explainer.as_mut().and_then(|explainer| explainer.begin(scene, hit)),
+        Some(TimedCall {
+            group: is_measured.then(|| self.aggregator.group(context, hit)),
+            explained: self.explainer.as_mut().and_then(|explainer| explainer.begin(context, hit)),
         })
     }
 
-    fn poll(&mut self, call: &mut Call, at: Moment, is_resumed: bool) {
+    fn poll(&mut self, call: &mut TimedCall, at: Moment, is_resumed: bool) {
         if let Some((explainer, call)) = self.explainer.as_mut().zip(call.explained.as_mut()) {
             explainer.poll(call, at, is_resumed);
         }
     }
 
     #[inline]
-    fn end(&mut self, call: Call, ending: &Ending) {
+    fn end(&mut self, call: TimedCall, ending: &CallEnd) {
         if let Some((explainer, call)) = self.explainer.as_mut().zip(call.explained) {
             explainer.end(call, ending);
         }
         if let Some(group) = call.group {
-            self.ledger.record(group, ending);
+            self.aggregator.record(group, ending);
         }
     }
 
-    fn point(&mut self, scene: &Scene, hit: &Hit) {
-        self.explainer.iter_mut().for_each(|explainer| explainer.point(scene, hit));
+    fn point(&mut self, context: &EventContext, hit: &Hit) {
+        self.explainer.iter_mut().for_each(|explainer| explainer.point(context, hit));
     }
 
-    fn observe(&mut self, scene: &Scene, event: &Event) {
-        self.explainer.iter_mut().for_each(|explainer| explainer.observe(scene, event));
+    fn observe(&mut self, context: &EventContext, event: &Event) {
+        self.explainer.iter_mut().for_each(|explainer| explainer.observe(context, event));
     }
 }

@@ -3,9 +3,9 @@
 //! A user lock is its address in a process. A kernel lock is its type and its caller, since the
 //! kernel has one for each page table and each inode, unless it is a static one with a name.
 
+use super::aggregator::{Groups, count};
 use super::futexes::Futexes;
-use super::ledger::{Groups, count};
-use super::{Analysis, Comm, Ending, Fate, Grouping, RowRules, Scene};
+use super::{Analysis, CallEnd, CallOutcome, Comm, EventContext, Grouping, ProbeRules};
 use crate::analysis::waits::Wait;
 use crate::model::event::{Event, Hit};
 use crate::model::purpose::{Cause, Purpose};
@@ -23,21 +23,21 @@ const MAX_CALLERS: usize = 4 * MAX_LOCKS;
 const OTHERS: &str = "(other)";
 
 #[derive(Clone, PartialEq, Eq, Hash)]
-struct Key {
+struct LockKey {
     pid: u32,
     kind: LockKind,
     type_name: &'static str,
     waiting: Option<Waiting>,
-    identity: Identity,
+    identity: LockIdentity,
 }
 
 #[derive(Clone, PartialEq, Eq, Hash)]
-enum Identity {
+enum LockIdentity {
     Address(u64),
     Caller(Arc<str>),
 }
 
-struct Record {
+struct LockTotals {
     symbol: Option<String>,
     process: Comm,
     /// The first that was seen.
@@ -48,10 +48,10 @@ struct Record {
 }
 
 #[derive(Clone)]
-pub(crate) struct Call {
+pub(crate) struct OpenWait {
     wait: Wait,
     symbol: Option<String>,
-    scene: Scene,
+    context: EventContext,
     /// How often its futex had been woken when it began.
     wakes: u64,
 }
@@ -63,13 +63,13 @@ pub(crate) struct Waits {
     purposes: Vec<Purpose>,
     depth: usize,
     grouping: Grouping,
-    locks: HashMap<Key, Record>,
+    locks: HashMap<LockKey, LockTotals>,
     callers: usize,
 }
 
 impl Waits {
     pub fn new(
-        rules: &[RowRules],
+        rules: &[ProbeRules],
         stacks: Box<dyn Symbolizer>,
         depth: usize,
         grouping: Grouping,
@@ -93,7 +93,7 @@ impl Waits {
             std::cmp::Reverse(figures.times.total_ns + figures.oldest_unfinished_ns)
         };
         let is_grouped = self.grouping.by.is_some();
-        let lock = |(mut key, record): (Key, Record)| {
+        let lock = |(mut key, record): (LockKey, LockTotals)| {
             if key.waiting == Some(Waiting::Unclassified)
                 && !record.has_other_addresses
                 && let Some(class) = self.futexes.class_of_futex(key.pid, record.address)
@@ -134,7 +134,11 @@ impl Waits {
     }
 
     /// Counts a wait as it stands at `ending`.
-    pub fn record(&mut self, Call { wait, symbol, scene, wakes }: &Call, ending: &Ending) {
+    pub fn record(
+        &mut self,
+        OpenWait { wait, symbol, context, wakes }: &OpenWait,
+        ending: &CallEnd,
+    ) {
         let result = ending.hit.and_then(|hit| hit.number("ret"));
         let (mut type_name, mut waiting) = (wait.type_name, wait.waiting);
         if waiting == Some(Waiting::Unclassified) {
@@ -145,13 +149,13 @@ impl Waits {
         if !is_idle && result == Some(-i64::from(libc::ETIMEDOUT) as u64) {
             waiting = Some(Waiting::TimedOut);
         }
-        let by_caller = Identity::Caller(Arc::clone(&wait.callers[0]));
-        let mut key = Key {
+        let by_caller = LockIdentity::Caller(Arc::clone(&wait.callers[0]));
+        let mut key = LockKey {
             pid: wait.pid,
             kind: wait.kind,
             type_name,
             waiting,
-            identity: Identity::Address(wait.address),
+            identity: LockIdentity::Address(wait.address),
         };
         // Each thread that is joined or parks has an address of its own, and a condition has two.
         if symbol.is_none() && (wait.kind == LockKind::Kernel || is_idle) {
@@ -161,19 +165,19 @@ impl Waits {
             (key.identity, self.has_merged) = (by_caller, true);
         }
         if self.locks.len() >= 2 * MAX_LOCKS && !self.locks.contains_key(&key) {
-            (key.pid, key.identity) = (0, Identity::Caller(OTHERS.into()));
+            (key.pid, key.identity) = (0, LockIdentity::Caller(OTHERS.into()));
         }
-        let symbol = symbol.clone().filter(|_| matches!(key.identity, Identity::Address(_)));
-        let record = self.locks.entry(key).or_insert_with(|| Record {
+        let symbol = symbol.clone().filter(|_| matches!(key.identity, LockIdentity::Address(_)));
+        let record = self.locks.entry(key).or_insert_with(|| LockTotals {
             symbol,
-            process: scene.names.process,
+            process: context.names.process,
             address: wait.address,
             has_other_addresses: false,
             groups: Groups::default(),
             callers: HashMap::new(),
         });
         record.has_other_addresses |= record.address != wait.address;
-        let group = self.grouping.index(&mut record.groups, Some(scene), None);
+        let group = self.grouping.index(&mut record.groups, Some(context), None);
         count(&mut record.groups.all[group].figures, ending);
         let is_new = !record.callers.contains_key(&wait.callers);
         self.callers += usize::from(is_new);
@@ -187,35 +191,40 @@ impl Waits {
 }
 
 impl Analysis for Waits {
-    type Call = Box<Call>;
+    type Call = Box<OpenWait>;
 
-    fn begin(&mut self, scene: &Scene, hit: &Hit) -> Option<Self::Call> {
-        let (Purpose::Cause(cause), true) = (self.purposes[hit.row], scene.is_open) else {
+    fn begin(&mut self, context: &EventContext, hit: &Hit) -> Option<Self::Call> {
+        let (Purpose::Cause(cause), true) = (self.purposes[hit.probe], context.is_open) else {
             return None;
         };
-        let wait = Wait::of(cause, scene.at.task, hit, &mut *self.stacks, self.depth)?;
+        let wait = Wait::of(cause, context.at.task, hit, &mut *self.stacks, self.depth)?;
         let wakes = match wait.waiting {
-            Some(Waiting::Unclassified) => self.futexes.note_wait(&wait, scene.at.task.tid),
+            Some(Waiting::Unclassified) => self.futexes.note_wait(&wait, context.at.task.tid),
             _ => 0,
         };
-        Some(Box::new(Call { symbol: wait.symbol(&mut *self.stacks), wait, scene: *scene, wakes }))
+        Some(Box::new(OpenWait {
+            symbol: wait.symbol(&mut *self.stacks),
+            wait,
+            context: *context,
+            wakes,
+        }))
     }
 
-    fn point(&mut self, scene: &Scene, hit: &Hit) {
-        if self.purposes[hit.row] == Purpose::Cause(Cause::FutexWake)
+    fn point(&mut self, context: &EventContext, hit: &Hit) {
+        if self.purposes[hit.probe] == Purpose::Cause(Cause::FutexWake)
             && let Some((address, count)) = hit.number("uaddr").zip(hit.number("val"))
         {
-            self.futexes.note_wake(scene.at.task.pid, address, scene.at.task.tid, count as u32);
+            self.futexes.note_wake(context.at.task.pid, address, context.at.task.tid, count as u32);
         }
     }
 
-    fn end(&mut self, call: Self::Call, ending: &Ending) {
-        if ending.fate != Fate::Forgotten {
+    fn end(&mut self, call: Self::Call, ending: &CallEnd) {
+        if ending.outcome != CallOutcome::Forgotten {
             self.record(&call, ending);
         }
     }
 
-    fn observe(&mut self, _: &Scene, event: &Event) {
+    fn observe(&mut self, _: &EventContext, event: &Event) {
         self.stacks.observe(event);
     }
 }

@@ -1,15 +1,15 @@
 //! Events in, figures out. Nothing here touches the system, so all of it is tested without one.
 //!
-//! [`Calls`] pairs hits into calls, [`Gated`] says which of them count, and one [`Analysis`] for
+//! [`CallMatcher`] pairs hits into calls, [`Gated`] says which of them count, and one [`Analysis`] for
 //! each view makes its result.
 
+mod aggregator;
 mod counts;
 pub(crate) mod explain;
 mod frames;
 mod futexes;
 mod gate;
 mod latencies;
-mod ledger;
 pub(crate) mod locks;
 mod pairing;
 #[cfg(test)]
@@ -18,22 +18,22 @@ mod threads;
 pub(crate) mod tree;
 mod waits;
 
-pub(crate) use counts::Counts;
+pub(crate) use aggregator::{Aggregator, Grouping, MAX_GROUPS};
+pub(crate) use counts::EventCounter;
 pub(crate) use gate::Gated;
 pub(crate) use latencies::Latencies;
-pub(crate) use ledger::{Grouping, Ledger, MAX_GROUPS};
-pub(crate) use pairing::{Caller, Calls, Doubts, MAX_OPEN_CALLS, Traffic, Usage};
+pub(crate) use pairing::{CallMatcher, MAX_OPEN_CALLS, PairingStats, ReturnSite, Traffic, Usage};
 pub(crate) use threads::{Comm, Names};
 
 use crate::model::event::{Event, Hit, Moment};
 use crate::model::kind::Kind;
 use crate::model::purpose::Purpose;
 use crate::model::step::Step;
-use crate::plan::Row;
+use crate::plan::PlannedProbe;
 use flat::__private::Polls;
 
 #[derive(Clone, Copy, Default)]
-pub(crate) struct RowRules {
+pub(crate) struct ProbeRules {
     pub purpose: Purpose,
     pub instant: Option<Step>,
     pub is_future: bool,
@@ -47,24 +47,24 @@ pub(crate) struct RowRules {
     pub may_jump: bool,
 }
 
-impl RowRules {
-    pub fn of(rows: &[Row]) -> Vec<Self> {
-        let rules = |row: &Row| Self {
-            purpose: row.purpose,
-            instant: row.instant,
-            is_future: row.is_future,
-            sees_every_return: row.blind_spot.is_none() && row.file.is_some(),
-            is_plain_function: row.kind == Kind::Uprobe,
-            is_in_kernel: row.file.is_none(),
-            may_jump: row.may_jump,
+impl ProbeRules {
+    pub fn of(probes: &[PlannedProbe]) -> Vec<Self> {
+        let rules = |probe: &PlannedProbe| Self {
+            purpose: probe.purpose,
+            instant: probe.instant,
+            is_future: probe.is_future,
+            sees_every_return: probe.missed_exit_reason.is_none() && probe.file.is_some(),
+            is_plain_function: probe.kind == Kind::Uprobe,
+            is_in_kernel: probe.file.is_none(),
+            may_jump: probe.may_jump,
         };
-        rows.iter().map(rules).collect()
+        probes.iter().map(rules).collect()
     }
 }
 
 /// What is known where a hit or event happens.
 #[derive(Clone, Copy)]
-pub(crate) struct Scene {
+pub(crate) struct EventContext {
     pub at: Moment,
     pub names: Names,
     /// Whether the gate is open.
@@ -73,7 +73,7 @@ pub(crate) struct Scene {
 
 /// How a call ended.
 #[derive(Clone, Copy, Debug, PartialEq)]
-pub(crate) enum Fate {
+pub(crate) enum CallOutcome {
     Completed,
     Unwound,
     /// Unwound at some earlier time, since another call has its frame.
@@ -84,9 +84,9 @@ pub(crate) enum Fate {
 }
 
 #[derive(Clone, Copy)]
-pub(crate) struct Ending<'a> {
-    pub row: usize,
-    pub fate: Fate,
+pub(crate) struct CallEnd<'a> {
+    pub probe: usize,
+    pub outcome: CallOutcome,
     pub start: u64,
     pub time: u64,
     /// From `start` to `time`, less the interrupts that are excluded.
@@ -101,15 +101,15 @@ pub(crate) trait Analysis {
     type Call;
 
     /// `None` if the call is of no interest.
-    fn begin(&mut self, scene: &Scene, hit: &Hit) -> Option<Self::Call>;
+    fn begin(&mut self, context: &EventContext, hit: &Hit) -> Option<Self::Call>;
 
     /// A future's poll returns `Pending`, or the next begins.
     fn poll(&mut self, _call: &mut Self::Call, _at: Moment, _is_resumed: bool) {}
 
-    fn end(&mut self, call: Self::Call, ending: &Ending);
+    fn end(&mut self, call: Self::Call, ending: &CallEnd);
 
-    fn point(&mut self, _scene: &Scene, _hit: &Hit) {}
+    fn point(&mut self, _context: &EventContext, _hit: &Hit) {}
 
     /// Any event but a hit. The calls that it ends have been ended.
-    fn observe(&mut self, _scene: &Scene, _event: &Event) {}
+    fn observe(&mut self, _context: &EventContext, _event: &Event) {}
 }

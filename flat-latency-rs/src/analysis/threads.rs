@@ -1,7 +1,7 @@
 //! The processes and threads that are known, with their names and open calls.
 
-use super::frames::Frames;
-use crate::model::event::{CallId, Context, Hit};
+use super::frames::MarkedFrames;
+use crate::model::event::{CallId, Hit, InterruptLevel};
 use flat::__private::Polls;
 use rustc_hash::{FxHashMap, FxHashSet};
 
@@ -29,9 +29,9 @@ pub(crate) struct Names {
 }
 
 pub(super) struct Open<T> {
-    pub row: usize,
+    pub probe: usize,
     pub id: CallId,
-    pub context: Context,
+    pub level: InterruptLevel,
     /// The thread on which it began.
     pub tid: u32,
     pub start: u64,
@@ -52,18 +52,18 @@ impl<T> Open<T> {
     }
 
     fn is_for(&self, hit: &Hit) -> bool {
-        (self.row, self.id, self.context) == (hit.row, hit.call, hit.context)
+        (self.probe, self.id, self.level) == (hit.probe, hit.call, hit.level)
     }
 }
 
 /// What a thread has paid for probes, in nanoseconds.
 #[derive(Clone, Copy, Default)]
-pub(super) struct Paid {
+pub(super) struct ThreadOverhead {
     pub before_latest: u64,
     pub total: u64,
 }
 
-impl Paid {
+impl ThreadOverhead {
     /// Only the first hit of a probe has a cost.
     #[inline]
     pub fn add(&mut self, cost: u64) -> Self {
@@ -76,7 +76,7 @@ impl Paid {
 
 pub(super) struct Thread<T> {
     pub name: Comm,
-    pub paid: Paid,
+    pub paid: ThreadOverhead,
     /// The calls that are paired by thread, innermost last.
     pub open: Vec<Open<T>>,
     /// The latest buffers that `setjmp` has filled, each with its frame.
@@ -85,7 +85,12 @@ pub(super) struct Thread<T> {
 
 impl<T> Default for Thread<T> {
     fn default() -> Self {
-        Self { name: Comm::default(), paid: Paid::default(), open: Vec::new(), jumps: Vec::new() }
+        Self {
+            name: Comm::default(),
+            paid: ThreadOverhead::default(),
+            open: Vec::new(),
+            jumps: Vec::new(),
+        }
     }
 }
 
@@ -94,7 +99,7 @@ pub(super) struct Process<T> {
     pub threads: FxHashMap<u32, Thread<T>>,
     /// The calls that are paired by a key or a frame, which may end on any thread.
     pub open: FxHashMap<(usize, CallId), Open<T>>,
-    pub frames: Frames,
+    pub frames: MarkedFrames,
     /// The calls that were given up when their thread ended. One on a coroutine's stack may yet end.
     pub abandoned: FxHashSet<(usize, CallId)>,
 }
@@ -119,14 +124,14 @@ impl<T> Process<T> {
     pub fn find(&mut self, tid: u32, hit: &Hit) -> Option<&mut Open<T>> {
         match is_by_thread(hit.call) {
             true => self.threads.get_mut(&tid)?.open.iter_mut().rfind(|open| open.is_for(hit)),
-            false => self.open.get_mut(&(hit.row, hit.call)),
+            false => self.open.get_mut(&(hit.probe, hit.call)),
         }
     }
 
     #[inline]
     pub fn take(&mut self, tid: u32, hit: &Hit) -> Option<Open<T>> {
         if !is_by_thread(hit.call) {
-            return self.open.remove(&(hit.row, hit.call));
+            return self.open.remove(&(hit.probe, hit.call));
         }
         let open = &mut self.threads.get_mut(&tid)?.open;
         Some(open.remove(open.iter().rposition(|open| open.is_for(hit))?))
@@ -136,7 +141,7 @@ impl<T> Process<T> {
     pub fn put(&mut self, open: Open<T>) {
         match is_by_thread(open.id) {
             true => self.threads.entry(open.tid).or_default().open.push(open),
-            false => drop(self.open.insert((open.row, open.id), open)),
+            false => drop(self.open.insert((open.probe, open.id), open)),
         }
     }
 

@@ -4,12 +4,12 @@
 //! on its thread's stack only during its polls. A tree that grows old or large is given out in
 //! parts, in which its open calls are marked as running.
 
-use super::{Analysis, Ending, Fate, Ledger, Scene};
-use crate::model::event::{Context, Event, Hit, Moment};
+use super::{Aggregator, Analysis, CallEnd, CallOutcome, EventContext};
+use crate::model::event::{Event, Hit, InterruptLevel, Moment};
 use crate::model::kind::Kind;
 use crate::model::purpose::Purpose;
 use crate::model::stack::{SavedStack, Symbolizer};
-use crate::plan::Row;
+use crate::plan::PlannedProbe;
 use crate::results::report::{Polls, Value};
 use crate::results::trace::{Entry, State};
 use rustc_hash::FxHashMap;
@@ -70,21 +70,21 @@ impl Tree {
 
 /// A call on a thread's stack.
 #[derive(Clone, Copy, PartialEq)]
-struct Frame {
+struct StackEntry {
     id: u64,
     /// `None` if a filter hides it, with all that is inside it.
     tree: Option<u64>,
     depth: u32,
 }
 
-pub(crate) struct Call {
-    frame: Frame,
+pub(crate) struct TracedCall {
+    frame: StackEntry,
     group: usize,
     /// The thread whose stack it is on.
     thread: Option<u32>,
 }
 
-struct Label {
+struct ProbeLabel {
     name: Arc<str>,
     kind: Kind,
     is_future: bool,
@@ -92,18 +92,18 @@ struct Label {
 }
 
 pub(crate) struct Trees {
-    pub ledger: Ledger,
+    pub aggregator: Aggregator,
     /// What the caller has not yet taken.
     pub ready: Vec<Entry>,
     /// Entries that found no room.
     pub dropped: u64,
-    labels: Vec<Label>,
+    labels: Vec<ProbeLabel>,
     slower_than: Option<u64>,
     /// With how many callers to show.
     stacks: Option<(Box<dyn Symbolizer>, usize)>,
     /// The time that is 0 in an entry.
     origin: u64,
-    threads: FxHashMap<u32, Vec<Frame>>,
+    threads: FxHashMap<u32, Vec<StackEntry>>,
     /// By their roots' ids.
     trees: FxHashMap<u64, Tree>,
     held: usize,
@@ -112,23 +112,23 @@ pub(crate) struct Trees {
 
 impl Trees {
     pub fn new(
-        rows: &[Row],
-        ledger: Ledger,
+        probes: &[PlannedProbe],
+        aggregator: Aggregator,
         slower_than: Option<u64>,
         stacks: Option<(Box<dyn Symbolizer>, usize)>,
         origin: u64,
     ) -> Self {
-        let label = |row: &Row| Label {
-            name: row.name.as_str().into(),
-            kind: row.kind,
-            is_future: row.is_future,
-            is_measured: row.purpose == Purpose::Measured,
+        let label = |probe: &PlannedProbe| ProbeLabel {
+            name: probe.name.as_str().into(),
+            kind: probe.kind,
+            is_future: probe.is_future,
+            is_measured: probe.purpose == Purpose::Measured,
         };
         Self {
-            ledger,
+            aggregator,
             ready: Vec::new(),
             dropped: 0,
-            labels: rows.iter().map(label).collect(),
+            labels: probes.iter().map(label).collect(),
             slower_than,
             stacks,
             origin,
@@ -156,9 +156,14 @@ impl Trees {
         due.into_iter().for_each(|id| self.release(id, now));
     }
 
-    fn add(&mut self, scene: &Scene, hit: &Hit, is_call: bool) -> Option<(Frame, usize)> {
-        let Moment { time, task, cpu } = scene.at;
-        if !scene.is_open || !self.labels[hit.row].is_measured {
+    fn add(
+        &mut self,
+        context: &EventContext,
+        hit: &Hit,
+        is_call: bool,
+    ) -> Option<(StackEntry, usize)> {
+        let Moment { time, task, cpu } = context.at;
+        if !context.is_open || !self.labels[hit.probe].is_measured {
             return None;
         }
         let parent = self
@@ -169,7 +174,7 @@ impl Trees {
             .copied();
         self.next_id += 1;
         let id = self.next_id;
-        let mut frame = Frame {
+        let mut frame = StackEntry {
             id,
             tree: parent.map_or(Some(id), |parent| parent.tree),
             depth: parent.map_or(0, |parent| parent.depth + 1),
@@ -181,29 +186,29 @@ impl Trees {
         frame.tree = frame.tree.filter(|_| is_shown && has_room);
         let Some(tree) = frame.tree else { return Some((frame, 0)) };
 
-        let group = self.ledger.group(scene, hit);
-        let Label { name, kind, is_future, .. } = &self.labels[hit.row];
+        let group = self.aggregator.group(context, hit);
+        let ProbeLabel { name, kind, is_future, .. } = &self.labels[hit.probe];
         let entry = Entry {
             name: Arc::clone(name),
             kind: *kind,
             pid: task.pid,
             tid: task.shown_tid(),
-            thread: scene.names.thread.text(),
+            thread: context.names.thread.text(),
             cpu,
             at_ns: time.saturating_sub(self.origin),
             duration_ns: None,
             depth: frame.depth,
             args: arguments(hit).collect(),
             state: if is_call { State::Running } else { State::Instant },
-            interrupt: match hit.context {
-                Context::Task => None,
-                Context::Softirq => Some("softirq".into()),
-                Context::Irq => Some("irq".into()),
-                Context::Nmi => Some("nmi".into()),
+            interrupt: match hit.level {
+                InterruptLevel::Task => None,
+                InterruptLevel::Softirq => Some("softirq".into()),
+                InterruptLevel::Irq => Some("irq".into()),
+                InterruptLevel::Nmi => Some("nmi".into()),
             },
             is_async: *is_future || hit.call.is_keyed(),
             polls: None,
-            group: self.group_key(hit.row, group),
+            group: self.group_key(hit.probe, group),
             stack: Vec::new(),
         };
         let stack = || self.stacks.as_ref().map(|_| SavedStack::of(task.pid, hit.stack));
@@ -227,12 +232,16 @@ impl Trees {
         Some((frame, group))
     }
 
-    fn group_key(&self, row: usize, group: usize) -> Option<String> {
-        self.ledger.grouping.by.as_ref().map(|_| self.ledger.rows[row].all[group].key.clone())
+    fn group_key(&self, probe: usize, group: usize) -> Option<String> {
+        self.aggregator
+            .grouping
+            .by
+            .as_ref()
+            .map(|_| self.aggregator.probes[probe].all[group].key.clone())
     }
 
     /// Returns whether calls that began inside it are still on the stack.
-    fn leave(&mut self, call: &mut Call) -> bool {
+    fn leave(&mut self, call: &mut TracedCall) -> bool {
         let Some(tid) = call.thread.take() else { return false };
         let Some(stack) = self.threads.get_mut(&tid) else { return false };
         let overlaps = stack.last() != Some(&call.frame);
@@ -243,7 +252,7 @@ impl Trees {
         overlaps
     }
 
-    fn enter(&mut self, call: &mut Call, tid: u32) {
+    fn enter(&mut self, call: &mut TracedCall, tid: u32) {
         self.threads.entry(tid).or_default().push(call.frame);
         call.thread = Some(tid);
     }
@@ -284,31 +293,31 @@ fn arguments(hit: &Hit) -> impl Iterator<Item = (String, Value)> {
 }
 
 impl Analysis for Trees {
-    type Call = Call;
+    type Call = TracedCall;
 
-    fn begin(&mut self, scene: &Scene, hit: &Hit) -> Option<Call> {
-        let (frame, group) = self.add(scene, hit, true)?;
-        let mut call = Call { frame, group, thread: None };
+    fn begin(&mut self, context: &EventContext, hit: &Hit) -> Option<TracedCall> {
+        let (frame, group) = self.add(context, hit, true)?;
+        let mut call = TracedCall { frame, group, thread: None };
         if !hit.call.is_keyed() {
-            self.enter(&mut call, scene.at.task.tid);
+            self.enter(&mut call, context.at.task.tid);
         }
         Some(call)
     }
 
-    fn poll(&mut self, call: &mut Call, at: Moment, is_resumed: bool) {
+    fn poll(&mut self, call: &mut TracedCall, at: Moment, is_resumed: bool) {
         self.leave(call);
         if is_resumed {
             self.enter(call, at.task.tid);
         }
     }
 
-    fn end(&mut self, mut call: Call, ending: &Ending) {
+    fn end(&mut self, mut call: TracedCall, ending: &CallEnd) {
         let overlaps = self.leave(&mut call);
         let Some(id) = call.frame.tree else { return };
-        let group = self.ledger.record(call.group, ending);
-        let key = group.and_then(|group| self.group_key(ending.row, group));
+        let group = self.aggregator.record(call.group, ending);
+        let key = group.and_then(|group| self.group_key(ending.probe, group));
         let Some(tree) = self.trees.get_mut(&id) else { return };
-        let is_timed = !matches!(ending.fate, Fate::Replaced | Fate::Forgotten);
+        let is_timed = !matches!(ending.outcome, CallOutcome::Replaced | CallOutcome::Forgotten);
         tree.open -= 1;
         tree.is_slow |= is_timed
             && group.is_some()
@@ -316,14 +325,14 @@ impl Analysis for Trees {
         if let Some(Node { entry, is_open, is_rejected, .. }) = tree.node(call.frame.id) {
             (*is_open, *is_rejected) = (false, group.is_none());
             (entry.duration_ns, entry.group) = (is_timed.then_some(ending.length), key);
-            entry.state = match ending.fate {
-                Fate::Completed => State::Completed,
-                Fate::Unwound | Fate::Replaced => State::Unwound,
-                Fate::Unfinished => State::Unfinished,
-                Fate::Forgotten => State::Lost,
+            entry.state = match ending.outcome {
+                CallOutcome::Completed => State::Completed,
+                CallOutcome::Unwound | CallOutcome::Replaced => State::Unwound,
+                CallOutcome::Unfinished => State::Unfinished,
+                CallOutcome::Forgotten => State::Lost,
             };
-            entry.is_async |= overlaps && ending.fate == Fate::Completed;
-            entry.polls = self.labels[ending.row].is_future.then(|| Polls::of(ending.polls));
+            entry.is_async |= overlaps && ending.outcome == CallOutcome::Completed;
+            entry.polls = self.labels[ending.probe].is_future.then(|| Polls::of(ending.polls));
             for (name, value) in ending.hit.into_iter().flat_map(arguments) {
                 // The two ends of a span may both have an `arg0`.
                 match entry.args.iter().find(|(known, _)| *known == name) {
@@ -338,13 +347,13 @@ impl Analysis for Trees {
         self.release_if_due(id, ending.time);
     }
 
-    fn point(&mut self, scene: &Scene, hit: &Hit) {
-        if let Some((Frame { tree: Some(tree), .. }, _)) = self.add(scene, hit, false) {
-            self.release_if_due(tree, scene.at.time);
+    fn point(&mut self, context: &EventContext, hit: &Hit) {
+        if let Some((StackEntry { tree: Some(tree), .. }, _)) = self.add(context, hit, false) {
+            self.release_if_due(tree, context.at.time);
         }
     }
 
-    fn observe(&mut self, _: &Scene, event: &Event) {
+    fn observe(&mut self, _: &EventContext, event: &Event) {
         self.stacks.iter_mut().for_each(|(stacks, _)| stacks.observe(event));
     }
 }

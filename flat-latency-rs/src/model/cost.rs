@@ -2,7 +2,7 @@
 
 /// What a probe on an instruction costs, cheapest first.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
-pub(crate) enum Cost {
+pub(crate) enum TrapCost {
     /// The kernel turns the long NOP into a call.
     TrapFree,
     /// The kernel's return trampoline.

@@ -54,11 +54,11 @@ pub enum Error {
 }
 
 /// Names the operation that a system call was part of.
-pub(crate) trait Context<T> {
+pub(crate) trait OrCannot<T> {
     fn or_cannot(self, action: impl ToString) -> Result<T>;
 }
 
-impl<T, E: Into<io::Error>> Context<T> for Result<T, E> {
+impl<T, E: Into<io::Error>> OrCannot<T> for Result<T, E> {
     fn or_cannot(self, action: impl ToString) -> Result<T> {
         self.map_err(|cause| Error::Io { action: action.to_string(), cause: cause.into() })
     }

@@ -71,10 +71,10 @@ pub(crate) enum EventKind<'a> {
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub(crate) struct Hit<'a> {
-    pub row: usize,
+    pub probe: usize,
     pub step: Step,
     pub call: CallId,
-    pub context: Context,
+    pub level: InterruptLevel,
     /// The argument to group by.
     pub argument: Option<Reading<'a>>,
     /// Whether its arguments pass the filters.
@@ -90,13 +90,13 @@ pub(crate) struct Hit<'a> {
 
 impl<'a> Hit<'a> {
     #[cfg(any(test, fuzzing))]
-    pub fn new(row: usize, step: Step, call: CallId) -> Self {
-        let (context, stack) = (Context::Task, &Stack::NONE);
+    pub fn new(probe: usize, step: Step, call: CallId) -> Self {
+        let (level, stack) = (InterruptLevel::Task, &Stack::NONE);
         Self {
-            row,
+            probe,
             step,
             call,
-            context,
+            level,
             argument: None,
             is_wanted: true,
             undecided: None,
@@ -132,7 +132,7 @@ pub(crate) enum Undecided {
 
 /// On whose behalf the CPU was running.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
-pub(crate) enum Context {
+pub(crate) enum InterruptLevel {
     #[default]
     Task,
     Softirq,
@@ -140,7 +140,7 @@ pub(crate) enum Context {
     Nmi,
 }
 
-impl Context {
+impl InterruptLevel {
     /// From a trace record's `common_flags`.
     pub fn of_flags(flags: u8) -> Self {
         let has = |bit: u8| flags & bit != 0;
@@ -177,7 +177,7 @@ pub(crate) struct Registers {
     pub link: u64,
 }
 
-/// Which call of a row a hit belongs to. The plan's `Pairing` says how it is found.
+/// Which call of a probe a hit belongs to. The plan's `Pairing` says how it is found.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub(crate) enum CallId {
     Thread,

@@ -1,6 +1,6 @@
 //! Why a probe is in a plan.
 
-use super::event::Context;
+use super::event::InterruptLevel;
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
 pub(crate) enum Purpose {
@@ -11,7 +11,7 @@ pub(crate) enum Purpose {
     Within,
     Outside,
     /// A handler that runs in this context.
-    Interrupt(Context),
+    Interrupt(InterruptLevel),
     /// Shows where unwinding ends.
     Landing,
     /// Stands for some of the [`SharedMarks`].

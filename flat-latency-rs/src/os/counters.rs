@@ -1,17 +1,19 @@
 //! Counters that are only read: for their totals, and to learn whether a gate can split them.
 
 use super::perf_events::{MAX_SCANS, open};
-use crate::model::error::{Context, Result};
+use crate::model::error::{OrCannot, Result};
 use crate::os::advice::open_error;
 use crate::os::sys::counter::Counter;
-use crate::os::sys::perf::{Config, Counted, Inherit, PerfEvent, Shape, Sideband, Source, Subject};
+use crate::os::sys::perf::{
+    Config, Counted, Inherit, PerfEvent, PerfEventKind, Shape, Sideband, Subject,
+};
 use crate::os::target::Scope;
 use crate::os::{procfs, sys};
 use nix::errno::Errno;
 
 /// Why this machine or user cannot have a counter, if so.
 pub(crate) fn why_unavailable(counter: Counter) -> Option<String> {
-    let config = Config::plain(Source::Count { counter, is_pinned: false });
+    let config = Config::plain(PerfEventKind::Count { counter, is_pinned: false });
     Some(match open(config, Subject::Thread(sys::thread_id()), None, None).err()? {
         Errno::ENOENT | Errno::EOPNOTSUPP | Errno::ENODEV | Errno::EINVAL => {
             "this machine does not have it, as most virtual machines do not".into()
@@ -38,7 +40,7 @@ pub(crate) fn why_unreadable(counters: &[Counter], inherit: Inherit) -> Option<&
     let mut group = Vec::new();
     for &counter in counters {
         group.extend(
-            open(Source::Count { counter, is_pinned: group.is_empty() }, group.first()).ok(),
+            open(PerfEventKind::Count { counter, is_pinned: group.is_empty() }, group.first()).ok(),
         );
     }
     group.iter().rev().for_each(|event| _ = event.enable());
@@ -46,7 +48,7 @@ pub(crate) fn why_unreadable(counters: &[Counter], inherit: Inherit) -> Option<&
         return Some("the CPU cannot count these all at once: name fewer");
     }
     let shape = Shape { counters: true, ..Shape::default() };
-    let sampler = Source::Samples {
+    let sampler = PerfEventKind::Samples {
         counter: Counter::SWITCHES,
         period: 1,
         shape,
@@ -58,21 +60,23 @@ pub(crate) fn why_unreadable(counters: &[Counter], inherit: Inherit) -> Option<&
 }
 
 /// One counter over a whole target.
-pub(crate) struct Total {
+pub(crate) struct TargetCounter {
     /// One for each kind of core.
-    shares: Vec<Share>,
+    parts: Vec<CounterEvents>,
     /// Whether they count on different CPUs, rather than follow the same threads.
     is_by_cpu: bool,
     /// Whether it counts child processes that the target leaves out.
     pub has_children: bool,
 }
 
-impl Total {
+impl TargetCounter {
     pub fn open(counter: Counter, scope: &Scope, reader: u32) -> Result<Self> {
-        let shares =
-            counter.on_each_kind_of_core().into_iter().map(|it| Share::open(it, scope, reader));
+        let parts = counter
+            .on_each_kind_of_core()
+            .into_iter()
+            .map(|it| CounterEvents::open(it, scope, reader));
         Ok(Self {
-            shares: shares.collect::<Result<_>>()?,
+            parts: parts.collect::<Result<_>>()?,
             is_by_cpu: scope.wide_subject().is_some(),
             has_children: scope.only_processes().is_some(),
         })
@@ -80,23 +84,23 @@ impl Total {
 
     /// Whether threads kept starting while it attached, so that a few may be missing.
     pub fn may_lack_threads(&self) -> bool {
-        self.shares.iter().any(|share| share.may_lack_threads)
+        self.parts.iter().any(|part| part.may_lack_threads)
     }
 
     pub fn enable(&self) -> Result<()> {
-        self.shares.iter().try_for_each(Share::enable)
+        self.parts.iter().try_for_each(CounterEvents::enable)
     }
 
     pub fn read(&self) -> Counted {
         let mut total = Counted::default();
-        for share in self.shares.iter().map(Share::read) {
-            total.value += share.value;
-            total.running += share.running;
+        for part in self.parts.iter().map(CounterEvents::read) {
+            total.value += part.value;
+            total.running += part.running;
             // A thread's events are all enabled for the same time, and take turns to run.
             total.enabled = if self.is_by_cpu {
-                total.enabled + share.enabled
+                total.enabled + part.enabled
             } else {
-                total.enabled.max(share.enabled)
+                total.enabled.max(part.enabled)
             };
         }
         total
@@ -104,17 +108,17 @@ impl Total {
 }
 
 #[derive(Default)]
-struct Share {
+struct CounterEvents {
     events: Vec<PerfEvent>,
     /// This program's own threads, where the target takes them in.
     own: Vec<PerfEvent>,
     may_lack_threads: bool,
 }
 
-impl Share {
+impl CounterEvents {
     fn open(counter: Counter, scope: &Scope, reader: u32) -> Result<Self> {
         let mut total = Self::default();
-        let config = scope.config(Source::Count { counter, is_pinned: false });
+        let config = scope.config(PerfEventKind::Count { counter, is_pinned: false });
         let failed = |cause| open_error("open a counter", cause);
         if let Some(subject) = scope.wide_subject() {
             let own = if scope.holds_this_process() {

@@ -2,7 +2,7 @@
 
 pub(crate) use super::settings::{setting, status};
 use crate::model::cpu_list::parse_cpus;
-use crate::model::error::{Context, Error, Result};
+use crate::model::error::{Error, OrCannot, Result};
 use crate::model::mapping::Mapping;
 use crate::os::advice::access_error;
 

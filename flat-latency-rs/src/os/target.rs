@@ -1,9 +1,9 @@
 //! Whom to measure.
 
-use crate::model::error::{Context, Error, Result};
+use crate::model::error::{Error, OrCannot, Result};
 use crate::model::event::Task;
 use crate::os::kernel::cgroup::Cgroup;
-use crate::os::sys::perf::{Config, Inherit, Source, Subject};
+use crate::os::sys::perf::{Config, Inherit, PerfEventKind, Subject};
 use crate::os::{advice, procfs, sys};
 use nix::poll::{PollFd, PollFlags, PollTimeout, poll};
 use std::os::fd::{AsFd, OwnedFd};
@@ -18,12 +18,12 @@ const THREAD_POLL: Duration = Duration::from_millis(20);
 /// Whom to measure. A cgroup, some CPUs and everything all leave the calling process out.
 #[derive(Debug)]
 pub struct Target {
-    pub(crate) who: Who,
+    pub(crate) kind: TargetKind,
     pub(crate) descendants: bool,
 }
 
 #[derive(Debug)]
-pub(crate) enum Who {
+pub(crate) enum TargetKind {
     Command(Box<Command>),
     Processes(Vec<u32>),
     Threads(Vec<u32>),
@@ -35,12 +35,12 @@ pub(crate) enum Who {
 impl Target {
     /// Starts `command`, probed from its first instruction, with every thread and descendant.
     pub fn command(command: Command) -> Self {
-        Self { who: Who::Command(Box::new(command)), descendants: true }
+        Self { kind: TargetKind::Command(Box::new(command)), descendants: true }
     }
 
     /// Running processes, with their threads and descendants, present and future.
     pub fn processes(pids: impl IntoIterator<Item = u32>) -> Self {
-        Self { who: Who::Processes(distinct(pids)), descendants: true }
+        Self { kind: TargetKind::Processes(distinct(pids)), descendants: true }
     }
 
     /// The calling process, with its threads and descendants.
@@ -50,23 +50,23 @@ impl Target {
 
     /// These threads only.
     pub fn threads(tids: impl IntoIterator<Item = u32>) -> Self {
-        Self { who: Who::Threads(distinct(tids)), descendants: false }
+        Self { kind: TargetKind::Threads(distinct(tids)), descendants: false }
     }
 
     /// Whatever runs in a cgroup or below it. `name` is its directory, its path within the
     /// hierarchy, or a container's id.
     pub fn cgroup(name: impl Into<String>) -> Self {
-        Self { who: Who::Cgroup(name.into()), descendants: true }
+        Self { kind: TargetKind::Cgroup(name.into()), descendants: true }
     }
 
     /// Whatever runs on these CPUs.
     pub fn cpus(cpus: impl IntoIterator<Item = u32>) -> Self {
-        Self { who: Who::Cpus(Some(distinct(cpus))), descendants: true }
+        Self { kind: TargetKind::Cpus(Some(distinct(cpus))), descendants: true }
     }
 
     /// The whole machine.
     pub fn everything() -> Self {
-        Self { who: Who::Cpus(None), descendants: true }
+        Self { kind: TargetKind::Cpus(None), descendants: true }
     }
 
     /// Leaves descendant processes out. New threads are still followed.
@@ -250,7 +250,7 @@ impl Scope {
         }
     }
 
-    pub fn config(&self, source: Source) -> Config {
+    pub fn config(&self, source: PerfEventKind) -> Config {
         Config { source, inherit: self.inherit(), enable_on_exec: self.is_before_exec() }
     }
 
@@ -265,7 +265,7 @@ pub(crate) fn exited_early() -> Error {
 
 /// The tasks that were named, watched for their exit.
 #[derive(Default)]
-pub(crate) struct Watch {
+pub(crate) struct ExitWatcher {
     processes: Vec<OwnedFd>,
     /// With their start times.
     threads: Vec<(u32, u64)>,
@@ -273,7 +273,7 @@ pub(crate) struct Watch {
     directory: Option<PathBuf>,
 }
 
-impl Watch {
+impl ExitWatcher {
     pub fn new(scope: &Scope) -> Result<Self> {
         if let Scope::Threads(tasks) = scope {
             let threads = tasks

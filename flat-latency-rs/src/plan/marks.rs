@@ -17,20 +17,20 @@ pub(crate) struct Bracket {
 /// sites, so that they can be given up when those calls pay too much.
 #[derive(Clone, Debug)]
 pub(crate) struct SharedMarks {
-    /// The rows whose calls may go on in another function.
-    pub jumping_rows: Vec<usize>,
+    /// The probes whose calls may go on in another function.
+    pub jumping_probes: Vec<usize>,
     /// In the functions that are jumped to, and at the calls through pointers.
     pub callee_sites: Vec<Site>,
-    /// The row that stands for those sites.
-    pub callee_row: usize,
-    /// The rows that need them.
-    pub followed_rows: Vec<usize>,
+    /// The probe that stands for those sites.
+    pub callee_probe: usize,
+    /// The probes that need them.
+    pub followed_probes: Vec<usize>,
     /// The brackets among them.
     pub guessed: Vec<BracketId>,
     /// Around calls that need not lead to a timed function, or whose return address is jumped to.
     pub brackets: Vec<Bracket>,
-    /// The row that stands for these.
-    pub bracket_row: usize,
+    /// The probe that stands for these.
+    pub bracket_probe: usize,
     pub next_bracket: BracketId,
     /// Whether call instructions may be probed at all.
     pub may_bracket: bool,

@@ -3,7 +3,7 @@
 pub(crate) mod marks;
 pub(crate) mod resolve;
 
-use crate::model::cost::Cost;
+use crate::model::cost::TrapCost;
 use crate::model::event::Style;
 use crate::model::kind::Kind;
 use crate::model::purpose::Purpose;
@@ -18,7 +18,7 @@ use std::sync::Arc;
 
 /// A function, span or event: one line of the report, unless it serves another purpose.
 #[derive(Clone, Debug)]
-pub(crate) struct Row {
+pub(crate) struct PlannedProbe {
     pub name: String,
     pub kind: Kind,
     pub purpose: Purpose,
@@ -32,14 +32,14 @@ pub(crate) struct Row {
     /// Whether a glob brought it in, so that the run can do without it.
     pub is_optional: bool,
     /// Why some calls may end unseen. A call that another replaces is then not known to be unwound.
-    pub blind_spot: Option<String>,
+    pub missed_exit_reason: Option<String>,
     /// Whether its calls may go on in another function, and so are ended by [`Mark`]s.
     pub may_jump: bool,
     /// Why an annotated function is not recorded in process.
     pub engine_reason: Option<String>,
 }
 
-impl Row {
+impl PlannedProbe {
     pub fn new(name: String, kind: Kind, file: &Arc<OpenFile>) -> Self {
         Self { file: Some(Arc::clone(file)), ..Self::of_kernel(name, kind) }
     }
@@ -54,7 +54,7 @@ impl Row {
             key: None,
             is_future: false,
             is_optional: false,
-            blind_spot: None,
+            missed_exit_reason: None,
             may_jump: false,
             engine_reason: None,
         }
@@ -71,12 +71,12 @@ pub(crate) struct Site {
 
 impl Site {
     /// One site for each place in a file, with the actions of all that were there.
-    pub fn merged(rows: &[Row], sites: impl IntoIterator<Item = Self>) -> Vec<Self> {
+    pub fn merged(probes: &[PlannedProbe], sites: impl IntoIterator<Item = Self>) -> Vec<Self> {
         let mut merged = Vec::<Self>::new();
         let mut indices = HashMap::new();
         for site in sites {
             let index = match &site.place {
-                Place::User { file, offset, cost, .. } if *cost != Cost::Trampoline => {
+                Place::User { file, offset, cost, .. } if *cost != TrapCost::Trampoline => {
                     *indices.entry((file.id, *offset)).or_insert(merged.len())
                 }
                 _ => merged.len(),
@@ -87,7 +87,7 @@ impl Site {
             }
         }
         for site in &mut merged {
-            Plan::order(rows, &mut site.actions);
+            Plan::order(probes, &mut site.actions);
         }
         merged
     }
@@ -100,8 +100,8 @@ pub(crate) enum Place {
         offset: u64,
         /// The semaphore's offset in the file.
         semaphore: Option<u64>,
-        /// With [`Cost::Trampoline`], it fires when the function that starts here returns.
-        cost: Cost,
+        /// With [`TrapCost::Trampoline`], it fires when the function that starts here returns.
+        cost: TrapCost,
     },
     /// `function` is as `kprobe_events` takes it.
     Kernel { function: String, at_return: bool },
@@ -109,8 +109,8 @@ pub(crate) enum Place {
 
 /// An event that the kernel already has.
 #[derive(Clone, Debug)]
-pub(crate) struct Tap {
-    pub source: TapSource,
+pub(crate) struct KernelEvent {
+    pub source: KernelEventSource,
     pub actions: Vec<Action>,
     /// Further actions for each system call, by the event's field `id`.
     pub by_syscall: BTreeMap<u64, Vec<Action>>,
@@ -118,8 +118,8 @@ pub(crate) struct Tap {
     pub filter: Option<String>,
 }
 
-impl Tap {
-    pub fn new(source: TapSource) -> Self {
+impl KernelEvent {
+    pub fn new(source: KernelEventSource) -> Self {
         Self { source, actions: Vec::new(), by_syscall: BTreeMap::new(), filter: None }
     }
 
@@ -129,7 +129,7 @@ impl Tap {
 }
 
 #[derive(Clone, Debug, PartialEq)]
-pub(crate) enum TapSource {
+pub(crate) enum KernelEventSource {
     /// With its `SYS:NAME`.
     Tracepoint(String, Arc<Format>),
     Counter(Counter),
@@ -137,24 +137,24 @@ pub(crate) enum TapSource {
 
 #[derive(Clone, Debug, PartialEq)]
 pub(crate) struct Action {
-    pub row: usize,
+    pub probe: usize,
     pub step: Step,
     pub pairing: Pairing,
     pub arguments: Arguments,
     /// Tells a frame from a later one at the same depth. A caller's mark has its own address here.
     pub return_address: Option<Fetch>,
-    pub callers: Callers,
+    pub stacks: WantedStacks,
 }
 
 impl Action {
-    pub fn new(row: usize, step: Step, pairing: Pairing) -> Self {
+    pub fn new(probe: usize, step: Step, pairing: Pairing) -> Self {
         Self {
-            row,
+            probe,
             step,
             pairing,
             arguments: Arguments::default(),
             return_address: None,
-            callers: Callers::default(),
+            stacks: WantedStacks::default(),
         }
     }
 
@@ -166,20 +166,20 @@ impl Action {
             .chain(key)
             .chain(filters.iter().map(|(value, _)| value))
             .chain(shown.iter().map(|(_, value)| value));
-        values.any(|value| matches!(value, Value::Text { .. }))
+        values.any(|value| matches!(value, Operand::Text { .. }))
     }
 }
 
 #[derive(Clone, Debug, Default, PartialEq)]
 pub(crate) struct Arguments {
-    pub group: Option<Value>,
-    pub filters: Vec<(Value, Filter)>,
-    pub shown: Vec<(String, Value)>,
+    pub group: Option<Operand>,
+    pub filters: Vec<(Operand, Filter)>,
+    pub shown: Vec<(String, Operand)>,
 }
 
 /// Which stacks a hit comes with.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-pub(crate) struct Callers {
+pub(crate) struct WantedStacks {
     pub user: bool,
     pub kernel: bool,
 }
@@ -192,11 +192,11 @@ pub(crate) enum Pairing {
     /// The thread's innermost open call.
     Nested,
     /// The thread's open span with this key.
-    ThreadKey(Value),
+    ThreadKey(Operand),
     /// The call with this key, on any thread of the process.
-    Key(Value),
+    Key(Operand),
     /// The call with this key, in any process.
-    MachineKey(Value),
+    MachineKey(Operand),
     /// The call whose frame is at this address, less `popped` bytes.
     Frame { address: Fetch, popped: u64 },
     /// Go moves stacks, so a frame is a goroutine and a depth.
@@ -221,7 +221,7 @@ pub(crate) enum Fetch {
 }
 
 #[derive(Clone, Debug, PartialEq)]
-pub(crate) enum Value {
+pub(crate) enum Operand {
     Number(Number),
     /// The string at `pointer`, up to `length` or a NUL.
     Text {
@@ -275,12 +275,12 @@ pub(crate) struct LateSemaphore {
 
 #[derive(Clone, Debug, Default)]
 pub(crate) struct Plan {
-    pub rows: Vec<Row>,
+    pub probes: Vec<PlannedProbe>,
     pub sites: Vec<Site>,
-    pub taps: Vec<Tap>,
-    /// Present if some row's calls may go on in another function.
+    pub kernel_events: Vec<KernelEvent>,
+    /// Present if some probe's calls may go on in another function.
     pub shared: Option<SharedMarks>,
-    /// The counters that are read rather than sampled, each with its row.
+    /// The counters that are read rather than sampled, each with its probe.
     pub counted: Vec<(usize, Counter, Counting)>,
     /// How many bytes to copy where a user stack is wanted.
     pub stack_bytes: u32,
@@ -289,7 +289,7 @@ pub(crate) struct Plan {
     /// Semaphores that the kernel finds only once RELRO has taken effect.
     pub late_semaphores: Vec<LateSemaphore>,
     /// The functions that the in-process engine is known to record.
-    pub recorded: Vec<Row>,
+    pub recorded: Vec<PlannedProbe>,
     /// The patterns by which it picks functions, of programs that start later too.
     pub recorded_patterns: Vec<String>,
     pub warnings: Vec<String>,
@@ -303,36 +303,38 @@ impl Plan {
     }
 
     pub fn needs_perf(&self) -> bool {
-        !self.sites.is_empty() || !self.taps.is_empty()
+        !self.sites.is_empty() || !self.kernel_events.is_empty()
     }
 
-    /// The actions of each site and tap.
+    /// The actions of each site and kernel event.
     pub fn action_lists(&mut self) -> impl Iterator<Item = &mut Vec<Action>> {
-        let taps = self
-            .taps
-            .iter_mut()
-            .flat_map(|tap| tap.by_syscall.values_mut().chain([&mut tap.actions]));
-        self.sites.iter_mut().map(|site| &mut site.actions).chain(taps)
+        let kernel_events = self.kernel_events.iter_mut().flat_map(|kernel_event| {
+            kernel_event.by_syscall.values_mut().chain([&mut kernel_event.actions])
+        });
+        self.sites.iter_mut().map(|site| &mut site.actions).chain(kernel_events)
     }
 
-    /// Removes these rows' actions, and the places that had no others.
-    pub fn detach(&mut self, rows: &[usize]) {
-        let was_idle =
-            Vec::from_iter(self.taps.iter().map(|tap| tap.all_actions().next().is_none()));
+    /// Removes these probes' actions, and the places that had no others.
+    pub fn detach(&mut self, probes: &[usize]) {
+        let was_idle = Vec::from_iter(
+            self.kernel_events
+                .iter()
+                .map(|kernel_event| kernel_event.all_actions().next().is_none()),
+        );
         self.action_lists()
-            .for_each(|actions| actions.retain(|action| !rows.contains(&action.row)));
+            .for_each(|actions| actions.retain(|action| !probes.contains(&action.probe)));
         self.sites.retain(|site| !site.actions.is_empty());
         let mut was_idle = was_idle.into_iter();
-        self.taps.retain_mut(|tap| {
-            tap.by_syscall.retain(|_, actions| !actions.is_empty());
-            was_idle.next() == Some(true) || tap.all_actions().next().is_some()
+        self.kernel_events.retain_mut(|kernel_event| {
+            kernel_event.by_syscall.retain(|_, actions| !actions.is_empty());
+            was_idle.next() == Some(true) || kernel_event.all_actions().next().is_some()
         });
     }
 
     /// Puts the actions of one place in the order in which they happen. A marker may end one span
     /// and begin the next; a function may be a lone `ret`; a gate's function is inside the gate.
-    pub fn order(rows: &[Row], actions: &mut [Action]) {
-        actions.sort_by_key(|action| Phase::of(&rows[action.row], action.step));
+    pub fn order(probes: &[PlannedProbe], actions: &mut [Action]) {
+        actions.sort_by_key(|action| Phase::of(&probes[action.probe], action.step));
     }
 }
 
@@ -352,16 +354,16 @@ enum Phase {
 }
 
 impl Phase {
-    fn of(row: &Row, step: Step) -> Self {
-        let is_marker = matches!(row.kind, Kind::Sdt | Kind::Tracepoint);
-        let is_interrupt = matches!(row.purpose, Purpose::Interrupt(_));
-        let is_gate = is_interrupt || matches!(row.purpose, Purpose::Within | Purpose::Outside);
-        match (step, row.purpose) {
+    fn of(probe: &PlannedProbe, step: Step) -> Self {
+        let is_marker = matches!(probe.kind, Kind::Sdt | Kind::Tracepoint);
+        let is_interrupt = matches!(probe.purpose, Purpose::Interrupt(_));
+        let is_gate = is_interrupt || matches!(probe.purpose, Purpose::Within | Purpose::Outside);
+        match (step, probe.purpose) {
             (Step::Tail(Mark::Enter(_) | Mark::Stay(_) | Mark::Returned(_)), _) => Self::Arriving,
             (Step::Tail(Mark::Return(_) | Mark::Call { .. }), _) => Self::Returning,
             (Step::Tail(Mark::Jump(_) | Mark::Join(_)), _) => Self::Jumping,
             (Step::End, _) if is_marker && !is_interrupt => Self::Arriving,
-            (Step::Begin, Purpose::Off) if row.may_jump => Self::OpeningGate,
+            (Step::Begin, Purpose::Off) if probe.may_jump => Self::OpeningGate,
             (_, Purpose::Off) => Self::Arriving,
             (Step::Begin | Step::Resume, _) if is_gate => Self::OpeningGate,
             (Step::Point | Step::Begin, Purpose::On) => Self::OpeningGate,

@@ -92,12 +92,12 @@ impl fmt::Display for Statistic {
 
 /// `[NAME:]STATISTIC`, as both kinds of limit begin.
 #[derive(Clone, Debug, PartialEq)]
-pub(crate) struct Subject {
+pub(crate) struct ProbeSelector {
     pattern: String,
     pub statistic: Statistic,
 }
 
-impl Subject {
+impl ProbeSelector {
     pub fn parse(text: &str) -> Option<Self> {
         let (pattern, statistic) = text.rsplit_once(':').unwrap_or(("*", text));
         Some(Self {
@@ -159,7 +159,7 @@ pub(crate) fn both(one: Option<String>, other: Option<String>) -> Option<String>
 #[derive(Clone, Debug, PartialEq)]
 pub struct Budget {
     text: String,
-    subject: Subject,
+    subject: ProbeSelector,
     /// The least that breaks it.
     limit: u64,
 }
@@ -191,7 +191,7 @@ impl FromStr for Budget {
             ))
         };
         let (subject, limit) = text.rsplit_once('<').ok_or_else(wrong)?;
-        let subject = Subject::parse(subject).ok_or_else(wrong)?;
+        let subject = ProbeSelector::parse(subject).ok_or_else(wrong)?;
         let nanos = parse_duration(limit.trim_start_matches('='))?.as_nanos() as u64;
         Ok(Self { text: text.into(), subject, limit: nanos + u64::from(limit.starts_with('=')) })
     }
@@ -233,7 +233,11 @@ impl Budget {
 }
 
 impl Verdict {
-    pub(crate) fn or_unmatched(verdicts: Vec<Self>, limit: &str, subject: &Subject) -> Vec<Self> {
+    pub(crate) fn or_unmatched(
+        verdicts: Vec<Self>,
+        limit: &str,
+        subject: &ProbeSelector,
+    ) -> Vec<Self> {
         let unmatched = || Self {
             limit: limit.into(),
             probe: None,

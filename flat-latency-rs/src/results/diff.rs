@@ -2,7 +2,7 @@
 
 use crate::model::error::{Error, Result};
 use crate::model::kind::Engine;
-use crate::results::budget::{Statistic, Subject, Verdict, both, tally, unended};
+use crate::results::budget::{ProbeSelector, Statistic, Verdict, both, tally, unended};
 use crate::results::report::{Coverage, Header, ProbeReport, Report};
 use flat::__private::Nanos;
 use serde::{Deserialize, Serialize};
@@ -99,7 +99,7 @@ pub enum Finding {
 #[derive(Clone, Debug, PartialEq)]
 pub struct Tolerance {
     text: String,
-    subject: Subject,
+    subject: ProbeSelector,
     percent: f64,
 }
 
@@ -115,7 +115,7 @@ impl FromStr for Tolerance {
                 .parse()
                 .ok()
                 .filter(|percent| (0.0..1e9).contains(percent))?;
-            Some(Self { text: text.into(), subject: Subject::parse(subject)?, percent })
+            Some(Self { text: text.into(), subject: ProbeSelector::parse(subject)?, percent })
         });
         parsed.ok_or_else(|| Error::Usage(format!("`{text}` is not a tolerance: write p99:10% or NAME:p99:10%, with any percentile, max or mean")))
     }

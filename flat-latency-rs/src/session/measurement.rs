@@ -2,7 +2,7 @@
 
 use super::start::{self, Build};
 use super::{Session, views};
-use crate::model::error::{Context, Result};
+use crate::model::error::{OrCannot, Result};
 use crate::model::kind::Engine;
 use crate::os::target::Target;
 use crate::results::locks::Contention;

@@ -1,18 +1,18 @@
 //! A measurement from start to finish.
 
 mod copied_text;
+mod cpu_pressure;
 mod measurement;
 mod perf_run;
 mod period;
 mod reader;
 mod start;
-mod starving;
 mod views;
 
 pub use measurement::{Latency, Locks, Measurement, Stat, Trace};
 
 use crate::model::error::Result;
-use crate::os::target::Watch;
+use crate::os::target::ExitWatcher;
 use crate::results::report::Report;
 use reader::Reader;
 use std::process::Child;
@@ -40,7 +40,7 @@ trait Run<R>: Send {
 /// Dropping it detaches. A started command runs on.
 pub struct Session<R: 'static = Report> {
     reader: Reader<R>,
-    watch: Watch,
+    watch: ExitWatcher,
     child: Option<Child>,
     summary: String,
 }

@@ -1,7 +1,7 @@
 //! The thread that keeps the engines drained, however slow the caller or its output may be.
 
 use super::{Ending, Run};
-use crate::model::error::{Context, Error, Result};
+use crate::model::error::{Error, OrCannot, Result};
 use crate::os::sys;
 use nix::sys::epoll::{Epoll, EpollCreateFlags, EpollEvent, EpollFlags};
 use nix::sys::eventfd::{EfdFlags, EventFd};

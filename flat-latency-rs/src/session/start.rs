@@ -11,7 +11,7 @@ use crate::model::mapping::Mapping;
 use crate::os::kernel::cgroup::Cgroup;
 use crate::os::procfs;
 use crate::os::sys::launch;
-use crate::os::target::{Scope, Target, Watch, Who, exited_early};
+use crate::os::target::{ExitWatcher, Scope, Target, TargetKind, exited_early};
 use crate::plan::resolve::{Recording, Request, needs_binaries, resolve};
 use crate::plan::{LateSemaphore, Plan};
 use crate::spec::{Options, View};
@@ -35,14 +35,14 @@ pub(super) fn start<R>(options: &Options, build: Build<R>, target: Target) -> Re
     procfs::check_namespace()?;
     // Started first, so that it inherits no event when the target is this process.
     let starter = Starter { options, build, reader: Reader::start()? };
-    match target.who {
-        Who::Command(command) => starter.command(*command, target.descendants),
-        Who::Processes(pids) if pids.is_empty() => Err(Error::NotFound("the target has no process".into())),
-        Who::Processes(pids) => starter.running(&Scope::of_processes(&pids, target.descendants)?),
-        Who::Threads(tids) => starter.running(&Scope::of_threads(&tids)?),
+    match target.kind {
+        TargetKind::Command(command) => starter.command(*command, target.descendants),
+        TargetKind::Processes(pids) if pids.is_empty() => Err(Error::NotFound("the target has no process".into())),
+        TargetKind::Processes(pids) => starter.running(&Scope::of_processes(&pids, target.descendants)?),
+        TargetKind::Threads(tids) => starter.running(&Scope::of_threads(&tids)?),
         _ if !target.descendants => Err(Error::Usage("--no-inherit applies to -p and to a command: a cgroup or a CPU has no descendants to leave out".into())),
-        Who::Cgroup(name) => starter.running(&Scope::Cgroup(Arc::new(Cgroup::find(&name)?))),
-        Who::Cpus(cpus) => starter.running(&Scope::of_cpus(cpus)?),
+        TargetKind::Cgroup(name) => starter.running(&Scope::Cgroup(Arc::new(Cgroup::find(&name)?))),
+        TargetKind::Cpus(cpus) => starter.running(&Scope::of_cpus(cpus)?),
     }
 }
 
@@ -54,7 +54,7 @@ struct Starter<'a, R: 'static> {
 
 impl<R> Starter<'_, R> {
     fn running(self, scope: &Scope) -> Result<Session<R>> {
-        let watch = Watch::new(scope)?;
+        let watch = ExitWatcher::new(scope)?;
         let binaries = match scope {
             Scope::Cpus(_) | Scope::Everything(_) => Ok(Binaries::none()),
             _ if !needs_binaries(self.options) => Ok(Binaries::none()),
@@ -102,7 +102,7 @@ impl<R> Starter<'_, R> {
 
         let prepare = |scope| {
             Ok((
-                Watch::new(&scope)?,
+                ExitWatcher::new(&scope)?,
                 build(Parts { plan, recorder, scope: &scope, options, waker })?,
             ))
         };
@@ -117,7 +117,7 @@ impl<R> Starter<'_, R> {
         Ok(self.begin(run, watch, Some(child)))
     }
 
-    fn begin(self, run: Box<dyn Run<R>>, watch: Watch, child: Option<Child>) -> Session<R> {
+    fn begin(self, run: Box<dyn Run<R>>, watch: ExitWatcher, child: Option<Child>) -> Session<R> {
         let summary = run.summary();
         self.reader.begin(run);
         Session { reader: self.reader, watch, child, summary }
@@ -168,7 +168,7 @@ impl Planner<'_> {
         })?;
         // Someone without root may still have the functions that can be recorded.
         let reasons: Option<Vec<_>> =
-            plan.rows.iter().map(|row| row.engine_reason.as_ref()).collect();
+            plan.probes.iter().map(|probe| probe.engine_reason.as_ref()).collect();
         let Some((reason, Err(refusal))) =
             reasons.and_then(|reasons| Some((reasons.first().copied()?, perf::check_access())))
         else {

@@ -13,13 +13,13 @@ use std::str::FromStr;
 /// address. Made with [`str::parse`].
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Arg {
-    pub(crate) which: Which,
+    pub(crate) which: ArgName,
     pub(crate) offset: Option<u16>,
     pub(crate) cast: Option<Cast>,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq)]
-pub(crate) enum Which {
+pub(crate) enum ArgName {
     Index(usize),
     Name(String),
 }
@@ -35,10 +35,10 @@ const CASTS: [(Cast, &str); 3] = [(Cast::Text, ":str"), (Cast::Int, ":int"), (Ca
 
 impl Arg {
     pub(crate) fn named(name: &str) -> Self {
-        Self::plain(Which::Name(name.into()))
+        Self::plain(ArgName::Name(name.into()))
     }
 
-    pub(crate) fn plain(which: Which) -> Self {
+    pub(crate) fn plain(which: ArgName) -> Self {
         Self { which, offset: None, cast: None }
     }
 
@@ -53,7 +53,7 @@ impl Arg {
 
     /// Whether it is what a function returns.
     pub(crate) fn is_result(&self) -> bool {
-        matches!(&self.which, Which::Name(name) if name == "ret")
+        matches!(&self.which, ArgName::Name(name) if name == "ret")
     }
 }
 
@@ -77,14 +77,14 @@ impl FromStr for Arg {
                     "an argument: write arg0, arg1:str, ret, or the name of a parameter or field",
                 ));
             }
-            Some(index) => Which::Index(index),
-            None => Which::Name(name.to_owned()),
+            Some(index) => ArgName::Index(index),
+            None => ArgName::Name(name.to_owned()),
         };
         Ok(Self { which, offset, cast })
     }
 }
 
-impl fmt::Display for Which {
+impl fmt::Display for ArgName {
     fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self {
             Self::Index(index) => write!(out, "arg{index}"),

@@ -14,10 +14,10 @@ pub use gate::{Gate, Interrupt};
 pub use point::Point;
 pub use probe::{Probe, ReturnProbe};
 
-pub(crate) use arg::{Cast, Which};
+pub(crate) use arg::{ArgName, Cast};
 pub(crate) use options::{Options, View};
-pub(crate) use point::Spot;
-pub(crate) use probe::{Span, What};
+pub(crate) use point::PointKind;
+pub(crate) use probe::{ProbeKind, Span};
 
 use crate::model::error::Error;
 

@@ -19,10 +19,10 @@ const FORMS: &str = "an event: write sdt:[FILE:]PROVIDER:NAME, uprobe:[FILE:]FUN
 /// | `SYS:NAME` | A tracepoint |
 /// | `page-faults`, `cycles` ... | A counter, by perf's name |
 #[derive(Clone, Debug, PartialEq, Eq)]
-pub struct Point(pub(crate) Spot);
+pub struct Point(pub(crate) PointKind);
 
 #[derive(Clone, Debug, PartialEq, Eq)]
-pub(crate) enum Spot {
+pub(crate) enum PointKind {
     Marker {
         file: Option<String>,
         provider: String,
@@ -60,17 +60,17 @@ impl FromStr for Point {
         let text = text.trim();
         let wrong = || usage(text, FORMS);
         Ok(Self(match text.split_once(':') {
-            None => Spot::Counter(Counter::named(text).ok_or_else(wrong)?, text.into()),
+            None => PointKind::Counter(Counter::named(text).ok_or_else(wrong)?, text.into()),
             Some(("sdt", rest)) => {
                 let (rest, name) =
                     rest.rsplit_once(':').filter(|(_, name)| !name.is_empty()).ok_or_else(wrong)?;
                 let (file, provider) = split_file(rest).ok_or_else(wrong)?;
-                Spot::Marker { file, provider, name: name.into() }
+                PointKind::Marker { file, provider, name: name.into() }
             }
-            Some(("uprobe", rest)) => Spot::Entry(Probe::uprobe(rest)?),
-            Some(("uretprobe", rest)) => Spot::Return(Probe::uprobe(rest)?),
-            Some(("kprobe", rest)) => Spot::Entry(Probe::kprobe(rest)?),
-            Some(("kretprobe", rest)) => Spot::Return(Probe::kprobe(rest)?),
+            Some(("uprobe", rest)) => PointKind::Entry(Probe::uprobe(rest)?),
+            Some(("uretprobe", rest)) => PointKind::Return(Probe::uprobe(rest)?),
+            Some(("kprobe", rest)) => PointKind::Entry(Probe::kprobe(rest)?),
+            Some(("kretprobe", rest)) => PointKind::Return(Probe::kprobe(rest)?),
             Some((system, name))
                 if system.is_empty()
                     || name.is_empty()
@@ -79,7 +79,7 @@ impl FromStr for Point {
             {
                 return Err(wrong());
             }
-            Some(_) => Spot::Tracepoint(text.into()),
+            Some(_) => PointKind::Tracepoint(text.into()),
         }))
     }
 }
@@ -92,11 +92,14 @@ mod tests {
     fn a_list_splits_between_events_only() {
         let points =
             Point::parse_list("uprobe:a:f(int, char), sdt:/x:y:db:flush,irq:*,cs").unwrap();
-        let marker =
-            Spot::Marker { file: Some("/x:y".into()), provider: "db".into(), name: "flush".into() };
-        assert_eq!(points[0].0, Spot::Entry(Probe::uprobe("a:f(int, char)").unwrap()));
-        assert_eq!([&points[1].0, &points[2].0], [&marker, &Spot::Tracepoint("irq:*".into())]);
-        assert_eq!(points[3].0, Spot::Counter(Counter::SWITCHES, "cs".into()));
+        let marker = PointKind::Marker {
+            file: Some("/x:y".into()),
+            provider: "db".into(),
+            name: "flush".into(),
+        };
+        assert_eq!(points[0].0, PointKind::Entry(Probe::uprobe("a:f(int, char)").unwrap()));
+        assert_eq!([&points[1].0, &points[2].0], [&marker, &PointKind::Tracepoint("irq:*".into())]);
+        assert_eq!(points[3].0, PointKind::Counter(Counter::SWITCHES, "cs".into()));
         for text in ["", "malloc", "sdt:flush", "kprobe:", "a:b:c", "../a:b", "cs,"] {
             assert!(Point::parse_list(text).is_err(), "{text}");
         }

@@ -10,11 +10,11 @@ use crate::model::error::{Error, Result};
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Probe {
     pub(crate) file: Option<String>,
-    pub(crate) what: What,
+    pub(crate) kind: ProbeKind,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq)]
-pub(crate) enum What {
+pub(crate) enum ProbeKind {
     Annotated(String),
     Function(String),
     Address(u64),
@@ -59,17 +59,18 @@ impl Span {
 impl Probe {
     /// `[FILE:]NAME`: functions that have `#[flat::probe]`.
     pub fn annotated(spec: &str) -> Result<Self> {
-        Self::with_file(spec, "[FILE:]NAME", What::Annotated)
+        Self::with_file(spec, "[FILE:]NAME", ProbeKind::Annotated)
     }
 
     /// `[FILE:]FUNC` or `[FILE:]0xADDR`: any function.
     pub fn uprobe(spec: &str) -> Result<Self> {
-        let mut probe = Self::with_file(spec, "[FILE:]FUNC or FILE:0xADDR", What::Function)?;
-        if let What::Function(name) = &probe.what
+        let mut probe = Self::with_file(spec, "[FILE:]FUNC or FILE:0xADDR", ProbeKind::Function)?;
+        if let ProbeKind::Function(name) = &probe.kind
             && let Some(digits) = name.strip_prefix("0x")
         {
             let address = u64::from_str_radix(digits, 16);
-            probe.what = What::Address(address.map_err(|_| usage(name, "a hexadecimal address"))?);
+            probe.kind =
+                ProbeKind::Address(address.map_err(|_| usage(name, "a hexadecimal address"))?);
         }
         Ok(probe)
     }
@@ -93,13 +94,13 @@ impl Probe {
         let [provider, begin, end] = names.map(str::to_owned);
         Ok(Self {
             file: file.map(str::to_owned),
-            what: What::Span(Span { provider, begin, end, key: None }),
+            kind: ProbeKind::Span(Span { provider, begin, end, key: None }),
         })
     }
 
     /// `[MODULE:]FUNC`: kernel functions.
     pub fn kprobe(spec: &str) -> Result<Self> {
-        Self::with_file(spec, "[MODULE:]FUNC", What::Kernel)
+        Self::with_file(spec, "[MODULE:]FUNC", ProbeKind::Kernel)
     }
 
     /// `NAME[,NAME...]`: system calls.
@@ -107,7 +108,7 @@ impl Probe {
         if spec.split(',').any(|name| name.trim().is_empty()) {
             return Err(usage(spec, "a system call's name, as in read or 'epoll_*'"));
         }
-        Ok(Self { file: None, what: What::Syscall(spec.into()) })
+        Ok(Self { file: None, kind: ProbeKind::Syscall(spec.into()) })
     }
 
     /// `SYS:BEGIN,SYS:END`: from one tracepoint to another on the same thread.
@@ -125,7 +126,7 @@ impl Probe {
         let (begin, end) = (format!("{system}:{begin}"), format!("{end_system}:{end}"));
         Ok(Self {
             file: None,
-            what: What::Tracepoints(Span { provider: String::new(), begin, end, key: None }),
+            kind: ProbeKind::Tracepoints(Span { provider: String::new(), begin, end, key: None }),
         })
     }
 
@@ -138,7 +139,7 @@ impl Probe {
             Some(("uprobe", rest)) => Self::uprobe(rest),
             Some(("syscall", rest)) => Self::syscall(rest),
             Some(("kprobe", rest)) => Self::kprobe(rest),
-            _ => Self::with_file(spec, "[FILE:]NAME", What::Any),
+            _ => Self::with_file(spec, "[FILE:]NAME", ProbeKind::Any),
         }
     }
 
@@ -150,7 +151,7 @@ impl Probe {
 
     /// As [`key`](Self::key), where the two ends have it under different names.
     pub fn keys(mut self, at_begin: Arg, at_end: Arg) -> Result<Self> {
-        let (What::Span(span) | What::Tracepoints(span)) = &mut self.what else {
+        let (ProbeKind::Span(span) | ProbeKind::Tracepoints(span)) = &mut self.kind else {
             return Err(Error::Usage(
                 "--key pairs the ends of a span: put it after --sdt or --tracepoint".into(),
             ));
@@ -161,9 +162,9 @@ impl Probe {
         }
     }
 
-    fn with_file(spec: &str, form: &str, what: fn(String) -> What) -> Result<Self> {
+    fn with_file(spec: &str, form: &str, kind: fn(String) -> ProbeKind) -> Result<Self> {
         let (file, name) = split_file(spec).ok_or_else(|| usage(spec, form))?;
-        Ok(Self { file, what: what(name) })
+        Ok(Self { file, kind: kind(name) })
     }
 }
 
@@ -194,10 +195,10 @@ mod tests {
             ("/a b:c/#d:ns::f(std::string)", Some("/a b:c/#d"), "ns::f(std::string)"),
         ] {
             let expected =
-                Probe { file: file.map(String::from), what: What::Function(name.into()) };
+                Probe { file: file.map(String::from), kind: ProbeKind::Function(name.into()) };
             assert_eq!(Probe::uprobe(spec).unwrap(), expected);
         }
-        assert_eq!(Probe::uprobe("a:0x1F").unwrap().what, What::Address(31));
+        assert_eq!(Probe::uprobe("a:0x1F").unwrap().kind, ProbeKind::Address(31));
         assert!(["", "libc:", ":f", "a:0xg"].iter().all(|spec| Probe::uprobe(spec).is_err()));
     }
 
@@ -206,7 +207,7 @@ mod tests {
         let probe = Probe::sdt("/x,y:z/pg:db:start,db:done").unwrap();
         let span =
             Span { provider: "db".into(), begin: "start".into(), end: "done".into(), key: None };
-        assert_eq!(probe, Probe { file: Some("/x,y:z/pg".into()), what: What::Span(span) });
+        assert_eq!(probe, Probe { file: Some("/x,y:z/pg".into()), kind: ProbeKind::Span(span) });
         assert!(
             ["db:start", "start,done", "db:a,", "db:a,b,c", "/pg:a,b"]
                 .iter()
@@ -216,7 +217,8 @@ mod tests {
 
     #[test]
     fn tracepoints_pair_by_their_stars() {
-        let What::Tracepoints(span) = Probe::tracepoint("irq:*_entry, *_exit").unwrap().what else {
+        let ProbeKind::Tracepoints(span) = Probe::tracepoint("irq:*_entry, *_exit").unwrap().kind
+        else {
             panic!()
         };
         assert_eq!(span.partner("irq:softirq_entry"), "irq:softirq_exit");
@@ -228,10 +230,10 @@ mod tests {
     proptest::proptest! {
         #[test]
         fn an_accepted_spec_loses_no_text(spec in "[ab:,é/#]{0,10}") {
-            if let Ok(Probe { file, what: What::Function(name) }) = Probe::uprobe(&spec) {
+            if let Ok(Probe { file, kind: ProbeKind::Function(name) }) = Probe::uprobe(&spec) {
                 assert_eq!(file.map_or(name.clone(), |file| format!("{file}:{name}")), spec);
             }
-            if let Ok(Probe { what: What::Span(span), .. }) = Probe::sdt(&spec) {
+            if let Ok(Probe { kind: ProbeKind::Span(span), .. }) = Probe::sdt(&spec) {
                 assert!(spec.contains(&format!("{}:{},", span.provider, span.begin)) && spec.ends_with(&span.end));
             }
         }

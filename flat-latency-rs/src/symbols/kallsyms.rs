@@ -1,6 +1,6 @@
 //! The kernel's symbols, from `/proc/kallsyms`.
 
-use crate::model::error::{Context, Result};
+use crate::model::error::{OrCannot, Result};
 
 #[derive(Clone, Debug, PartialEq)]
 pub(crate) struct Symbol {

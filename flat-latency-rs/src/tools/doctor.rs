@@ -1,7 +1,7 @@
 //! What works on this machine for this user, found by trying it.
 
 use crate::engine::{in_process, perf};
-use crate::model::cost::Cost;
+use crate::model::cost::TrapCost;
 use crate::model::error::Result;
 use crate::os::kernel::Tracefs;
 use crate::os::sys::counter::Counter;
@@ -49,13 +49,13 @@ pub enum Status {
     Unavailable,
 }
 
-type Finding = (Status, String);
-type Trial = fn() -> Result<Finding>;
+type Outcome = (Status, String);
+type Examination = fn() -> Result<Outcome>;
 
 /// Tries each engine on this program's own code. It touches no other process.
 pub fn examine() -> Diagnosis {
     let header = Header::new("doctor", SystemTime::now());
-    let trials: [(&str, Trial); 10] = [
+    let trials: [(&str, Examination); 10] = [
         ("in-process", in_process_engine),
         ("running-processes", running_processes),
         ("kernel-probes", kernel_probes),
@@ -67,7 +67,7 @@ pub fn examine() -> Diagnosis {
         ("child-processes", child_processes),
         ("descriptors", descriptors),
     ];
-    let check = |(name, trial): (&str, Trial)| {
+    let check = |(name, trial): (&str, Examination)| {
         let outcome = procfs::check_namespace().and_then(|()| trial());
         let (status, detail) =
             outcome.unwrap_or_else(|error| (Status::Unavailable, error.to_string()));
@@ -76,12 +76,12 @@ pub fn examine() -> Diagnosis {
     Diagnosis { header, checks: trials.map(check).into() }
 }
 
-fn either(works: bool, then: &str, otherwise: &str) -> Result<Finding> {
+fn either(works: bool, then: &str, otherwise: &str) -> Result<Outcome> {
     Ok(if works { (Status::Ok, then.into()) } else { (Status::Limited, otherwise.into()) })
 }
 
-fn in_process_engine() -> Result<Finding> {
-    let (has_counter, cost) = in_process::rehearse()?;
+fn in_process_engine() -> Result<Outcome> {
+    let (has_counter, cost) = in_process::self_test()?;
     let works = format!("#[flat::probe] functions cost {} a call", Nanos(cost));
     either(
         has_counter,
@@ -92,7 +92,7 @@ fn in_process_engine() -> Result<Finding> {
     )
 }
 
-fn running_processes() -> Result<Finding> {
+fn running_processes() -> Result<Outcome> {
     Ok(match (advice::yama(), advice::missing_to_debug_others()) {
         (Some(ways), _) => (Status::Limited, ways),
         (None, Some(missing)) => (
@@ -105,28 +105,31 @@ fn running_processes() -> Result<Finding> {
     })
 }
 
-fn kernel_probes() -> Result<Finding> {
-    let marker = if features::has_trap_free_site() { Cost::TrapFree } else { Cost::Emulated };
-    let prices = perf::rehearse(
-        [[marker; 2], [Cost::Emulated, Cost::Stepped]].map(perf::Trial::User).into(),
+fn kernel_probes() -> Result<Outcome> {
+    let marker =
+        if features::has_trap_free_site() { TrapCost::TrapFree } else { TrapCost::Emulated };
+    let overheads = perf::self_test(
+        [[marker; 2], [TrapCost::Emulated, TrapCost::Stepped]]
+            .map(perf::CalibrationCase::User)
+            .into(),
     )?;
-    let [span, call] = [0, 1].map(|row| Nanos(2 * prices[row].hit));
+    let [span, call] = [0, 1].map(|probe| Nanos(2 * overheads[probe].hit));
     Ok((Status::Ok, format!("--sdt costs {span} a span, and --uprobe {call} a call")))
 }
 
-fn system_calls() -> Result<Finding> {
+fn system_calls() -> Result<Outcome> {
     Tracefs::open()?;
-    Ok(match perf::rehearse(vec![perf::Trial::Tracepoint])?[0] {
-        price if price.floor == 0 => (
+    Ok(match perf::self_test(vec![perf::CalibrationCase::Tracepoint])?[0] {
+        overhead if overhead.floor == 0 => (
             Status::Unavailable,
             "this kernel has no raw_syscalls tracepoints, or refuses them".into(),
         ),
-        price => (Status::Ok, format!("--syscall costs {} a call", Nanos(2 * price.hit))),
+        overhead => (Status::Ok, format!("--syscall costs {} a call", Nanos(2 * overhead.hit))),
     })
 }
 
 /// It defines no probe, since every task on the machine would meet one.
-fn kernel_functions() -> Result<Finding> {
+fn kernel_functions() -> Result<Outcome> {
     Ok(match Tracefs::open()?.has_kprobes() {
         true => (Status::Ok, "this kernel has kprobes".into()),
         false => (
@@ -137,14 +140,14 @@ fn kernel_functions() -> Result<Finding> {
     })
 }
 
-fn hardware_counters() -> Result<Finding> {
+fn hardware_counters() -> Result<Outcome> {
     Ok(match Counter::named("cycles").and_then(crate::os::counters::why_unavailable) {
         None => (Status::Ok, "stat can count cycles".into()),
         Some(reason) => (Status::Unavailable, format!("stat cannot count cycles: {reason}")),
     })
 }
 
-fn trap_free_markers() -> Result<Finding> {
+fn trap_free_markers() -> Result<Outcome> {
     either(
         features::has_trap_free_site(),
         "flat's markers fire without a trap",
@@ -152,7 +155,7 @@ fn trap_free_markers() -> Result<Finding> {
     )
 }
 
-fn return_trampoline() -> Result<Finding> {
+fn return_trampoline() -> Result<Outcome> {
     either(
         features::trampoline_passes_seccomp(),
         "--return-probe trampoline is safe under a seccomp filter",
@@ -160,11 +163,15 @@ fn return_trampoline() -> Result<Finding> {
     )
 }
 
-fn child_processes() -> Result<Finding> {
-    either(features::can_anchor_events(), "kernel probes stay with each child", perf::UNANCHORED)
+fn child_processes() -> Result<Outcome> {
+    either(
+        features::can_prevent_context_swaps(),
+        "kernel probes stay with each child",
+        perf::MAY_LOSE_UPROBES,
+    )
 }
 
-fn descriptors() -> Result<Finding> {
+fn descriptors() -> Result<Outcome> {
     const ENOUGH_THREADS: u64 = 1000;
     let limit = getrlimit(Resource::RLIMIT_NOFILE).map_or(0, |(_, hard)| hard);
     let threads = limit / (2 * procfs::online_cpus()?.len() as u64 + 3);

@@ -1,15 +1,17 @@
 //! Properties that hold for any bytes. `fuzz/` explores them, and the tests run them on seeded input.
 
-use crate::analysis::{Calls, Latencies, RowRules};
-use crate::engine::in_process::harvest::{Harvest, Recorded};
+use crate::analysis::{CallMatcher, Latencies, ProbeRules};
+use crate::engine::in_process::snapshot::{ArenaSnapshot, FunctionTotals};
 use crate::engine::perf::layout::Layout;
 use crate::engine::perf::record::{self, Sample};
 use crate::model::cpu_list::parse_cpus;
-use crate::model::event::{CallId, Context, Event, EventKind, Hit, Moment, Reading, Style, Task};
+use crate::model::event::{
+    CallId, Event, EventKind, Hit, InterruptLevel, Moment, Reading, Style, Task,
+};
 use crate::model::step::Step;
 use crate::os::kernel::{Format, Storage};
 use crate::os::sys::perf::Shape;
-use crate::plan::{Action, Fetch, Number, Pairing, Value};
+use crate::plan::{Action, Fetch, Number, Operand, Pairing};
 use crate::spec::pattern::Pattern;
 use crate::spec::{Arg, By, Filter, Point, Probe, parse_duration};
 use crate::symbols::name::Name;
@@ -74,15 +76,15 @@ pub fn records(bytes: &[u8]) {
         action.arguments.group = Some(group);
         action
     };
-    let text = Value::Text { pointer: register.clone(), length: Some(number(None)) };
-    let array = Value::Array { offset: 8, size: 4, storage: Storage::Relative, is_text: true };
-    let actions = [text, array, Value::Number(number(Some((register.clone(), 8))))].map(action);
+    let text = Operand::Text { pointer: register.clone(), length: Some(number(None)) };
+    let array = Operand::Array { offset: 8, size: 4, storage: Storage::Relative, is_text: true };
+    let actions = [text, array, Operand::Number(number(Some((register.clone(), 8))))].map(action);
     let sample = Sample { counters: &[], raw: bytes, stack: crate::model::event::Stack::NONE };
     Layout::new([&actions[..]].into_iter(), bytes.len().is_multiple_of(2)).decode(
         0,
         &sample,
         0,
-        Context::Task,
+        InterruptLevel::Task,
         &|_| true,
         |hit| match hit.argument {
             Some(Reading::Number(value, _)) => assert!(i16::try_from(value as i64).is_ok()),
@@ -103,8 +105,8 @@ pub fn arenas(bytes: &[u8]) {
         words[at] =
             [arena::FIRST_BLOCK as u64 + value, value, !value, value << 56][usize::from(kind & 3)];
     }
-    let (mut harvest, places) = Harvest::read(&words, 2, 0);
-    harvest.merge(&harvest.clone());
+    let (mut snapshot, places) = ArenaSnapshot::read(&words, 2, 0);
+    snapshot.merge(&snapshot.clone());
     assert!(
         places
             .extremes
@@ -112,8 +114,10 @@ pub fn arenas(bytes: &[u8]) {
             .chain(places.ignore_flags.iter().map(|(_, at)| at))
             .all(|at| *at < words.len())
     );
-    for times in
-        harvest.functions.values().map(|recorded| recorded.since(&Recorded::default()).completed)
+    for times in snapshot
+        .functions
+        .values()
+        .map(|recorded| recorded.since(&FunctionTotals::default()).completed)
     {
         assert!(times.min() <= times.percentile(50.0) && times.percentile(50.0) <= times.max());
     }
@@ -121,13 +125,13 @@ pub fn arenas(bytes: &[u8]) {
 
 /// Any order of events. Each beginning is counted exactly once.
 pub fn pairing(bytes: &[u8]) {
-    let rules = [RowRules {
+    let rules = [ProbeRules {
         is_future: true,
         sees_every_return: true,
         is_plain_function: true,
-        ..RowRules::default()
+        ..ProbeRules::default()
     }];
-    let mut calls = Calls::new(rules.into(), Latencies::new(&rules, Some(By::Thread), None));
+    let mut calls = CallMatcher::new(rules.into(), Latencies::new(&rules, Some(By::Thread), None));
     let mut begun = 0;
     for (time, &[who, what]) in (0..).zip(bytes.as_chunks().0) {
         let task = Task { pid: u32::from(who & 1), tid: u32::from(who & 7) };
@@ -164,7 +168,7 @@ pub fn pairing(bytes: &[u8]) {
         begun += u64::from(choice < 2);
     }
     calls.close(bytes.len() as u64, |_| true);
-    let tally = calls.analysis.ledger.rows[0].merged();
+    let tally = calls.analysis.aggregator.probes[0].merged();
     assert_eq!(tally.completed.count() + tally.unwound + tally.unfinished + calls.forgotten, begun);
 }
 

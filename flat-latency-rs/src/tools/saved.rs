@@ -73,7 +73,7 @@ pub fn read(bytes: &[u8]) -> Result<Vec<Document>> {
 
 /// What tells one kind of document from another.
 #[derive(Default, Deserialize)]
-struct Label {
+struct DocumentLabel {
     schema: Option<u64>,
     view: Option<String>,
     cause: Option<IgnoredAny>,
@@ -88,7 +88,7 @@ struct Files {
 
 impl Document {
     fn of(json: &str) -> Result<Self, String> {
-        let label: Label = from_str(json).unwrap_or_default();
+        let label: DocumentLabel = from_str(json).unwrap_or_default();
         let view = match (label.schema, label.view.as_deref()) {
             _ if label.timeline.is_some() => {
                 return Err("it is a timeline: open it in Perfetto".into());

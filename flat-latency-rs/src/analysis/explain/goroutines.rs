@@ -1,6 +1,6 @@
 //! Moves the calls of a goroutine from thread to thread, as Go's scheduler moves the goroutine.
 
-use super::{Breakdown, Explainer, Running};
+use super::{Breakdown, Explainer, OnCpu};
 use crate::model::event::Moment;
 
 #[derive(Clone, Copy, PartialEq, Eq, Hash)]
@@ -13,7 +13,7 @@ pub(super) struct GoroutineId {
 /// Where its calls are.
 pub(super) enum Goroutine {
     OnThread(u32),
-    Parked { since: u64, calls: Vec<Running> },
+    Parked { since: u64, calls: Vec<OnCpu> },
 }
 
 impl Explainer {
@@ -22,7 +22,7 @@ impl Explainer {
         self.resume_goroutine(goroutine, at);
         self.goroutines.insert(goroutine, Goroutine::OnThread(at.task.tid));
         let breakdown = Breakdown::default();
-        let call = Running { id, goroutine: Some(goroutine), since: at.time, breakdown };
+        let call = OnCpu { id, goroutine: Some(goroutine), since: at.time, breakdown };
         self.threads.entry(at.task.tid).or_default().running.push(call);
     }
 

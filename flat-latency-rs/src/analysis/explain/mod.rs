@@ -6,12 +6,12 @@
 mod goroutines;
 mod summary;
 
-use super::{Analysis, Comm, Ending, Fate, Scene};
+use super::{Analysis, CallEnd, CallOutcome, Comm, EventContext};
 use crate::analysis::waits::Wait;
-use crate::model::event::{CallId, Context, Event, EventKind, Hit, Moment, Reading};
+use crate::model::event::{CallId, Event, EventKind, Hit, InterruptLevel, Moment, Reading};
 use crate::model::purpose::{Cause, Purpose};
 use crate::model::stack::Symbolizer;
-use crate::plan::Row;
+use crate::plan::PlannedProbe;
 use goroutines::{Goroutine, GoroutineId};
 use rustc_hash::FxHashMap;
 use std::sync::Arc;
@@ -22,7 +22,7 @@ const MAX_ITEMS: usize = 64;
 
 /// Something inside a call.
 #[derive(Clone, Debug, PartialEq)]
-enum Item {
+enum TimeCategory {
     Syscall(usize),
     Lock(Arc<str>),
     Preemptor(Comm),
@@ -33,7 +33,7 @@ enum Item {
 }
 
 #[derive(Clone, Copy, Debug, Default)]
-struct Amount {
+struct Occurrences {
     count: f64,
     nanos: f64,
 }
@@ -46,11 +46,11 @@ struct Breakdown {
     preempted: f64,
     blocked: f64,
     suspended: f64,
-    items: Vec<(Item, Amount)>,
+    items: Vec<(TimeCategory, Occurrences)>,
 }
 
 impl Breakdown {
-    fn add(&mut self, item: &Item, amount: Amount) {
+    fn add(&mut self, item: &TimeCategory, amount: Occurrences) {
         if let Some((_, known)) = self.items.iter_mut().find(|(known, _)| known == item) {
             (known.count, known.nanos) = (known.count + amount.count, known.nanos + amount.nanos);
             return;
@@ -72,13 +72,16 @@ impl Breakdown {
         self.blocked += other.blocked * share;
         self.suspended += other.suspended * share;
         for (item, amount) in &other.items {
-            self.add(item, Amount { count: amount.count * share, nanos: amount.nanos * share });
+            self.add(
+                item,
+                Occurrences { count: amount.count * share, nanos: amount.nanos * share },
+            );
         }
     }
 }
 
 /// A call that is running on a thread.
-struct Running {
+struct OnCpu {
     id: u64,
     goroutine: Option<GoroutineId>,
     since: u64,
@@ -108,13 +111,13 @@ pub(crate) struct Conditions {
     pub is_throttled: bool,
     /// Whether much of the time that counts as blocked was spent waiting for a CPU.
     pub is_queued: bool,
-    /// Whether the row is a future's. Any other that is suspended is a parked goroutine's.
+    /// Whether the probe is a future's. Any other that is suspended is a parked goroutine's.
     pub is_future: bool,
 }
 
 #[derive(Default)]
-struct Thread {
-    running: Vec<Running>,
+struct ThreadTimes {
+    running: Vec<OnCpu>,
     /// The task that last took its CPU.
     successor: Comm,
     absence: Option<Absence>,
@@ -122,7 +125,7 @@ struct Thread {
     waits: Waited,
 }
 
-impl Thread {
+impl ThreadTimes {
     /// Ends its absence, which may be cut short by the end of the run.
     fn arrive(&mut self, time: u64) {
         let Some(Absence { since, is_preempted, woken }) = self.absence.take() else { return };
@@ -132,38 +135,42 @@ impl Thread {
         self.waits.for_cpu += preempted as u64;
         self.waits.unsplit +=
             if woken.is_none() && !self.running.is_empty() { blocked as u64 } else { 0 };
-        let item = if is_preempted { Item::Preemptor(self.successor) } else { Item::RunQueue };
-        for Running { breakdown, .. } in &mut self.running {
+        let item = if is_preempted {
+            TimeCategory::Preemptor(self.successor)
+        } else {
+            TimeCategory::RunQueue
+        };
+        for OnCpu { breakdown, .. } in &mut self.running {
             breakdown.blocked += blocked;
             breakdown.preempted += preempted;
             if preempted > 0.0 {
-                breakdown.add(&item, Amount { count: 1.0, nanos: preempted });
+                breakdown.add(&item, Occurrences { count: 1.0, nanos: preempted });
             }
         }
     }
 
     /// Adds to the calls that were already running at `start`.
-    fn add(&mut self, item: &Item, start: u64, nanos: u64) {
+    fn add(&mut self, item: &TimeCategory, start: u64, nanos: u64) {
         for running in self.running.iter_mut().filter(|running| running.since <= start) {
-            running.breakdown.add(item, Amount { count: 1.0, nanos: nanos as f64 });
+            running.breakdown.add(item, Occurrences { count: 1.0, nanos: nanos as f64 });
         }
     }
 }
 
-pub(crate) struct Explained(Box<Part>);
+pub(crate) struct ExplainedCall(Box<CallPart>);
 
-enum Part {
+enum CallPart {
     Measured { id: u64, began: Moment, thread: Option<u32>, earlier_polls: Breakdown },
     OfGoroutine { id: u64, began: Moment, goroutine: GoroutineId },
-    Inside { item: Item, tid: u32 },
+    Inside { item: TimeCategory, tid: u32 },
 }
 
 pub(crate) struct Explainer {
-    rows: Vec<Row>,
+    probes: Vec<PlannedProbe>,
     summaries: Vec<Summary>,
     stacks: Box<dyn Symbolizer>,
     /// Only those that have run a measured call.
-    threads: FxHashMap<u32, Thread>,
+    threads: FxHashMap<u32, ThreadTimes>,
     /// A wake-up names its thread by the id outside every namespace.
     by_kernel_tid: FxHashMap<u64, u32>,
     /// Only those that are in a measured call.
@@ -174,10 +181,10 @@ pub(crate) struct Explainer {
 
 impl Explainer {
     /// `origin` is the time that is 0 in a report.
-    pub fn new(rows: &[Row], stacks: Box<dyn Symbolizer>, origin: u64) -> Self {
-        let summaries = rows.iter().map(|_| Summary::default()).collect();
+    pub fn new(probes: &[PlannedProbe], stacks: Box<dyn Symbolizer>, origin: u64) -> Self {
+        let summaries = probes.iter().map(|_| Summary::default()).collect();
         Self {
-            rows: rows.to_vec(),
+            probes: probes.to_vec(),
             summaries,
             stacks,
             threads: FxHashMap::default(),
@@ -188,14 +195,14 @@ impl Explainer {
         }
     }
 
-    /// Explains a row's calls so far, and starts a new interval for it.
+    /// Explains a probe's calls so far, and starts a new interval for it.
     pub fn take(
         &mut self,
-        row: usize,
+        probe: usize,
         conditions: Conditions,
     ) -> Option<crate::results::explain::Explanation> {
-        let conditions = Conditions { is_future: self.rows[row].is_future, ..conditions };
-        std::mem::take(&mut self.summaries[row]).explain(&self.rows, self.origin, conditions)
+        let conditions = Conditions { is_future: self.probes[probe].is_future, ..conditions };
+        std::mem::take(&mut self.summaries[probe]).explain(&self.probes, self.origin, conditions)
     }
 
     /// Each thread that has run a measured call.
@@ -205,15 +212,15 @@ impl Explainer {
 
     fn enter(&mut self, id: u64, at: Moment) -> Option<u32> {
         let running =
-            Running { id, goroutine: None, since: at.time, breakdown: Breakdown::default() };
+            OnCpu { id, goroutine: None, since: at.time, breakdown: Breakdown::default() };
         self.threads.entry(at.task.tid).or_default().running.push(running);
         Some(at.task.tid)
     }
 
-    fn summarise(&mut self, began: Moment, mut breakdown: Breakdown, ending: &Ending) {
-        if ending.fate == Fate::Completed && ending.hit.is_none_or(|hit| hit.is_wanted) {
+    fn summarise(&mut self, began: Moment, mut breakdown: Breakdown, ending: &CallEnd) {
+        if ending.outcome == CallOutcome::Completed && ending.hit.is_none_or(|hit| hit.is_wanted) {
             (breakdown.calls, breakdown.length) = (1.0, ending.length as f64);
-            self.summaries[ending.row].add(began, breakdown);
+            self.summaries[ending.probe].add(began, breakdown);
         }
     }
 
@@ -224,34 +231,38 @@ impl Explainer {
 }
 
 impl Analysis for Explainer {
-    type Call = Explained;
+    type Call = ExplainedCall;
 
-    fn begin(&mut self, scene: &Scene, hit: &Hit) -> Option<Explained> {
-        let (at, tid) = (scene.at, scene.at.task.tid);
-        let part = match self.rows[hit.row].purpose {
+    fn begin(&mut self, context: &EventContext, hit: &Hit) -> Option<ExplainedCall> {
+        let (at, tid) = (context.at, context.at.task.tid);
+        let part = match self.probes[hit.probe].purpose {
             Purpose::Measured if hit.call.is_keyed() => return None,
             Purpose::Measured => {
                 self.next_id += 1;
                 if let CallId::Frame { stack: record @ 1.., .. } = hit.call {
                     let (id, goroutine) = (self.next_id, GoroutineId { pid: at.task.pid, record });
                     self.enter_goroutine(id, goroutine, at);
-                    return Some(Explained(Box::new(Part::OfGoroutine {
+                    return Some(ExplainedCall(Box::new(CallPart::OfGoroutine {
                         id,
                         began: at,
                         goroutine,
                     })));
                 }
-                Part::Measured {
+                CallPart::Measured {
                     id: self.next_id,
                     began: at,
                     thread: self.enter(self.next_id, at),
                     earlier_polls: Breakdown::default(),
                 }
             }
-            _ if hit.context != Context::Task || self.threads.get(&tid)?.running.is_empty() => {
+            _ if hit.level != InterruptLevel::Task
+                || self.threads.get(&tid)?.running.is_empty() =>
+            {
                 return None;
             }
-            Purpose::Cause(Cause::Syscall) => Part::Inside { item: Item::Syscall(hit.row), tid },
+            Purpose::Cause(Cause::Syscall) => {
+                CallPart::Inside { item: TimeCategory::Syscall(hit.probe), tid }
+            }
             Purpose::Cause(cause) => {
                 let wait = Wait::of(cause, at.task, hit, &mut *self.stacks, 1)?;
                 let space = if cause == Cause::KernelLock { "kernel " } else { "" };
@@ -259,35 +270,35 @@ impl Analysis for Explainer {
                     Some(symbol) => format!("{space}{} {symbol}", wait.type_name),
                     None => format!("{space}{} in {}", wait.type_name, wait.callers[0]),
                 };
-                Part::Inside { item: Item::Lock(name.into()), tid }
+                CallPart::Inside { item: TimeCategory::Lock(name.into()), tid }
             }
             _ => return None,
         };
-        Some(Explained(Box::new(part)))
+        Some(ExplainedCall(Box::new(part)))
     }
 
-    fn poll(&mut self, call: &mut Explained, at: Moment, is_resumed: bool) {
-        if let Part::Measured { id, thread, earlier_polls, .. } = &mut *call.0 {
+    fn poll(&mut self, call: &mut ExplainedCall, at: Moment, is_resumed: bool) {
+        if let CallPart::Measured { id, thread, earlier_polls, .. } = &mut *call.0 {
             self.leave(*id, thread.take()).iter().for_each(|poll| earlier_polls.merge(poll, 1.0));
             *thread = is_resumed.then(|| self.enter(*id, at)).flatten();
         }
     }
 
-    fn end(&mut self, call: Explained, ending: &Ending) {
+    fn end(&mut self, call: ExplainedCall, ending: &CallEnd) {
         match *call.0 {
-            Part::Inside { item, tid } => self
+            CallPart::Inside { item, tid } => self
                 .threads
                 .get_mut(&tid)
                 .into_iter()
                 .for_each(|thread| thread.add(&item, ending.start, ending.length)),
-            Part::Measured { id, began, thread, earlier_polls: mut breakdown } => {
+            CallPart::Measured { id, began, thread, earlier_polls: mut breakdown } => {
                 self.leave(id, thread).iter().for_each(|last| breakdown.merge(last, 1.0));
-                if self.rows[ending.row].is_future {
+                if self.probes[ending.probe].is_future {
                     breakdown.suspended = ending.length.saturating_sub(ending.polls.busy) as f64;
                 }
                 self.summarise(began, breakdown, ending);
             }
-            Part::OfGoroutine { id, began, goroutine } => {
+            CallPart::OfGoroutine { id, began, goroutine } => {
                 if let Some(breakdown) = self.leave_goroutine(id, goroutine) {
                     self.summarise(began, breakdown, ending);
                 }
@@ -295,16 +306,16 @@ impl Analysis for Explainer {
         }
     }
 
-    fn point(&mut self, scene: &Scene, hit: &Hit) {
+    fn point(&mut self, context: &EventContext, hit: &Hit) {
         let (Purpose::Cause(cause), Moment { time, task, .. }) =
-            (self.rows[hit.row].purpose, scene.at)
+            (self.probes[hit.probe].purpose, context.at)
         else {
             return;
         };
         if let Cause::GoroutineOut | Cause::GoroutineIn = cause {
-            self.park_goroutine(scene.at);
+            self.park_goroutine(context.at);
             if let (Cause::GoroutineIn, Some(Reading::Number(record, _))) = (cause, hit.argument) {
-                self.resume_goroutine(GoroutineId { pid: task.pid, record }, scene.at);
+                self.resume_goroutine(GoroutineId { pid: task.pid, record }, context.at);
             }
             return;
         }
@@ -315,8 +326,8 @@ impl Analysis for Explainer {
         };
         let Some(thread) = tid.and_then(|tid| self.threads.get_mut(tid)) else { return };
         match cause {
-            Cause::MinorFault => thread.add(&Item::MinorFault, time, 0),
-            Cause::MajorFault => thread.add(&Item::MajorFault, time, 0),
+            Cause::MinorFault => thread.add(&TimeCategory::MinorFault, time, 0),
+            Cause::MajorFault => thread.add(&TimeCategory::MajorFault, time, 0),
             Cause::Wakeup => {
                 thread.absence.iter_mut().for_each(|absence| _ = absence.woken.get_or_insert(time))
             }
@@ -331,9 +342,9 @@ impl Analysis for Explainer {
         }
     }
 
-    fn observe(&mut self, scene: &Scene, event: &Event) {
+    fn observe(&mut self, context: &EventContext, event: &Event) {
         self.stacks.observe(event);
-        let Moment { time, task, .. } = scene.at;
+        let Moment { time, task, .. } = context.at;
         match (event.kind, self.threads.get_mut(&task.tid)) {
             (EventKind::SwitchedOut { is_preempted }, Some(thread)) => {
                 thread.absence = Some(Absence { since: time, is_preempted, woken: None })

@@ -1,11 +1,11 @@
-//! Sets a row's typical calls beside its slowest, and says what the difference is.
+//! Sets a probe's typical calls beside its slowest, and says what the difference is.
 //!
 //! Which calls are the slowest 1% is known only at the end, so breakdowns are summed by the
 //! histogram's buckets, and a band takes its share of the buckets at its edges.
 
-use super::{Breakdown, Conditions, Item};
+use super::{Breakdown, Conditions, TimeCategory};
 use crate::model::event::Moment;
-use crate::plan::Row;
+use crate::plan::PlannedProbe;
 use crate::results::explain::{Explanation, Part, Reason, SlowCall, Split};
 use flat::__private::{Nanos, bucket_index};
 use std::collections::BTreeMap;
@@ -47,18 +47,18 @@ impl Summary {
 
     pub fn explain(
         &self,
-        rows: &[Row],
+        probes: &[PlannedProbe],
         origin: u64,
         conditions: Conditions,
     ) -> Option<Explanation> {
         let calls = Some(self.buckets.values().map(|bucket| bucket.calls).sum::<f64>())
             .filter(|calls| *calls > 0.0)?;
-        let band = |from: f64, to: f64| split(&self.band(from, to), rows);
+        let band = |from: f64, to: f64| split(&self.band(from, to), probes);
         let quarter = (calls / 4.0).floor();
         let (typical, slow) =
             (band(quarter, calls - quarter), band(calls - (calls / 100.0).ceil(), calls));
         let slow_call = |(began, call): &(Moment, Breakdown)| {
-            let split = split(call, rows);
+            let split = split(call, probes);
             let (reason, cause, _) = diagnose(&split, &typical, conditions);
             SlowCall {
                 at_ns: began.time.saturating_sub(origin),
@@ -93,7 +93,7 @@ impl Summary {
 }
 
 /// The means of one call.
-fn split(sums: &Breakdown, rows: &[Row]) -> Split {
+fn split(sums: &Breakdown, probes: &[PlannedProbe]) -> Split {
     let mean = |sum: f64| (sum / sums.calls).round() as u64;
     let rate = |count: f64| (count / sums.calls * 1000.0).round() / 1000.0;
     let mut split = Split {
@@ -107,14 +107,14 @@ fn split(sums: &Breakdown, rows: &[Row]) -> Split {
     };
     for (item, amount) in &sums.items {
         let (list, name) = match item {
-            Item::Syscall(row) => (&mut split.syscalls, rows[*row].name.clone()),
-            Item::Lock(name) => (&mut split.locks, name.to_string()),
-            Item::Preemptor(name) => {
+            TimeCategory::Syscall(probe) => (&mut split.syscalls, probes[*probe].name.clone()),
+            TimeCategory::Lock(name) => (&mut split.locks, name.to_string()),
+            TimeCategory::Preemptor(name) => {
                 (&mut split.preempted_by, name.text().unwrap_or_else(|| "(unknown)".into()))
             }
-            Item::RunQueue => (&mut split.preempted_by, Part::RUN_QUEUE.into()),
-            Item::MinorFault | Item::MajorFault => {
-                *if *item == Item::MinorFault {
+            TimeCategory::RunQueue => (&mut split.preempted_by, Part::RUN_QUEUE.into()),
+            TimeCategory::MinorFault | TimeCategory::MajorFault => {
+                *if *item == TimeCategory::MinorFault {
                     &mut split.minor_faults
                 } else {
                     &mut split.major_faults

@@ -6,11 +6,11 @@
 
 mod tails;
 
-pub(crate) use tails::{Caller, Traffic, Usage};
+pub(crate) use tails::{ReturnSite, Traffic, Usage};
 
-use super::frames::{Frames, is_trampoline};
-use super::threads::{Comm, Names, Open, Paid, Process};
-use super::{Analysis, Ending, Fate, RowRules, Scene};
+use super::frames::{MarkedFrames, is_trampoline};
+use super::threads::{Comm, Names, Open, Process, ThreadOverhead};
+use super::{Analysis, CallEnd, CallOutcome, EventContext, ProbeRules};
 use crate::model::event::{CallId, Event, EventKind, Hit, Moment, Reading, Task};
 use crate::model::purpose::{Cause, Purpose};
 use crate::model::step::Step;
@@ -29,9 +29,9 @@ const JUMP_BUFFERS: usize = 64;
 /// A CPU's events see a task run on for a moment after its exit. It is swept up this many exits later.
 const LINGERING_EXITS: usize = 256;
 
-/// What may make a row's figures mislead.
+/// What may make a probe's figures mislead.
 #[derive(Clone, Copy, Default)]
-pub(crate) struct Doubts {
+pub(crate) struct PairingStats {
     /// Calls whose place another took.
     pub displaced: u64,
     /// The ends of calls that were never seen to begin.
@@ -46,9 +46,9 @@ pub(crate) struct Doubts {
 }
 
 /// The calls that are under way, and the analysis that they end in.
-pub(crate) struct Calls<A: Analysis> {
+pub(crate) struct CallMatcher<A: Analysis> {
     pub analysis: A,
-    rules: Vec<RowRules>,
+    rules: Vec<ProbeRules>,
     processes: FxHashMap<u32, Process<A::Call>>,
     exited: VecDeque<Task>,
     open_count: usize,
@@ -56,15 +56,15 @@ pub(crate) struct Calls<A: Analysis> {
     pub forgotten: u64,
     /// Whether [`MAX_OPEN_CALLS`] was reached.
     pub has_shed: bool,
-    /// For each row.
-    pub doubts: Vec<Doubts>,
+    /// For each probe.
+    pub stats: Vec<PairingStats>,
     pub traffic: Traffic,
 }
 
-impl<A: Analysis> Calls<A> {
-    pub fn new(rules: Vec<RowRules>, analysis: A) -> Self {
+impl<A: Analysis> CallMatcher<A> {
+    pub fn new(rules: Vec<ProbeRules>, analysis: A) -> Self {
         Self {
-            doubts: vec![Doubts::default(); rules.len()],
+            stats: vec![PairingStats::default(); rules.len()],
             analysis,
             rules,
             processes: FxHashMap::default(),
@@ -81,11 +81,11 @@ impl<A: Analysis> Calls<A> {
         self.processes.keys().copied().filter(|pid| ![0, MACHINE].contains(pid))
     }
 
-    /// Each call under way, with its row and the time at which it began.
+    /// Each call under way, with its probe and the time at which it began.
     pub fn running(&self) -> impl Iterator<Item = (usize, u64, &A::Call)> {
         let open = self.processes.values().flat_map(Process::open_calls);
         let open = open.filter(|open| !self.may_have_ended(open));
-        open.filter_map(|open| Some((open.row, open.start, open.data.as_ref()?)))
+        open.filter_map(|open| Some((open.probe, open.start, open.data.as_ref()?)))
     }
 
     #[inline]
@@ -94,7 +94,7 @@ impl<A: Analysis> Calls<A> {
         match event.kind {
             EventKind::Hit(ref hit) => return self.hit(at, hit),
             EventKind::Started { parent } => {
-                self.name(task, self.scene(Moment { task: parent, ..at }).names.thread)
+                self.name(task, self.context(Moment { task: parent, ..at }).names.thread)
             }
             EventKind::Named(name) => self.name(task, Comm::new(name)),
             EventKind::Executed(name) => {
@@ -106,25 +106,25 @@ impl<A: Analysis> Calls<A> {
                 self.exited.push_back(task);
                 if let Some(task) =
                     (self.exited.len() > LINGERING_EXITS).then(|| self.exited.pop_front()).flatten()
-                    && self.scene(Moment { task, ..at }).names.thread == Comm::default()
+                    && self.context(Moment { task, ..at }).names.thread == Comm::default()
                 {
                     self.end_thread(task, time);
                 }
             }
             EventKind::Gap => {
                 self.forgotten += self.open_count as u64;
-                self.give_up(time, Fate::Forgotten, |_| true);
+                self.give_up(time, CallOutcome::Forgotten, |_| true);
                 for process in self.processes.values_mut() {
-                    process.frames = Frames::default();
+                    process.frames = MarkedFrames::default();
                 }
             }
             _ => {}
         }
-        self.analysis.observe(&self.scene(at), event);
+        self.analysis.observe(&self.context(at), event);
     }
 
     #[inline]
-    fn scene(&self, at: Moment) -> Scene {
+    fn context(&self, at: Moment) -> EventContext {
         let names = match self.processes.get(&at.task.pid) {
             _ if at.task.is_idle() => {
                 Names { process: Comm::new(b"idle"), thread: Comm::new(b"idle") }
@@ -139,7 +139,7 @@ impl<A: Analysis> Calls<A> {
             },
             None => Names::default(),
         };
-        Scene { at, names, is_open: true }
+        EventContext { at, names, is_open: true }
     }
 
     #[inline]
@@ -148,7 +148,7 @@ impl<A: Analysis> Calls<A> {
         let thread = process.and_then(|process| process.threads.get_mut(&at.task.tid));
         let paid = thread.map(|thread| thread.paid.add(hit.cost)).unwrap_or_default();
         match hit.step {
-            Step::Point => self.analysis.point(&self.scene(at), hit),
+            Step::Point => self.analysis.point(&self.context(at), hit),
             Step::Begin => self.begin(at, hit, paid.total),
             Step::End | Step::Unwind => self.finish(at, hit, paid),
             Step::Suspend | Step::Resume => self.poll(at, hit),
@@ -158,14 +158,14 @@ impl<A: Analysis> Calls<A> {
     }
 
     #[inline]
-    fn finish(&mut self, at: Moment, hit: &Hit, paid: Paid) {
+    fn finish(&mut self, at: Moment, hit: &Hit, paid: ThreadOverhead) {
         let Some(process) = self.processes.get_mut(&owner(at.task, hit)) else { return };
-        let doubts = &mut self.doubts[hit.row];
+        let stats = &mut self.stats[hit.probe];
         let Some(open) = process.take(at.task.tid, hit) else {
-            if process.abandoned.remove(&(hit.row, hit.call)) {
-                doubts.outlived += 1;
+            if process.abandoned.remove(&(hit.probe, hit.call)) {
+                stats.outlived += 1;
             } else {
-                doubts.orphans += 1;
+                stats.orphans += 1;
             }
             return;
         };
@@ -174,14 +174,15 @@ impl<A: Analysis> Calls<A> {
             open.tid == at.task.tid && open.polls.count == 0 && !open.id.is_keyed();
         if open.data.is_some() && had_its_thread {
             let inside = paid.before_latest.saturating_sub(open.paid);
-            doubts.ended += 1;
-            doubts.burdened += u64::from(3 * inside > at.time.saturating_sub(open.start));
+            stats.ended += 1;
+            stats.burdened += u64::from(3 * inside > at.time.saturating_sub(open.start));
         }
-        if hit.step == Step::End && self.rules[hit.row].instant == Some(Step::End) {
-            self.analysis.point(&self.scene(at), hit);
+        if hit.step == Step::End && self.rules[hit.probe].instant == Some(Step::End) {
+            self.analysis.point(&self.context(at), hit);
         }
-        let fate = if hit.step == Step::End { Fate::Completed } else { Fate::Unwound };
-        self.end(open, fate, at.time, Some(hit));
+        let outcome =
+            if hit.step == Step::End { CallOutcome::Completed } else { CallOutcome::Unwound };
+        self.end(open, outcome, at.time, Some(hit));
     }
 
     fn poll(&mut self, at: Moment, hit: &Hit) {
@@ -200,16 +201,17 @@ impl<A: Analysis> Calls<A> {
 
     #[inline]
     fn begin(&mut self, at: Moment, hit: &Hit, paid: u64) {
-        let (rules, owner) = (self.rules[hit.row], owner(at.task, hit));
+        let (rules, owner) = (self.rules[hit.probe], owner(at.task, hit));
         let process = self.processes.entry(owner).or_default();
         if !process.abandoned.is_empty() {
-            process.abandoned.remove(&(hit.row, hit.call));
+            process.abandoned.remove(&(hit.probe, hit.call));
         }
         if let Some(earlier) =
             (hit.call != CallId::Nested).then(|| process.take(at.task.tid, hit)).flatten()
         {
-            let is_in_frame =
-                || process.frames.get(hit.call).is_some_and(|frame| frame.rows.contains(&hit.row));
+            let is_in_frame = || {
+                process.frames.get(hit.call).is_some_and(|frame| frame.probes.contains(&hit.probe))
+            };
             // A jump leads back to the function's entry. And a wait for a kernel mutex begins again
             // each time that it stops spinning or wakes.
             let goes_on = rules.may_jump && is_in_frame()
@@ -224,20 +226,20 @@ impl<A: Analysis> Calls<A> {
             true => self.join_frame(at.task.pid, hit),
             false => rules.sees_every_return,
         };
-        let scene = self.scene(at);
+        let context = self.context(at);
         let data = match rules.instant {
-            None => self.analysis.begin(&scene, hit),
+            None => self.analysis.begin(&context, hit),
             Some(step) => {
                 if step == Step::Begin {
-                    self.analysis.point(&scene, hit);
+                    self.analysis.point(&context, hit);
                 }
                 None
             }
         };
         self.processes.entry(owner).or_default().put(Open {
-            row: hit.row,
+            probe: hit.probe,
             id: hit.call,
-            context: hit.context,
+            level: hit.level,
             tid: at.task.tid,
             start: at.time,
             is_watched,
@@ -254,27 +256,32 @@ impl<A: Analysis> Calls<A> {
     }
 
     #[inline]
-    fn end(&mut self, mut open: Open<A::Call>, fate: Fate, time: u64, hit: Option<&Hit>) {
+    fn end(&mut self, mut open: Open<A::Call>, outcome: CallOutcome, time: u64, hit: Option<&Hit>) {
         self.open_count -= 1;
         open.end_poll(time);
-        let Open { row, start, polls, .. } = open;
+        let Open { probe, start, polls, .. } = open;
         let mut length = time.saturating_sub(start);
-        if fate == Fate::Unfinished && self.may_have_ended(&open) {
+        if outcome == CallOutcome::Unfinished && self.may_have_ended(&open) {
             // Its age says nothing of its length.
             length = 0;
-            let is_wanted = open.data.is_some() || self.rules[row].instant.is_some();
-            self.doubts[row].unseen += u64::from(is_wanted);
+            let is_wanted = open.data.is_some() || self.rules[probe].instant.is_some();
+            self.stats[probe].unseen += u64::from(is_wanted);
         }
         if let Some(call) = open.data {
-            self.analysis.end(call, &Ending { row, fate, start, time, length, polls, hit });
+            self.analysis.end(call, &CallEnd { probe, outcome, start, time, length, polls, hit });
         }
     }
 
     /// Another call has taken this one's id.
     fn displace(&mut self, open: Open<A::Call>, time: u64) {
-        self.doubts[open.row].displaced += 1;
+        self.stats[open.probe].displaced += 1;
         let is_sure = matches!(open.id, CallId::Frame { .. }) && open.is_watched;
-        self.end(open, if is_sure { Fate::Replaced } else { Fate::Unfinished }, time, None);
+        self.end(
+            open,
+            if is_sure { CallOutcome::Replaced } else { CallOutcome::Unfinished },
+            time,
+            None,
+        );
     }
 
     fn land(&mut self, at: Moment, hit: &Hit) {
@@ -292,12 +299,13 @@ impl<A: Analysis> Calls<A> {
         }
         let is_gone = |open: &Open<_>| {
             let is_below = matches!(open.id, CallId::Frame { stack: 0, position } if landing.wrapping_sub(position) < STACK_REACH);
-            is_below && open.tid == at.task.tid && self.rules[open.row].is_plain_function
+            is_below && open.tid == at.task.tid && self.rules[open.probe].is_plain_function
         };
         for open in process.extract_shared(is_gone) {
             // A call that may have ended unseen long ago is not known to end here.
-            let fate = if open.is_watched { Fate::Unwound } else { Fate::Unfinished };
-            self.end(open, fate, at.time, None);
+            let outcome =
+                if open.is_watched { CallOutcome::Unwound } else { CallOutcome::Unfinished };
+            self.end(open, outcome, at.time, None);
         }
     }
 
@@ -307,20 +315,25 @@ impl<A: Analysis> Calls<A> {
             self.processes.values().flat_map(Process::open_calls).map(|open| open.start).collect();
         let middle = starts.len() / 2;
         let cutoff = *starts.select_nth_unstable(middle).1;
-        self.give_up(time, Fate::Unfinished, |open| open.start <= cutoff);
+        self.give_up(time, CallOutcome::Unfinished, |open| open.start <= cutoff);
         self.has_shed = true;
     }
 
-    /// Counts the open calls of the chosen rows as unfinished.
+    /// Counts the open calls of the chosen probes as unfinished.
     pub fn close(&mut self, time: u64, is_chosen: impl Fn(usize) -> bool) {
-        self.give_up(time, Fate::Unfinished, |open| is_chosen(open.row));
+        self.give_up(time, CallOutcome::Unfinished, |open| is_chosen(open.probe));
     }
 
-    fn give_up(&mut self, time: u64, fate: Fate, is_chosen: impl Fn(&Open<A::Call>) -> bool) {
+    fn give_up(
+        &mut self,
+        time: u64,
+        outcome: CallOutcome,
+        is_chosen: impl Fn(&Open<A::Call>) -> bool,
+    ) {
         let chosen = Vec::from_iter(
             self.processes.values_mut().flat_map(|process| process.extract(&is_chosen)),
         );
-        chosen.into_iter().for_each(|open| self.end(open, fate, time, None));
+        chosen.into_iter().for_each(|open| self.end(open, outcome, time, None));
     }
 
     fn name(&mut self, task: Task, name: Comm) {
@@ -339,7 +352,7 @@ impl<A: Analysis> Calls<A> {
         let is_on_its_stack = |open: &Open<_>| {
             open.tid == task.tid
                 && matches!(open.id, CallId::Frame { stack: 0, .. })
-                && !self.rules[open.row].is_future
+                && !self.rules[open.probe].is_future
         };
         open.splice(
             ..0,
@@ -349,20 +362,20 @@ impl<A: Analysis> Calls<A> {
             self.processes.remove(&task.pid);
         } else if process.abandoned.len() < MAX_OPEN_CALLS {
             let in_frames = open.iter().filter(|open| matches!(open.id, CallId::Frame { .. }));
-            process.abandoned.extend(in_frames.map(|open| (open.row, open.id)));
+            process.abandoned.extend(in_frames.map(|open| (open.probe, open.id)));
         }
-        open.into_iter().rev().for_each(|open| self.end(open, Fate::Unfinished, time, None));
+        open.into_iter().rev().for_each(|open| self.end(open, CallOutcome::Unfinished, time, None));
     }
 
     /// Only the thread that ran `exec` is left, under the process's id, and still in the kernel.
     fn replace_program(&mut self, task: Task, time: u64) {
         let Some(mut old) = self.processes.remove(&task.pid) else { return };
         let process = self.processes.entry(task.pid).or_default();
-        let survivors = old.extract(|open| self.rules[open.row].is_in_kernel);
+        let survivors = old.extract(|open| self.rules[open.probe].is_in_kernel);
         survivors.into_iter().rev().for_each(|open| process.put(Open { tid: task.tid, ..open }));
         old.extract(|_| true)
             .into_iter()
-            .for_each(|open| self.end(open, Fate::Unfinished, time, None));
+            .for_each(|open| self.end(open, CallOutcome::Unfinished, time, None));
     }
 }
 

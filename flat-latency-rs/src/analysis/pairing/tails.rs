@@ -1,8 +1,8 @@
 //! Ends the calls that may go on in another function, by the marks that their frames pass.
 
-use super::Calls;
+use super::CallMatcher;
 use crate::analysis::Analysis;
-use crate::analysis::threads::{Open, Paid};
+use crate::analysis::threads::{Open, ThreadOverhead};
 use crate::model::event::{Hit, Moment};
 use crate::model::purpose::Purpose;
 use crate::model::step::{BracketId, Mark, Step};
@@ -21,7 +21,7 @@ pub(crate) struct Usage {
 
 /// Where a call returns to.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
-pub(crate) struct Caller {
+pub(crate) struct ReturnSite {
     pub pid: u32,
     pub address: u64,
 }
@@ -29,25 +29,25 @@ pub(crate) struct Caller {
 /// What the marks have seen since this was last taken.
 #[derive(Default)]
 pub(crate) struct Traffic {
-    /// By the row that stands for them, and for a bracket's by that too.
+    /// By the probe that stands for them, and for a bracket's by that too.
     pub usage: FxHashMap<(usize, Option<BracketId>), Usage>,
-    /// Of the calls that had no bracket, by row.
-    pub callers: FxHashSet<(usize, Caller)>,
-    /// The calls that have begun, of any row.
+    /// Of the calls that had no bracket, by probe.
+    pub callers: FxHashSet<(usize, ReturnSite)>,
+    /// The calls that have begun, of any probe.
     pub calls: u64,
 }
 
-impl<A: Analysis> Calls<A> {
-    pub(super) fn pass_mark(&mut self, at: Moment, hit: &Hit, mark: Mark, paid: Paid) {
+impl<A: Analysis> CallMatcher<A> {
+    pub(super) fn pass_mark(&mut self, at: Moment, hit: &Hit, mark: Mark, paid: ThreadOverhead) {
         let frames = &mut self.processes.entry(at.task.pid).or_default().frames;
-        let is_own = frames.get(hit.call).is_some_and(|frame| !frame.rows.is_empty());
+        let is_own = frames.get(hit.call).is_some_and(|frame| !frame.probes.is_empty());
         let over = frames.pass(hit.call, mark, hit.return_address.unwrap_or(0));
-        if self.rules[hit.row].purpose == Purpose::Shared {
+        if self.rules[hit.probe].purpose == Purpose::Shared {
             let bracket = match mark {
                 Mark::Call { bracket, .. } | Mark::Returned(bracket) => Some(bracket),
                 _ => None,
             };
-            let usage = self.traffic.usage.entry((hit.row, bracket)).or_default();
+            let usage = self.traffic.usage.entry((hit.probe, bracket)).or_default();
             if is_own {
                 usage.own += 1;
             } else {
@@ -55,9 +55,9 @@ impl<A: Analysis> Calls<A> {
             }
         }
         let Some(over) = over else { return };
-        for &row in over.rows.iter().rev() {
-            let mut end = Hit { row, step: Step::End, ..*hit };
-            if self.rules[row].purpose != Purpose::Measured {
+        for &probe in over.probes.iter().rev() {
+            let mut end = Hit { probe, step: Step::End, ..*hit };
+            if self.rules[probe].purpose != Purpose::Measured {
                 (end.argument, end.is_wanted, end.shown) = (None, true, &[]);
             }
             if over.has_returned {
@@ -78,34 +78,34 @@ impl<A: Analysis> Calls<A> {
         let Some(frame) = process.and_then(|process| process.frames.get_mut(hit.call)) else {
             return false;
         };
-        if !frame.rows.contains(&hit.row) {
-            frame.rows.push(hit.row);
+        if !frame.probes.contains(&hit.probe) {
+            frame.probes.push(hit.probe);
         }
         if frame.bracket.is_none()
             && self.traffic.callers.len() < MAX_CALLERS
             && let Some(address) = frame.caller()
         {
-            self.traffic.callers.insert((hit.row, Caller { pid, address }));
+            self.traffic.callers.insert((hit.probe, ReturnSite { pid, address }));
         }
-        self.rules[hit.row].sees_every_return || frame.bracket.is_some()
+        self.rules[hit.probe].sees_every_return || frame.bracket.is_some()
     }
 
     /// Whether an open call may in truth be long over.
     pub(super) fn may_have_ended(&self, open: &Open<A::Call>) -> bool {
-        let rules = &self.rules[open.row];
+        let rules = &self.rules[open.probe];
         rules.may_jump && !open.is_watched && rules.instant != Some(Step::Begin)
     }
 
-    /// Some marks are gone: those that let these rows see every return, and these brackets.
-    pub fn lose_sight(&mut self, rows: &[usize], is_gone: impl Fn(BracketId) -> bool) {
-        for &row in rows {
-            self.rules[row].sees_every_return = false;
+    /// Some marks are gone: those that let these probes see every return, and these brackets.
+    pub fn lose_sight(&mut self, probes: &[usize], is_gone: impl Fn(BracketId) -> bool) {
+        for &probe in probes {
+            self.rules[probe].sees_every_return = false;
         }
         for process in self.processes.values_mut() {
             process.frames.unbracket(&is_gone);
-            for open in process.open.values_mut().filter(|open| self.rules[open.row].may_jump) {
+            for open in process.open.values_mut().filter(|open| self.rules[open.probe].may_jump) {
                 let frame = process.frames.get(open.id);
-                open.is_watched &= self.rules[open.row].sees_every_return
+                open.is_watched &= self.rules[open.probe].sees_every_return
                     || frame.is_some_and(|frame| frame.bracket.is_some());
             }
         }

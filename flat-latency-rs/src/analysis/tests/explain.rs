@@ -11,32 +11,32 @@ const WAKEUP: usize = 3;
 fn explain(name: &str, slow: &[Event]) -> Explanation {
     let causes = [("read", Cause::Syscall), ("", Cause::Switch), ("", Cause::Wakeup)]
         .map(|(name, cause)| (name, Purpose::Cause(cause)));
-    let rows = rows(&[&[(name, Purpose::Measured)], &causes[..]].concat());
-    let rules = RowRules::of(&rows);
-    let mut calls = Calls::new(
+    let probes = probes(&[&[(name, Purpose::Measured)], &causes[..]].concat());
+    let rules = ProbeRules::of(&probes);
+    let mut calls = CallMatcher::new(
         rules.clone(),
         Latencies::new(
             &rules,
             None,
-            Some(Explainer::new(&rows, Box::new(crate::symbols::stacks::Stacks::default()), 0)),
+            Some(Explainer::new(&probes, Box::new(crate::symbols::stacks::Stacks::default()), 0)),
         ),
     );
     for (call, start) in (0..200).map(|call| (call, call * 10_000)) {
         let is_slow = call % 100 == 0;
-        calls.accept(&of_row(start, 1, 0, Begin));
+        calls.accept(&of_probe(start, 1, 0, Begin));
         for event in slow.iter().filter(|_| is_slow) {
             calls.accept(&Event {
                 at: Moment { time: start + event.at.time, ..event.at },
                 ..*event
             });
         }
-        calls.accept(&of_row(start + if is_slow { 1010 } else { 10 }, 1, 0, End));
+        calls.accept(&of_probe(start + if is_slow { 1010 } else { 10 }, 1, 0, End));
     }
     calls.analysis.explainer.unwrap().take(0, Default::default()).unwrap()
 }
 
-fn point<'a>(time: u64, tid: u32, row: usize, shown: &'a [(&str, Reading)]) -> Event<'a> {
-    at(time, tid, EventKind::Hit(Hit { shown, ..Hit::new(row, Point, CallId::Thread) }))
+fn point<'a>(time: u64, tid: u32, probe: usize, shown: &'a [(&str, Reading)]) -> Event<'a> {
+    at(time, tid, EventKind::Hit(Hit { shown, ..Hit::new(probe, Point, CallId::Thread) }))
 }
 
 const TO_HOG: [(&str, Reading); 2] = [
@@ -47,12 +47,12 @@ const TO_HOG: [(&str, Reading); 2] = [
 #[test]
 fn a_wait_is_blocked_until_its_wake_up_and_queued_after_it() {
     let events = [
-        of_row(0, 1, SYSCALL, Begin),
+        of_probe(0, 1, SYSCALL, Begin),
         point(0, 1, SWITCH, &TO_HOG),
         at(0, 1, EventKind::SwitchedOut { is_preempted: false }),
         point(900, 2, WAKEUP, &[("pid", Reading::Number(77, Style::Signed))]),
         at(1000, 1, EventKind::SwitchedIn),
-        of_row(1000, 1, SYSCALL, End),
+        of_probe(1000, 1, SYSCALL, End),
     ];
     let Explanation { verdict, slow, typical, all, slowest, .. } = explain("f", &events);
     assert_eq!(
@@ -86,10 +86,10 @@ fn a_preemptor_is_named() {
 #[test]
 fn a_suspended_future_is_not_charged_with_what_its_thread_does() {
     let events = [
-        of_row(0, 1, 0, Suspend),
-        of_row(1, 1, SYSCALL, Begin),
-        of_row(999, 1, SYSCALL, End),
-        of_row(1000, 1, 0, Resume),
+        of_probe(0, 1, 0, Suspend),
+        of_probe(1, 1, SYSCALL, Begin),
+        of_probe(999, 1, SYSCALL, End),
+        of_probe(1000, 1, 0, Resume),
     ];
     let Explanation { reason, slow, .. } = explain("async f", &events);
     assert_eq!(

@@ -8,7 +8,7 @@ const PURPOSES: [Purpose; 7] = [
     Purpose::Off,
     Purpose::Within,
     Purpose::Outside,
-    Purpose::Interrupt(Context::Irq),
+    Purpose::Interrupt(InterruptLevel::Irq),
     Purpose::Within,
 ];
 const MEASURED: usize = 0;
@@ -17,10 +17,10 @@ const OUTSIDE: usize = 4;
 const INTERRUPT: usize = 5;
 const FUTURE: usize = 6;
 
-fn rules() -> Vec<RowRules> {
+fn rules() -> Vec<ProbeRules> {
     (0..)
         .zip(PURPOSES)
-        .map(|(row, purpose)| RowRules { purpose, is_future: row == FUTURE, ..PLAIN })
+        .map(|(probe, purpose)| ProbeRules { purpose, is_future: probe == FUTURE, ..PLAIN })
         .collect()
 }
 
@@ -59,7 +59,7 @@ fn moves() -> impl Strategy<Value = Move> {
 #[derive(Clone)]
 struct Model {
     is_on: bool,
-    /// Each call's row and id.
+    /// Each call's probe and id.
     stack: Vec<(usize, CallId)>,
 }
 
@@ -67,8 +67,8 @@ proptest! {
     /// An event counts if, by a look at its thread's true stack, the gate is open.
     #[test]
     fn the_gate_matches_a_model(script in prop::collection::vec((10..13_u32, moves()), 0..300), starts_open: bool, needs_within: bool) {
-        let counts = Counts::new(PURPOSES.len(), Vec::new(), Grouping::new(None));
-        let mut calls = Calls::new(rules(), Gated::new(&gate(starts_open, needs_within), &rules(), counts));
+        let counts = EventCounter::new(PURPOSES.len(), Vec::new(), Grouping::new(None));
+        let mut calls = CallMatcher::new(rules(), Gated::new(&gate(starts_open, needs_within), &rules(), counts));
         let fresh = Model { is_on: starts_open, stack: Vec::new() };
         let mut threads = std::collections::HashMap::<u32, Model>::new();
         let (mut is_pending, mut expected, mut total) = ([false; 2], 0, 0);
@@ -80,8 +80,8 @@ proptest! {
             let busy = [0, 1].map(|future| is_polled(frame(future)));
             let thread = threads.entry(tid).or_insert(fresh.clone());
             let position = |depth: usize| frame((u64::from(tid) << 30) - 100 * depth as u64);
-            let mut send = |row, step, call| calls.accept(&at(time, tid, EventKind::Hit(Hit::new(row, step, call))));
-            let is_in = |rows: &[usize]| thread.stack.iter().any(|(row, _)| rows.contains(row));
+            let mut send = |probe, step, call| calls.accept(&at(time, tid, EventKind::Hit(Hit::new(probe, step, call))));
+            let is_in = |probes: &[usize]| thread.stack.iter().any(|(probe, _)| probes.contains(probe));
             match choice {
                 Move::Event => {
                     send(MEASURED, Point, CallId::Thread);
@@ -92,9 +92,9 @@ proptest! {
                     send(if is_on { 1 } else { 2 }, Point, CallId::Thread);
                     thread.is_on = is_on;
                 }
-                Move::Call(row) => {
-                    thread.stack.push((row, position(thread.stack.len())));
-                    send(row, Begin, position(thread.stack.len() - 1));
+                Move::Call(probe) => {
+                    thread.stack.push((probe, position(thread.stack.len())));
+                    send(probe, Begin, position(thread.stack.len() - 1));
                 }
                 Move::Poll(future) if !busy[future] => {
                     thread.stack.push((FUTURE, frame(future as u64)));
@@ -105,7 +105,7 @@ proptest! {
                         send(FUTURE, step, call);
                         is_pending[position as usize] = step == Suspend;
                     }
-                    Some((row, call)) => send(row, if step == Suspend { End } else { step }, call),
+                    Some((probe, call)) => send(probe, if step == Suspend { End } else { step }, call),
                     None => {}
                 },
                 Move::Throw(frames) if !is_in(&[FUTURE]) => {
@@ -119,15 +119,15 @@ proptest! {
                 _ => {}
             }
         }
-        let amount = calls.analysis.inner.rows[MEASURED].all[0].figures;
+        let amount = calls.analysis.inner.probes[MEASURED].all[0].figures;
         prop_assert_eq!((amount.gated, amount.total), (expected, total));
     }
 
     /// A call lasts for the ticks in which its thread was in no interrupt.
     #[test]
     fn excluded_time_leaves_a_duration_once(ticks in prop::collection::vec((1..3_u32, any::<bool>()), 0..100)) {
-        let mut calls = Calls::new(rules(), Gated::new(&gate(true, false), &rules(), Latencies::new(&rules(), None, None)));
-        let (mut events, mut depths, mut expected) = (vec![of_row(0, 1, MEASURED, Begin)], [0; 3], 0);
+        let mut calls = CallMatcher::new(rules(), Gated::new(&gate(true, false), &rules(), Latencies::new(&rules(), None, None)));
+        let (mut events, mut depths, mut expected) = (vec![of_probe(0, 1, MEASURED, Begin)], [0; 3], 0);
         for (time, &(tid, is_entering)) in (0..).zip(&ticks) {
             let depth = &mut depths[tid as usize];
             let step = if is_entering || *depth == 0 { Begin } else { End };
@@ -135,16 +135,16 @@ proptest! {
             *depth += if step == Begin { 1 } else { -1 };
             expected += u64::from(depths[1] == 0);
         }
-        events.push(of_row(ticks.len() as u64, 1, MEASURED, End));
+        events.push(of_probe(ticks.len() as u64, 1, MEASURED, End));
         feed(&mut calls, &events);
-        prop_assert_eq!(calls.analysis.inner.ledger.rows[MEASURED].merged().completed.total(), expected);
+        prop_assert_eq!(calls.analysis.inner.aggregator.probes[MEASURED].merged().completed.total(), expected);
     }
 }
 
 #[test]
 fn recursion_and_later_polls_open_it_once_and_a_gap_closes_it() {
-    let counts = Counts::new(PURPOSES.len(), vec![MEASURED], Grouping::new(None));
-    let mut calls = Calls::new(rules(), Gated::new(&gate(true, true), &rules(), counts));
+    let counts = EventCounter::new(PURPOSES.len(), vec![MEASURED], Grouping::new(None));
+    let mut calls = CallMatcher::new(rules(), Gated::new(&gate(true, true), &rules(), counts));
     let nested = |time, step| at(time, 1, EventKind::Hit(Hit::new(WITHIN, step, CallId::Nested)));
     let events = [
         nested(0, Begin),
@@ -152,14 +152,14 @@ fn recursion_and_later_polls_open_it_once_and_a_gap_closes_it() {
         nested(2, End),
         at(3, 1, EventKind::Counted(&[100])),
         nested(3, End),
-        of_row(4, 1, FUTURE, Begin),
-        of_row(5, 1, FUTURE, Suspend),
+        of_probe(4, 1, FUTURE, Begin),
+        of_probe(5, 1, FUTURE, Suspend),
         at(6, 2, EventKind::Counted(&[20])),
-        of_row(6, 2, FUTURE, Resume),
+        of_probe(6, 2, FUTURE, Resume),
         at(7, 0, EventKind::Gap),
         at(8, 2, EventKind::Counted(&[3])),
     ];
     feed(&mut calls, &events);
-    let amount = calls.analysis.inner.rows[MEASURED].all[0].figures;
+    let amount = calls.analysis.inner.probes[MEASURED].all[0].figures;
     assert_eq!((calls.analysis.openings, amount.gated, amount.total), (2, 100, 123));
 }

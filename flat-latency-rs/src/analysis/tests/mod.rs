@@ -5,11 +5,11 @@ mod tails;
 mod tree;
 
 use super::*;
-use crate::model::event::{CallId, Context, EventKind, Reading, Style, Task};
+use crate::model::event::{CallId, EventKind, InterruptLevel, Reading, Style, Task};
 use crate::model::step::Step::*;
 use crate::spec::By;
 
-const PLAIN: RowRules = RowRules {
+const PLAIN: ProbeRules = ProbeRules {
     may_jump: false,
     purpose: Purpose::Measured,
     instant: None,
@@ -37,26 +37,26 @@ fn step(time: u64, tid: u32, step: Step, call: CallId) -> Event<'static> {
     at(time, tid, EventKind::Hit(hit(step, call)))
 }
 
-/// A step of a row that is paired by a frame of its own.
-fn of_row(time: u64, tid: u32, row: usize, step: Step) -> Event<'static> {
-    at(time, tid, EventKind::Hit(Hit::new(row, step, frame(row as u64))))
+/// A step of a probe that is paired by a frame of its own.
+fn of_probe(time: u64, tid: u32, probe: usize, step: Step) -> Event<'static> {
+    at(time, tid, EventKind::Hit(Hit::new(probe, step, frame(probe as u64))))
 }
 
-fn rows(named: &[(&str, Purpose)]) -> Vec<Row> {
-    let row = |&(name, purpose): &(&str, Purpose)| Row {
+fn probes(named: &[(&str, Purpose)]) -> Vec<PlannedProbe> {
+    let probe = |&(name, purpose): &(&str, Purpose)| PlannedProbe {
         purpose,
         is_future: name.starts_with("async"),
-        ..Row::of_kernel(name.into(), Kind::Probe)
+        ..PlannedProbe::of_kernel(name.into(), Kind::Probe)
     };
-    named.iter().map(row).collect()
+    named.iter().map(probe).collect()
 }
 
-fn timing(rules: &[RowRules], by: Option<By>) -> Calls<Latencies> {
-    Calls::new(rules.into(), Latencies::new(rules, by, None))
+fn timing(rules: &[ProbeRules], by: Option<By>) -> CallMatcher<Latencies> {
+    CallMatcher::new(rules.into(), Latencies::new(rules, by, None))
 }
 
 /// The run ends at time 200, or with its last event.
-fn feed<A: Analysis>(calls: &mut Calls<A>, events: &[Event]) {
+fn feed<A: Analysis>(calls: &mut CallMatcher<A>, events: &[Event]) {
     events.iter().for_each(|event| calls.accept(event));
     calls.close(events.last().map_or(0, |event| event.at.time).max(200), |_| true);
 }

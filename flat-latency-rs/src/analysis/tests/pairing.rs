@@ -3,10 +3,10 @@ use flat::__private::{Polls, Tally};
 use proptest::prelude::*;
 
 /// The tally of a run that ends at time 200.
-pub(super) fn run(rules: RowRules, events: &[Event]) -> Tally {
+pub(super) fn run(rules: ProbeRules, events: &[Event]) -> Tally {
     let mut calls = timing(&[rules], None);
     feed(&mut calls, events);
-    calls.analysis.ledger.rows[0].merged()
+    calls.analysis.aggregator.probes[0].merged()
 }
 
 pub(super) fn lengths(tally: &Tally) -> Vec<u64> {
@@ -32,7 +32,7 @@ fn a_key_crosses_threads_but_not_processes() {
 fn a_reused_frame_was_unwound_unless_a_return_could_be_missed() {
     let events =
         [step(0, 1, Begin, frame(8)), step(50, 1, Begin, frame(8)), step(53, 1, End, frame(8))];
-    let (sure, unsure) = (run(PLAIN, &events), run(RowRules::default(), &events));
+    let (sure, unsure) = (run(PLAIN, &events), run(ProbeRules::default(), &events));
     assert_eq!((lengths(&sure), sure.unwound, sure.unfinished), (vec![3], 1, 0));
     assert_eq!((lengths(&unsure), unsure.unwound, unsure.unfinished), (vec![3], 0, 1));
 }
@@ -57,13 +57,13 @@ fn a_system_call_goes_on_through_exec_under_the_processs_id() {
         at(3, 1, EventKind::Executed(b"new")),
         step(5, 1, End, CallId::Thread),
     ];
-    assert_eq!(lengths(&run(RowRules { is_in_kernel: true, ..PLAIN }, &events)), [4]);
+    assert_eq!(lengths(&run(ProbeRules { is_in_kernel: true, ..PLAIN }, &events)), [4]);
 }
 
 #[test]
 fn an_interrupt_has_spans_of_its_own() {
     let in_irq = |time, what| {
-        at(time, 1, EventKind::Hit(Hit { context: Context::Irq, ..hit(what, CallId::Thread) }))
+        at(time, 1, EventKind::Hit(Hit { level: InterruptLevel::Irq, ..hit(what, CallId::Thread) }))
     };
     let events = [
         step(0, 1, Begin, CallId::Thread),
@@ -116,7 +116,7 @@ fn futures_keep_their_own_polls() {
         (20, 1, Unwind, second),
     ];
     let tally = run(
-        RowRules { is_future: true, ..PLAIN },
+        ProbeRules { is_future: true, ..PLAIN },
         &script.map(|(time, tid, what, call)| step(time, tid, what, call)),
     );
     assert_eq!((lengths(&tally), tally.polls), (vec![15], Polls { count: 2, busy: 7, longest: 5 }));
@@ -131,10 +131,10 @@ fn open_calls_and_groups_are_bounded_and_accounted_for() {
         let argument = Some(Reading::Number(key, Style::Unsigned));
         calls.accept(&at(key, 1, EventKind::Hit(Hit { argument, ..hit(Begin, CallId::Key(key)) })));
     }
-    let (row, open) = (&calls.analysis.ledger.rows[0], calls.running().count() as u64);
-    assert!(calls.has_shed && row.has_overflowed && open <= MAX_OPEN_CALLS as u64);
-    assert_eq!(row.all.iter().filter(|group| !group.key.starts_with('(')).count(), MAX_GROUPS);
-    assert_eq!(open + row.merged().unfinished, begun);
+    let (probe, open) = (&calls.analysis.aggregator.probes[0], calls.running().count() as u64);
+    assert!(calls.has_shed && probe.has_overflowed && open <= MAX_OPEN_CALLS as u64);
+    assert_eq!(probe.all.iter().filter(|group| !group.key.starts_with('(')).count(), MAX_GROUPS);
+    assert_eq!(open + probe.merged().unfinished, begun);
 }
 
 proptest! {

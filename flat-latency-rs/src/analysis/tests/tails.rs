@@ -3,8 +3,8 @@ use super::*;
 use crate::model::step::Mark::*;
 use crate::model::step::{BracketId, FunctionId};
 
-const JUMPING: RowRules = RowRules { may_jump: true, ..PLAIN };
-const BLIND: RowRules = RowRules { sees_every_return: false, ..JUMPING };
+const JUMPING: ProbeRules = ProbeRules { may_jump: true, ..PLAIN };
+const BLIND: ProbeRules = ProbeRules { sees_every_return: false, ..JUMPING };
 const TIMED: FunctionId = FunctionId(0);
 const CALLEE: FunctionId = FunctionId(1);
 const BRACKET: BracketId = BracketId(0);
@@ -65,11 +65,11 @@ fn a_call_that_may_have_ended_unseen_is_not_running_and_has_no_age() {
     assert_eq!(calls.running().count(), 0);
     assert_eq!(
         Vec::from_iter(calls.traffic.callers.drain()),
-        [(0, Caller { pid: 1, address: CALLER })]
+        [(0, ReturnSite { pid: 1, address: CALLER })]
     );
     feed(&mut calls, &[]);
-    let tally = calls.analysis.ledger.rows[0].merged();
-    assert_eq!((tally.unfinished, tally.oldest_unfinished, calls.doubts[0].unseen), (1, 0, 1));
+    let tally = calls.analysis.aggregator.probes[0].merged();
+    assert_eq!((tally.unfinished, tally.oldest_unfinished, calls.stats[0].unseen), (1, 0, 1));
 }
 
 #[test]
@@ -79,6 +79,6 @@ fn a_dropped_bracket_no_longer_vouches_for_its_call() {
     script(&[(0, call), (1, Begin)]).iter().for_each(|event| calls.accept(event));
     calls.lose_sight(&[], |_| true);
     feed(&mut calls, &script(&[(90, Begin), (92, Tail(Return(TIMED)))]));
-    let tally = calls.analysis.ledger.rows[0].merged();
+    let tally = calls.analysis.aggregator.probes[0].merged();
     assert_eq!((lengths(&tally), tally.unwound, tally.unfinished), (vec![2], 0, 1));
 }

@@ -2,15 +2,15 @@ use super::*;
 use crate::analysis::tree::{MAX_ENTRIES, Trees};
 use crate::results::trace::State;
 
-fn tracing(slower_than: Option<u64>) -> Calls<Trees> {
-    let rows = rows(
+fn tracing(slower_than: Option<u64>) -> CallMatcher<Trees> {
+    let probes = probes(
         &["outer", "inner", "event", "async a", "async b"].map(|name| (name, Purpose::Measured)),
     );
-    let ledger = Ledger::new(rows.len(), Grouping::new(None));
-    Calls::new(RowRules::of(&rows), Trees::new(&rows, ledger, slower_than, None, 0))
+    let aggregator = Aggregator::new(probes.len(), Grouping::new(None));
+    CallMatcher::new(ProbeRules::of(&probes), Trees::new(&probes, aggregator, slower_than, None, 0))
 }
 
-fn drawn(calls: &mut Calls<Trees>) -> Vec<String> {
+fn drawn(calls: &mut CallMatcher<Trees>) -> Vec<String> {
     let line = |entry: crate::results::trace::Entry| {
         let end = entry.duration_ns.map(|length| format!(" {length}")).unwrap_or_default();
         format!(
@@ -27,7 +27,9 @@ fn trace(slower_than: Option<u64>, script: &[(u64, u32, usize, Step)]) -> Vec<St
     let mut calls = tracing(slower_than);
     feed(
         &mut calls,
-        &Vec::from_iter(script.iter().map(|&(time, tid, row, step)| of_row(time, tid, row, step))),
+        &Vec::from_iter(
+            script.iter().map(|&(time, tid, probe, step)| of_probe(time, tid, probe, step)),
+        ),
     );
     drawn(&mut calls)
 }
@@ -81,7 +83,7 @@ fn a_filter_hides_what_is_inside_too() {
         let mut calls = tracing(None);
         feed(
             &mut calls,
-            &[outer(0, Begin), of_row(1, 1, 2, Point), outer(2, End), of_row(3, 1, 2, Point)],
+            &[outer(0, Begin), of_probe(1, 1, 2, Point), outer(2, End), of_probe(3, 1, 2, Point)],
         );
         assert_eq!(drawn(&mut calls), ["event"]);
     }
@@ -90,12 +92,14 @@ fn a_filter_hides_what_is_inside_too() {
 #[test]
 fn a_long_call_is_given_out_in_parts() {
     let mut calls = tracing(None);
-    [of_row(0, 1, 0, Begin), of_row(1, 1, 2, Point)].iter().for_each(|event| calls.accept(event));
+    [of_probe(0, 1, 0, Begin), of_probe(1, 1, 2, Point)]
+        .iter()
+        .for_each(|event| calls.accept(event));
     calls.analysis.release_old(5);
     assert_eq!(drawn(&mut calls), [""; 0]);
     calls.analysis.release_old(2_000_000_000);
     assert_eq!(drawn(&mut calls), ["outer running", ".event"]);
-    feed(&mut calls, &[of_row(3_000_000_000, 1, 0, End)]);
+    feed(&mut calls, &[of_probe(3_000_000_000, 1, 0, End)]);
     assert_eq!(drawn(&mut calls), ["outer 3000000000"]);
 }
 
@@ -103,9 +107,9 @@ fn a_long_call_is_given_out_in_parts() {
 fn what_finds_no_room_is_counted() {
     for slower_than in [None, Some(100)] {
         let (mut calls, events) = (tracing(slower_than), 3 * MAX_ENTRIES as u64);
-        calls.accept(&of_row(0, 1, 0, Begin));
-        (0..events).for_each(|_| calls.accept(&of_row(1, 1, 2, Point)));
-        feed(&mut calls, &[of_row(150, 1, 0, End)]);
+        calls.accept(&of_probe(0, 1, 0, Begin));
+        (0..events).for_each(|_| calls.accept(&of_probe(1, 1, 2, Point)));
+        feed(&mut calls, &[of_probe(150, 1, 0, End)]);
         let Trees { ready, dropped, .. } = &calls.analysis;
         let kept = ready.iter().filter(|entry| entry.state != State::Running).count();
         assert!(kept < 2 * MAX_ENTRIES && kept as u64 + dropped == events + 1);

@@ -1,6 +1,6 @@
 //! Finding the control blocks in a process.
 
-use super::words::Words;
+use super::remote_memory::RemoteMemory;
 use crate::model::error::Result;
 use crate::model::mapping::Mapping;
 use crate::os::{advice, procfs};
@@ -60,7 +60,7 @@ struct KnownFile {
 }
 
 /// A control block in a process.
-pub(super) struct Sighting {
+pub(super) struct FoundBlock {
     pub address: u64,
     /// Set for a block of version 1 in a library that `dlclose` may unmap. Nothing may be written
     /// there, since the memory can be another's by the time that the write arrives.
@@ -77,10 +77,10 @@ pub(super) struct Finder {
 
 impl Finder {
     /// The blocks of those files.
-    pub fn sightings(&mut self, pid: u32, mappings: &[Mapping]) -> Vec<Sighting> {
+    pub fn found_blocks(&mut self, pid: u32, mappings: &[Mapping]) -> Vec<FoundBlock> {
         let code = Vec::from_iter(mappings.iter().filter(|mapping| mapping.executable));
         code.iter().for_each(|mapping| self.learn(pid, mapping));
-        let mut sightings = Vec::new();
+        let mut found_blocks = Vec::new();
         for mapping in &code {
             let Some(file) = self.known.get(&mapping.file) else { continue };
             for block in &file.blocks {
@@ -91,13 +91,13 @@ impl Finder {
                     mappings.iter().filter(|data| data.writable && data.file == mapping.file);
                 for address in data.filter_map(|data| data.address_of(block.offset)) {
                     let unloadable = may_vanish.then(|| Arc::clone(&file.open));
-                    sightings.push(Sighting { address, unloadable });
+                    found_blocks.push(FoundBlock { address, unloadable });
                 }
             }
         }
-        sightings.sort_unstable_by_key(|sighting| sighting.address);
-        sightings.dedup_by_key(|sighting| sighting.address);
-        sightings
+        found_blocks.sort_unstable_by_key(|found_block| found_block.address);
+        found_blocks.dedup_by_key(|found_block| found_block.address);
+        found_blocks
     }
 
     fn learn(&mut self, pid: u32, code: &Mapping) {
@@ -151,8 +151,8 @@ impl Memory {
             .map_err(|cause| advice::access_error(pid, "open the memory of", cause))
     }
 
-    pub fn at(&self, address: u64) -> Words {
-        Words::new(Arc::clone(&self.0), address)
+    pub fn at(&self, address: u64) -> RemoteMemory {
+        RemoteMemory::new(Arc::clone(&self.0), address)
     }
 
     /// Whether the program that was opened has exited or run `exec`.

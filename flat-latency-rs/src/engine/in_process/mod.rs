@@ -1,38 +1,38 @@
 //! The in-process engine: it switches on the recorder that `flat` links into a program, and reads
 //! its histograms. `docs/in-process.md` has the protocol.
 
+mod connection;
 mod discover;
-mod family;
-mod gaps;
-pub(crate) mod harvest;
-mod link;
-mod rows;
+mod handle;
+mod handles;
+mod probes;
+mod processes;
+mod remote_memory;
 mod settings;
+pub(crate) mod snapshot;
 mod standing;
-mod store;
-mod stores;
-mod words;
+mod unmeasured;
 
 pub(crate) use discover::has_recorder;
 
-use crate::model::error::{Context, Error, Result};
+use crate::model::error::{Error, OrCannot, Result};
 use crate::os::procfs;
 use crate::os::sys::launch;
 use crate::os::target::Scope;
 use crate::plan::Plan;
 use crate::results::report::Report;
 use crate::symbols::binaries::variable;
-use family::Family;
+use connection::ArenaId;
 use flat::__private::calibrate;
 use flat::__private::layout::{RUNS, VARIABLE};
-use link::StoreId;
-use rows::Rows;
+use handle::{Access, ArenaHandle};
+use probes::RecordedProbes;
+use processes::ProcessTracker;
 use settings::Settings;
 use std::os::fd::AsRawFd;
 use std::os::unix::fs::MetadataExt;
 use std::process::Command;
 use std::time::{Duration, Instant};
-use store::{Access, Store};
 
 /// How often leases and heartbeats are renewed, and the arenas that have a keeper read.
 const BEAT: Duration = Duration::from_millis(100);
@@ -42,16 +42,16 @@ const ATTENTIVE: Duration = Duration::from_millis(1);
 const REST_PER_WORK: u32 = 20;
 
 /// Sets up what a run needs, and returns whether the clock is the CPU's counter and what a call costs.
-pub(crate) fn rehearse() -> Result<(bool, u64)> {
+pub(crate) fn self_test() -> Result<(bool, u64)> {
     let settings = Settings::new(true);
-    Store::create(&settings)?;
+    ArenaHandle::create(&settings)?;
     Ok((settings.clock.is_counter(), calibrate(&settings.header()).1))
 }
 
 pub(crate) struct Recorder {
     settings: Settings,
-    rows: Rows,
-    family: Family,
+    probes: RecordedProbes,
+    processes: ProcessTracker,
     /// `None` until the target is known, and once it has been let go.
     scope: Option<Scope>,
     /// Whether programs find this run in their environment.
@@ -64,8 +64,8 @@ pub(crate) struct Recorder {
     /// The newest task at the last search for processes, and when the next may be.
     search: (Option<String>, Instant),
     /// As of the last report.
-    lapses: u64,
-    farewells: u64,
+    heartbeat_timeouts: u64,
+    clean_exits: u64,
 }
 
 impl Recorder {
@@ -73,16 +73,16 @@ impl Recorder {
         let (settings, now) = (Settings::new(descendants), Instant::now());
         Self {
             settings,
-            rows: Rows::new(plan, &settings),
-            family: Family::default(),
+            probes: RecordedProbes::new(plan, &settings),
+            processes: ProcessTracker::default(),
             scope: None,
             follows_exec,
             last_look: now,
             pauses: Vec::new(),
             last_beat: now,
             search: (None, now),
-            lapses: 0,
-            farewells: 0,
+            heartbeat_timeouts: 0,
+            clean_exits: 0,
         }
     }
 
@@ -90,16 +90,18 @@ impl Recorder {
     pub fn attach(plan: &Plan, scope: &Scope) -> Result<Self> {
         let mut recorder = Self::new(plan, scope.has_descendants(), false);
         for pid in scope.roots() {
-            recorder.family.examine(pid, &recorder.settings)?;
+            recorder.processes.examine(pid, &recorder.settings)?;
         }
-        recorder.family.update(scope.processes(), &recorder.settings);
-        let gaps = &mut recorder.family.gaps;
-        gaps.found_late.clear();
-        let mut wanted = plan.recorded.iter().flat_map(|row| &row.file);
-        if let Some(file) = wanted.find(|file| gaps.unloadable.iter().any(|it| it.id == file.id)) {
-            return Err(Error::Unsupported(gaps::why_unloadable(file)));
+        recorder.processes.update(scope.processes(), &recorder.settings);
+        let unmeasured = &mut recorder.processes.unmeasured;
+        unmeasured.found_late.clear();
+        let mut wanted = plan.recorded.iter().flat_map(|probe| &probe.file);
+        if let Some(file) =
+            wanted.find(|file| unmeasured.unloadable.iter().any(|it| it.id == file.id))
+        {
+            return Err(Error::Unsupported(unmeasured::why_unloadable(file)));
         }
-        gaps.unloadable.clear();
+        unmeasured.unloadable.clear();
         Ok(recorder)
     }
 
@@ -114,13 +116,13 @@ impl Recorder {
                 "{VARIABLE} names {RUNS} runs already, which is the limit"
             )));
         }
-        let store = Store::create(&recorder.settings)?;
+        let handle = ArenaHandle::create(&recorder.settings)?;
         let inode =
-            store.file().metadata().or_cannot("examine the recorder's shared memory")?.ino();
-        runs.push(format!("{}:{}:{inode}", std::process::id(), store.file().as_raw_fd()));
+            handle.file().metadata().or_cannot("examine the recorder's shared memory")?.ino();
+        runs.push(format!("{}:{}:{inode}", std::process::id(), handle.file().as_raw_fd()));
         command.env(VARIABLE, runs.join(" "));
-        launch::pass_on(command, store.file());
-        recorder.family.stores.open.insert(StoreId::Inherited, store);
+        launch::pass_on(command, handle.file());
+        recorder.processes.handles.open.insert(ArenaId::Inherited, handle);
         Ok(recorder)
     }
 
@@ -130,11 +132,11 @@ impl Recorder {
     }
 
     pub fn summary(&self) -> String {
-        format!("{} (in-process engine)", self.rows.summary())
+        format!("{} (in-process engine)", self.probes.summary())
     }
 
     pub fn processes(&self) -> impl Iterator<Item = u32> {
-        self.family.pids()
+        self.processes.pids()
     }
 
     /// Returns how long it may be left alone.
@@ -147,8 +149,8 @@ impl Recorder {
         let rest = (start.elapsed() * 4).clamp(ATTENTIVE, 5 * ATTENTIVE);
         let is_due = self.last_beat.elapsed() >= BEAT;
         // With a block of version 1, a fork has an arena of its own, and must be found before it exits.
-        let is_private = |id: &StoreId| matches!(id, StoreId::Private(..));
-        let may_have_forked = self.family.stores.open.keys().any(is_private)
+        let is_private = |id: &ArenaId| matches!(id, ArenaId::Private(..));
+        let may_have_forked = self.processes.handles.open.keys().any(is_private)
             && procfs::newest_task() != self.search.0;
         if start >= self.search.1 && (is_due || may_have_forked) {
             self.search_for_processes();
@@ -157,7 +159,7 @@ impl Recorder {
             self.renew();
             self.read(false);
         }
-        if self.family.links().any(|link| link.may_wait()) {
+        if self.processes.connections().any(|connection| connection.may_wait()) {
             rest
         } else {
             BEAT.saturating_sub(self.last_beat.elapsed()) + ATTENTIVE
@@ -168,21 +170,25 @@ impl Recorder {
     fn answer_keepers(&mut self) {
         let (settings, last_look) = (self.settings, self.last_look);
         self.last_look = Instant::now();
-        if !self.family.links().any(|link| link.may_wait() && link.request(&settings).is_some()) {
+        if !self
+            .processes
+            .connections()
+            .any(|connection| connection.may_wait() && connection.request(&settings).is_some())
+        {
             return;
         }
         // Its forks must be known while they are still its children, so that one can take over.
         self.search_for_processes();
-        let mut stores = std::mem::take(&mut self.family.stores);
-        for link in self.family.links().filter(|link| link.may_wait()) {
-            let Some(request) = link.request(&settings) else { continue };
-            if let Some(store) = stores.open.get_mut(&link.store) {
-                store.read(&settings, &mut |text| self.rows.wants(text));
+        let mut handles = std::mem::take(&mut self.processes.handles);
+        for connection in self.processes.connections().filter(|connection| connection.may_wait()) {
+            let Some(request) = connection.request(&settings) else { continue };
+            if let Some(handle) = handles.open.get_mut(&connection.handle) {
+                handle.read(&settings, &mut |text| self.probes.wants(text));
             }
-            self.pauses.push(link.answer(request, last_look.elapsed(), &settings));
+            self.pauses.push(connection.answer(request, last_look.elapsed(), &settings));
         }
-        self.family.stores = stores;
-        self.family.appoint_keepers();
+        self.processes.handles = handles;
+        self.processes.appoint_keepers();
     }
 
     fn search_for_processes(&mut self) {
@@ -191,34 +197,34 @@ impl Recorder {
             Some(scope) if newest != self.search.0 => scope.processes(),
             _ => Vec::new(),
         };
-        self.family.update(pids, &self.settings);
-        self.renew_links();
+        self.processes.update(pids, &self.settings);
+        self.renew_connections();
         self.search = (newest, Instant::now() + start.elapsed() * REST_PER_WORK);
     }
 
     fn renew(&mut self) {
         self.last_beat = Instant::now();
         self.settings.heartbeat += 1;
-        self.family.stores.open.values().for_each(|store| store.beat(&self.settings));
-        self.renew_links();
+        self.processes.handles.open.values().for_each(|handle| handle.beat(&self.settings));
+        self.renew_connections();
     }
 
-    fn renew_links(&mut self) {
-        self.family.links().for_each(|link| link.renew(&self.settings));
+    fn renew_connections(&mut self) {
+        self.processes.connections().for_each(|connection| connection.renew(&self.settings));
     }
 
     /// An arena with a file outlives its processes, so between reports only new functions matter there.
     fn read(&mut self, everything: bool) {
-        for store in self.family.stores.open.values_mut() {
-            if everything || store.access == Access::Keeper || store.has_grown() {
-                store.read(&self.settings, &mut |text| self.rows.wants(text));
+        for handle in self.processes.handles.open.values_mut() {
+            if everything || handle.access == Access::Keeper || handle.has_grown() {
+                handle.read(&self.settings, &mut |text| self.probes.wants(text));
             }
         }
     }
 
     fn release(&mut self) {
         self.scope = None;
-        self.family.links().for_each(|link| link.release(&self.settings));
+        self.processes.connections().for_each(|connection| connection.release(&self.settings));
     }
 
     /// Reads what has been recorded up to now, for [`Self::report`].
@@ -233,45 +239,48 @@ impl Recorder {
             // Calls that are merely in mid-flight get to end, rather than count as unfinished.
             std::thread::sleep(ATTENTIVE);
         }
-        // In this order, so that the farewell of whatever has gone is read.
-        self.family.retire(&self.settings);
+        // In this order, so that the clean exit of whatever has gone is read.
+        self.processes.retire(&self.settings);
         self.read(true);
     }
 
     pub fn report(&mut self, is_final: bool, report: &mut Report) {
-        let all = self.family.stores.total();
+        let all = self.processes.handles.total();
         if !is_final {
-            self.family.stores.forget_extremes();
+            self.processes.handles.forget_extremes();
         }
-        if all.lapses > std::mem::replace(&mut self.lapses, all.lapses) {
+        if all.heartbeat_timeouts
+            > std::mem::replace(&mut self.heartbeat_timeouts, all.heartbeat_timeouts)
+        {
             report.coverage.add_unmeasured_anywhere("flat-probe was stopped for seconds, so the target stopped recording: calls in that time are unmeasured".into());
         }
-        let has_joined = all.joins > 0 || !all.functions.is_empty() || self.family.has_ever_linked;
-        if is_final && self.follows_exec && !has_joined && self.rows.has_known_functions() {
+        let has_joined =
+            all.joins > 0 || !all.functions.is_empty() || self.processes.has_ever_connected;
+        if is_final && self.follows_exec && !has_joined && self.probes.has_known_functions() {
             report.coverage.add_unmeasured_anywhere("no program was seen to join the run, so its calls are unmeasured. One that is setuid ignores the environment: attach to it with -p, as root".into());
         }
-        self.rows.report(&all, &self.settings, is_final, report);
-        self.family.finder.files.iter().for_each(|file| report.coverage.add_file(file));
+        self.probes.report(&all, &self.settings, is_final, report);
+        self.processes.finder.files.iter().for_each(|file| report.coverage.add_file(file));
         self.pauses.drain(..).for_each(|pause| report.coverage.add_pause(pause));
 
-        let mut gaps = std::mem::take(&mut self.family.gaps);
+        let mut unmeasured = std::mem::take(&mut self.processes.unmeasured);
         let explained =
-            all.farewells.saturating_sub(self.farewells).min(gaps.vanished.len() as u64);
-        self.farewells += explained;
-        if explained == gaps.vanished.len() as u64 || self.follows_exec {
-            gaps.vanished.clear();
+            all.clean_exits.saturating_sub(self.clean_exits).min(unmeasured.vanished.len() as u64);
+        self.clean_exits += explained;
+        if explained == unmeasured.vanished.len() as u64 || self.follows_exec {
+            unmeasured.vanished.clear();
         }
         if self.follows_exec {
-            gaps.executed.clear();
+            unmeasured.executed.clear();
         }
-        gaps.has_reaped_children &= !self.follows_exec && self.settings.has_descendants();
-        gaps.report(&mut report.coverage);
+        unmeasured.has_reaped_children &= !self.follows_exec && self.settings.has_descendants();
+        unmeasured.report(&mut report.coverage);
     }
 }
 
 impl Drop for Recorder {
     fn drop(&mut self) {
         self.release();
-        self.family.stores.open.values().for_each(|store| store.wipe(&self.settings));
+        self.processes.handles.open.values().for_each(|handle| handle.wipe(&self.settings));
     }
 }

@@ -1,4 +1,4 @@
-//! The header that a run gives each arena: its id, its clock and its lanes.
+//! The header that a run gives each arena: its id, its clock and its shards.
 
 use crate::os::clock::Clock;
 use crate::os::procfs::{has_cpu_flag, online_cpus};
@@ -7,13 +7,13 @@ use std::hash::{BuildHasher, RandomState};
 use std::sync::LazyLock;
 use std::time::Duration;
 
-const MAX_LANES: usize = 256;
+const MAX_SHARDS: usize = 256;
 
 #[derive(Clone, Copy)]
 pub(super) struct Settings {
     pub run: u64,
     pub clock: Clock,
-    pub lanes: usize,
+    pub shards: usize,
     pub flags: u64,
     pub heartbeat: u64,
 }
@@ -24,9 +24,9 @@ impl Settings {
         let cpus = online_cpus()
             .ok()
             .and_then(|cpus| cpus.into_iter().max())
-            .map_or(MAX_LANES, |last| last as usize + 1);
-        // Where lanes go by a hash of the thread, more of them make collisions rare.
-        let lanes = if cfg!(target_arch = "x86_64") { cpus } else { 8 * cpus };
+            .map_or(MAX_SHARDS, |last| last as usize + 1);
+        // Where shards go by a hash of the thread, more of them make collisions rare.
+        let shards = if cfg!(target_arch = "x86_64") { cpus } else { 8 * cpus };
         let flags = [
             (arena::FLAG_NO_DESCENDANTS, !descendants),
             (arena::FLAG_HAS_RDPID, has_cpu_flag("rdpid")),
@@ -34,7 +34,7 @@ impl Settings {
         Self {
             run: RandomState::new().hash_one(0) | 1,
             clock: *CLOCK,
-            lanes: lanes.next_power_of_two().min(MAX_LANES),
+            shards: shards.next_power_of_two().min(MAX_SHARDS),
             flags: flags.into_iter().filter(|(_, is_set)| *is_set).map(|(flag, _)| flag).sum(),
             heartbeat: 1,
         }
@@ -47,7 +47,7 @@ impl Settings {
         header[arena::HEARTBEAT] = self.heartbeat;
         header[arena::CLOCK] = self.clock.which;
         header[arena::TICK] = self.clock.tick;
-        header[arena::LANE_MASK] = self.lanes as u64 - 1;
+        header[arena::LANE_MASK] = self.shards as u64 - 1;
         header[arena::FLAGS] = self.flags;
         header[arena::USED] = arena::FIRST_BLOCK as u64;
         header

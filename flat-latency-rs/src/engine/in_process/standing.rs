@@ -1,8 +1,8 @@
 //! Claiming one of the arenas that a running process has ready, and shares with its forks.
 
+use super::handle::{Access, ArenaHandle};
+use super::remote_memory::RemoteMemory;
 use super::settings::Settings;
-use super::store::{Access, Store};
-use super::words::Words;
 use crate::model::mapping::Mapping;
 use crate::os::procfs::{self, descriptor_path};
 use crate::os::sys;
@@ -25,7 +25,7 @@ pub(super) fn mapping_at(mappings: &[Mapping], address: u64) -> Option<&Mapping>
 }
 
 /// Arena `index` of those that start at `all`.
-pub(super) fn arena_of(all: &Words, index: usize) -> Words {
+pub(super) fn arena_of(all: &RemoteMemory, index: usize) -> RemoteMemory {
     all.skip(index * arena::STANDING_WORDS)
 }
 
@@ -33,10 +33,10 @@ pub(super) fn arena_of(all: &Words, index: usize) -> Words {
 pub(super) fn claim(
     pid: u32,
     mapping: &Mapping,
-    in_memory: &Words,
+    in_memory: &RemoteMemory,
     settings: &Settings,
-) -> Option<(usize, Store)> {
-    let file = open(pid, mapping).map(|file| Words::new(Arc::new(file), 0));
+) -> Option<(usize, ArenaHandle)> {
+    let file = open(pid, mapping).map(|file| RemoteMemory::new(Arc::new(file), 0));
     let all = file.as_ref().unwrap_or(in_memory);
     let leases =
         (0..RUNS).filter_map(|index| Some((arena_of(all, index).get(arena::LEASE)?, index)));
@@ -46,16 +46,16 @@ pub(super) fn claim(
         Some(_) => Access::File(index as u64 * ARENA_BYTES),
         None => Access::Keeper,
     };
-    let store = Store::new(arena_of(all, index), access, arena::STANDING_WORDS);
-    store.reset(settings).then_some((index, store))
+    let handle = ArenaHandle::new(arena_of(all, index), access, arena::STANDING_WORDS);
+    handle.reset(settings).then_some((index, handle))
 }
 
 /// Only root may do this. It is about to write there, and the target chose the mapping, so the
 /// file must be anonymous shared memory and nothing else.
 fn open(pid: u32, mapping: &Mapping) -> Option<File> {
     let (task, range) = (procfs::live_thread(pid), &mapping.addresses);
-    let link = format!("/proc/{task}/map_files/{:x}-{:x}", range.start, range.end);
-    let found = OpenOptions::new().read(true).custom_flags(libc::O_PATH).open(link).ok()?;
+    let connection = format!("/proc/{task}/map_files/{:x}-{:x}", range.start, range.end);
+    let found = OpenOptions::new().read(true).custom_flags(libc::O_PATH).open(connection).ok()?;
     let (path, metadata) = (descriptor_path(&found), found.metadata().ok()?);
     let ours = File::from(memfd_create("flat", MFdFlags::MFD_CLOEXEC).ok()?);
     let is_anonymous = metadata.dev() == ours.metadata().ok()?.dev()

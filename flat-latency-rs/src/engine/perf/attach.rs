@@ -1,15 +1,15 @@
 //! Opening events on CPUs, or on every thread of a target that keeps making more.
 
+use super::keepalive::UprobeKeepalive;
 use super::open_error;
-use super::pins::Pins;
 use super::rings::Rings;
 use super::stream::Stream;
-use crate::model::error::{Context, Result};
+use crate::model::error::{OrCannot, Result};
 use crate::model::event::Task;
 use crate::os::perf_events::{MAX_SCANS, open};
 use crate::os::sys::counter::Counter;
 use crate::os::sys::features;
-use crate::os::sys::perf::{Inherit, PerfEvent, Sideband, Source, Subject};
+use crate::os::sys::perf::{Inherit, PerfEvent, PerfEventKind, Sideband, Subject};
 use crate::os::target::Scope;
 use nix::errno::Errno;
 use rustc_hash::FxHashMap;
@@ -18,7 +18,7 @@ use std::os::fd::{AsFd, BorrowedFd};
 
 /// What to open on each thread or CPU.
 #[derive(Clone, Copy)]
-pub(super) struct Order<'a> {
+pub(super) struct AttachRequest<'a> {
     pub scope: &'a Scope,
     pub streams: &'a [Stream],
     /// The streams then form one group, after these.
@@ -34,11 +34,11 @@ pub(super) struct Attachment {
     pub events: Vec<PerfEvent>,
     members: Vec<PerfEvent>,
     pub leaders: Vec<PerfEvent>,
-    anchors: Vec<PerfEvent>,
+    swap_guards: Vec<PerfEvent>,
     /// Which stream each event's id stands for.
     pub streams: FxHashMap<u64, usize>,
-    /// Where the kernel refuses anchors.
-    pub pins: Option<Pins>,
+    /// Where the kernel refuses swap guards.
+    pub keepalive: Option<UprobeKeepalive>,
     pub tasks: Vec<Task>,
 }
 
@@ -48,35 +48,37 @@ type Refusal<'a> = (Errno, &'a str);
 impl Attachment {
     /// A thread that starts during this may inherit events and be found by the next scan too. The
     /// reader drops the duplicate samples.
-    pub fn open(order: Order, reader: u32) -> Result<Self> {
+    pub fn open(request: AttachRequest, reader: u32) -> Result<Self> {
         let mut attachment = Self::default();
-        if let Some(subject) = order.scope.wide_subject() {
-            attachment.add(order, subject).map_err(|(cause, what)| {
+        if let Some(subject) = request.scope.wide_subject() {
+            attachment.add(request, subject).map_err(|(cause, what)| {
                 open_error(&format!("attach to {what} on each CPU"), cause)
             })?;
-            attachment.tasks = order.scope.tasks();
+            attachment.tasks = request.scope.tasks();
             return Ok(attachment);
         }
-        let needs_anchors = order.scope.inherit() != Inherit::Nothing
-            && order.streams.iter().any(|stream| stream.is_uprobe);
-        if needs_anchors && !features::can_anchor_events() {
-            let cpus = Vec::from_iter(order.rings.rings.iter().map(|ring| ring.cpu));
-            attachment.pins = Some(Pins::new(order.streams, &cpus, reader)?);
+        let needs_swap_guards = request.scope.inherit() != Inherit::Nothing
+            && request.streams.iter().any(|stream| stream.is_uprobe);
+        if needs_swap_guards && !features::can_prevent_context_swaps() {
+            let cpus = Vec::from_iter(request.rings.rings.iter().map(|ring| ring.cpu));
+            attachment.keepalive = Some(UprobeKeepalive::new(request.streams, &cpus, reader)?);
         }
         let mut seen = HashSet::from([reader]);
         for _ in 0..MAX_SCANS {
-            let mut tasks = order.scope.tasks();
+            let mut tasks = request.scope.tasks();
             tasks.retain(|task| seen.insert(task.tid));
             if tasks.is_empty() {
                 break;
             }
             for task in tasks {
-                let anchored = if needs_anchors {
-                    attachment.anchor(order.scope, task.tid).map_err(|cause| (cause, "an event"))
+                let guarded = if needs_swap_guards {
+                    attachment
+                        .swap_guard(request.scope, task.tid)
+                        .map_err(|cause| (cause, "an event"))
                 } else {
                     Ok(())
                 };
-                match anchored.and_then(|()| attachment.add(order, Subject::Thread(task.tid))) {
+                match guarded.and_then(|()| attachment.add(request, Subject::Thread(task.tid))) {
                     Ok(()) => attachment.tasks.push(task),
                     Err((Errno::ESRCH, _)) => {}
                     Err((cause, what)) => {
@@ -98,23 +100,29 @@ impl Attachment {
         }
     }
 
-    /// Stops the scheduler from swapping the thread's events with another's: see [`Pins`].
-    fn anchor(&mut self, scope: &Scope, tid: u32) -> nix::Result<()> {
-        match &mut self.pins {
-            Some(pins) => pins.watch(tid, scope),
-            None => open(scope.config(Source::Anchor), Subject::Thread(tid), None, None)
-                .map(|anchor| self.anchors.push(anchor)),
+    /// Stops the scheduler from swapping the thread's events with another's: see [`UprobeKeepalive`].
+    fn swap_guard(&mut self, scope: &Scope, tid: u32) -> nix::Result<()> {
+        match &mut self.keepalive {
+            Some(keepalive) => keepalive.watch(tid, scope),
+            None => open(
+                scope.config(PerfEventKind::ContextSwapGuard),
+                Subject::Thread(tid),
+                None,
+                None,
+            )
+            .map(|swap_guard| self.swap_guards.push(swap_guard)),
         }
     }
 
-    fn add<'a>(&mut self, order: Order<'a>, subject: Subject) -> Result<(), Refusal<'a>> {
+    fn add<'a>(&mut self, request: AttachRequest<'a>, subject: Subject) -> Result<(), Refusal<'a>> {
         for ring in
-            order.rings.rings.iter().filter(|ring| order.scope.may_run_on(subject, ring.cpu))
+            request.rings.rings.iter().filter(|ring| request.scope.may_run_on(subject, ring.cpu))
         {
             let mut leader = None;
-            for &counter in order.counters {
-                let config =
-                    order.scope.config(Source::Count { counter, is_pinned: leader.is_none() });
+            for &counter in request.counters {
+                let config = request
+                    .scope
+                    .config(PerfEventKind::Count { counter, is_pinned: leader.is_none() });
                 let event = open(config, subject, ring.cpu, leader.as_ref())
                     .map_err(|cause| (cause, "a counter"))?;
                 match leader {
@@ -122,10 +130,10 @@ impl Attachment {
                     Some(_) => self.members.push(event),
                 }
             }
-            for (index, stream) in order.streams.iter().enumerate() {
-                let sideband = if index == 0 { order.sideband } else { Sideband::default() };
+            for (index, stream) in request.streams.iter().enumerate() {
+                let sideband = if index == 0 { request.sideband } else { Sideband::default() };
                 let opened = open(
-                    order.scope.config(stream.source(sideband)),
+                    request.scope.config(stream.source(sideband)),
                     subject,
                     ring.cpu,
                     leader.as_ref(),
@@ -143,9 +151,12 @@ impl Attachment {
         Ok(())
     }
 
-    /// These become readable when [`Pins::poll`] has work.
+    /// These become readable when [`UprobeKeepalive::poll`] has work.
     pub fn wakers(&self) -> impl Iterator<Item = BorrowedFd<'_>> {
-        self.pins.iter().flat_map(|pins| &pins.rings.rings).map(|ring| ring.owner.as_fd())
+        self.keepalive
+            .iter()
+            .flat_map(|keepalive| &keepalive.rings.rings)
+            .map(|ring| ring.owner.as_fd())
     }
 
     /// Twice: a thread that starts during the first round may copy a parent that is still off.

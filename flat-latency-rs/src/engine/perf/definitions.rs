@@ -7,7 +7,7 @@
 //! byte `<id>` of `uprobe_events` or `kprobe_events`. Every mount of tracefs shares that inode, so
 //! the lock tells a live run from a dead one across PID and mount namespaces.
 
-use crate::model::error::{Context, Result};
+use crate::model::error::{OrCannot, Result};
 use crate::os::kernel::{GROUP_PREFIX, Tracefs, refusal};
 use crate::os::sys;
 use nix::fcntl::{FcntlArg, OFlag, fcntl};

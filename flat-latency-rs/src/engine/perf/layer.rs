@@ -3,11 +3,11 @@
 //! A site cannot leave a trace event, so each layer has events of its own. They write to the
 //! engine's rings, which keeps all hits in one order.
 
-use super::attach::{Attachment, Order};
-use super::rings::{Entry, Rings};
-use super::sieve::{Rules, Sieve};
+use super::attach::{AttachRequest, Attachment};
+use super::decoder::{DecoderRules, SampleDecoder};
+use super::overhead_model::OverheadModel;
+use super::rings::{RingRecord, Rings};
 use super::stream::Streams;
-use super::tariff::Tariff;
 use crate::model::error::Result;
 use crate::model::event::{Event, EventKind};
 use crate::os::sys::perf::Sideband;
@@ -24,48 +24,48 @@ pub(super) struct Layer {
     pub id: LayerId,
     pub attachment: Attachment,
     streams: Streams,
-    sieve: Sieve,
+    decoder: SampleDecoder,
 }
 
 /// What a layer takes from its engine.
 pub(super) struct Base<'a> {
     pub rings: &'a Rings,
     pub reader: u32,
-    pub rows: usize,
-    pub tariff: Tariff,
+    pub probes: usize,
+    pub overhead_model: OverheadModel,
 }
 
 impl Layer {
     pub fn attach(id: LayerId, sites: &[Site], scope: &Scope, base: Base) -> Result<Self> {
         let streams = Streams::new(&Plan::default(), sites)?;
-        let order = Order {
+        let request = AttachRequest {
             scope,
             streams: &streams.all,
             counters: &[],
             sideband: Sideband::default(),
             rings: base.rings,
         };
-        let mut attachment = Attachment::open(order, base.reader)?;
+        let mut attachment = Attachment::open(request, base.reader)?;
         if !scope.is_before_exec() {
             attachment.enable()?;
         }
-        let rules = Rules {
+        let rules = DecoderRules {
             streams: std::mem::take(&mut attachment.streams),
             follows: scope.follows(),
             only_processes: scope.only_processes(),
-            is_live: vec![true; base.rows],
+            is_live: vec![true; base.probes],
             counters: 0,
             start: crate::os::sys::now(),
-            tariff: base.tariff,
+            overhead_model: base.overhead_model,
         };
-        let sieve = Sieve::new(rules, base.rings.rings.len(), FxHashSet::default());
-        Ok(Self { id, attachment, streams, sieve })
+        let decoder = SampleDecoder::new(rules, base.rings.rings.len(), FxHashSet::default());
+        Ok(Self { id, attachment, streams, decoder })
     }
 
     /// Passes on the hits of its own sites. All else is the engine's to report.
     #[inline]
-    pub fn accept(&mut self, entry: &Entry, sink: &mut impl FnMut(&Event)) {
-        self.sieve.accept(entry, &self.streams.all, &mut |event| {
+    pub fn accept(&mut self, entry: &RingRecord, sink: &mut impl FnMut(&Event)) {
+        self.decoder.accept(entry, &self.streams.all, &mut |event| {
             if let EventKind::Hit(_) = event.kind {
                 sink(event);
             }
@@ -73,7 +73,7 @@ impl Layer {
     }
 
     pub fn discarded(&self) -> u64 {
-        self.sieve.discarded
+        self.decoder.discarded
     }
 }
 

@@ -10,10 +10,10 @@
 //! pointer, so it uses the string type.
 
 use super::record::{Sample, until_nul, word};
-use crate::model::event::{CallId, Context, Hit, Reading, Style, Undecided};
+use crate::model::event::{CallId, Hit, InterruptLevel, Reading, Style, Undecided};
 use crate::model::step::Step;
 use crate::os::kernel::{Storage, syscalls};
-use crate::plan::{Action, Fetch, Number, Pairing, Value};
+use crate::plan::{Action, Fetch, Number, Operand, Pairing};
 use crate::spec::Filter;
 use std::fmt::{self, Write};
 use std::hash::BuildHasher;
@@ -50,7 +50,7 @@ struct NumberAt {
 }
 
 #[derive(Clone, Copy)]
-enum ValueAt {
+enum OperandAt {
     Number(NumberAt),
     /// A fault on the way to `pointer` leaves it 0, and stale bytes in the string's place.
     Text {
@@ -69,18 +69,18 @@ enum ValueAt {
 #[derive(Clone, Copy)]
 enum PairingAt {
     Fixed(CallId),
-    Key(ValueAt, fn(u64) -> CallId),
+    Key(OperandAt, fn(u64) -> CallId),
     Frame { address: Word, popped: u64 },
     Goroutine { id: Word, stack_top: Word, stack_pointer: Word },
 }
 
 struct ActionAt {
-    row: usize,
+    probe: usize,
     step: Step,
     pairing: PairingAt,
-    group: Option<ValueAt>,
-    filters: Vec<(ValueAt, Filter)>,
-    shown: Vec<(String, ValueAt)>,
+    group: Option<OperandAt>,
+    filters: Vec<(OperandAt, Filter)>,
+    shown: Vec<(String, OperandAt)>,
     return_address: Option<Word>,
 }
 
@@ -119,16 +119,16 @@ impl Fetches {
         NumberAt { word, element, shift, size, style, is_syscall_result }
     }
 
-    fn value(&mut self, value: &Value) -> ValueAt {
+    fn value(&mut self, value: &Operand) -> OperandAt {
         match value {
-            Value::Number(number) => ValueAt::Number(self.number(number)),
-            Value::Text { pointer, length } => ValueAt::Text {
+            Operand::Number(number) => OperandAt::Number(self.number(number)),
+            Operand::Text { pointer, length } => OperandAt::Text {
                 string: slot(&mut self.strings, pointer),
                 pointer: self.word(pointer),
                 length: length.as_ref().map(|length| self.number(length)),
             },
-            &Value::Array { offset, size, storage, is_text } => {
-                ValueAt::Array { offset, size, storage, is_text }
+            &Operand::Array { offset, size, storage, is_text } => {
+                OperandAt::Array { offset, size, storage, is_text }
             }
         }
     }
@@ -151,7 +151,7 @@ impl Fetches {
         };
         let arguments = &action.arguments;
         ActionAt {
-            row: action.row,
+            probe: action.probe,
             step: action.step,
             pairing,
             group: arguments.group.as_ref().map(|value| self.value(value)),
@@ -228,8 +228,8 @@ impl Layout {
         self.strings > 0
     }
 
-    pub fn has_row(&self, row: usize) -> bool {
-        self.sites.iter().flat_map(|(_, actions)| actions).any(|action| action.row == row)
+    pub fn has_probe(&self, probe: usize) -> bool {
+        self.sites.iter().flat_map(|(_, actions)| actions).any(|action| action.probe == probe)
     }
 
     /// One site's arguments in the syntax of `uprobe_events` and `kprobe_events`.
@@ -274,7 +274,7 @@ impl Layout {
         site: usize,
         sample: &Sample,
         arguments_at: usize,
-        context: Context,
+        level: InterruptLevel,
         is_readable: &dyn Fn(u64) -> bool,
         mut sink: impl FnMut(Hit),
     ) -> Option<()> {
@@ -295,10 +295,10 @@ impl Layout {
             );
             let verdict = fields.pass(&action.filters);
             sink(Hit {
-                row: action.row,
+                probe: action.probe,
                 step: action.step,
                 call: fields.call(&action.pairing)?,
-                context,
+                level,
                 argument: action.group.map(|group| fields.value(group)),
                 is_wanted: verdict == Ok(true),
                 undecided: verdict.err(),
@@ -357,7 +357,7 @@ impl<'a> Fields<'a> {
     }
 
     #[inline]
-    fn pass(&self, filters: &[(ValueAt, Filter)]) -> Result<bool, Undecided> {
+    fn pass(&self, filters: &[(OperandAt, Filter)]) -> Result<bool, Undecided> {
         let mut verdict = Ok(true);
         for (value, filter) in filters {
             match filter.accepts(self.value(*value)) {
@@ -390,15 +390,15 @@ impl<'a> Fields<'a> {
         })
     }
 
-    fn value(&self, value: ValueAt) -> Reading<'a> {
+    fn value(&self, value: OperandAt) -> Reading<'a> {
         match value {
-            ValueAt::Number(number) => {
+            OperandAt::Number(number) => {
                 self.number(number).map(|value| Reading::Number(value, number.style))
             }
-            ValueAt::Text { string, pointer, length } => {
+            OperandAt::Text { string, pointer, length } => {
                 self.text(string, self.word(pointer), length)
             }
-            ValueAt::Array { offset, size, storage, is_text } => {
+            OperandAt::Array { offset, size, storage, is_text } => {
                 self.array(offset, size, storage).map(|bytes| match is_text {
                     true => Reading::Text { bytes: until_nul(bytes), is_cut: false },
                     false => Reading::Bytes(bytes),

@@ -30,9 +30,9 @@ impl Space {
 }
 
 #[derive(Default)]
-pub(super) struct Readable(FxHashMap<u32, Space>);
+pub(super) struct ReadableMemory(FxHashMap<u32, Space>);
 
-impl Readable {
+impl ReadableMemory {
     pub fn add(&mut self, pid: u32, addresses: Range<u64>) {
         self.0.entry(pid).or_default().add(addresses);
     }

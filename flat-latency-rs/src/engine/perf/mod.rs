@@ -2,28 +2,28 @@
 //! time order.
 
 mod attach;
+mod calibration;
+mod decoder;
 mod definitions;
-mod floor;
+mod keepalive;
 mod layer;
 pub(crate) mod layout;
 mod memory;
-mod pins;
+mod overhead_model;
 pub(crate) mod record;
 mod rings;
-mod sieve;
 mod stream;
 mod switches;
-mod tariff;
 
-pub(crate) use floor::{Price, Trial};
+pub(crate) use calibration::{CalibrationCase, Overhead};
+pub(crate) use keepalive::MAY_LOSE_UPROBES;
 pub(crate) use layer::LayerId;
-pub(crate) use pins::UNANCHORED;
 
 use crate::model::error::{Error, Result};
 use crate::model::event::{Event, Task};
 use crate::model::phrases::some_of;
 use crate::os::advice::open_error;
-use crate::os::counters::Total;
+use crate::os::counters::TargetCounter;
 use crate::os::kernel::Tracefs;
 use crate::os::sys::counter::Counter;
 use crate::os::sys::perf::Sideband;
@@ -31,15 +31,15 @@ use crate::os::sys::ring::page_size;
 use crate::os::target::Scope;
 use crate::os::{procfs, sys};
 use crate::plan::{Action, Plan, Site};
-use attach::{Attachment, Order};
+use attach::{AttachRequest, Attachment};
+use calibration::Calibration;
+use decoder::{DecoderRules, SampleDecoder};
 use definitions::{Definitions, UPROBES};
-use floor::Calibration;
 use layer::{Base, Closer, Layer};
+use overhead_model::OverheadModel;
 use rings::Rings;
-use sieve::{Rules, Sieve};
 use std::os::fd::{AsFd, BorrowedFd};
 use stream::{Stream, Streams};
-use tariff::Tariff;
 
 /// About 130 ms of the fastest stream of hits that one CPU can make.
 const RING_BYTES: usize = 4 << 20;
@@ -62,8 +62,8 @@ pub(crate) fn check_access() -> Result<()> {
 }
 
 /// Does on this program's own code all that a run does, and returns what each kind of call costs.
-pub(crate) fn rehearse(trials: Vec<Trial>) -> Result<Vec<Price>> {
-    let calibration = Calibration::new(trials)?;
+pub(crate) fn self_test(cases: Vec<CalibrationCase>) -> Result<Vec<Overhead>> {
+    let calibration = Calibration::new(cases)?;
     let streams = Streams::new(&Plan::default(), &calibration.sites)?;
     let cpus: Vec<_> = procfs::online_cpus()?.into_iter().map(Some).collect();
     drop(Rings::open(sys::thread_id(), &cpus, ring_bytes(None, cpus.len()), 0)?);
@@ -76,16 +76,16 @@ pub(crate) struct Setup {
     pub buffer_size: Option<usize>,
     /// The thread that will drain the rings. It is never watched.
     pub reader: u32,
-    /// Whether to measure what each row's probes cost.
+    /// Whether to measure what each probe's probes cost.
     pub calibrates: bool,
 }
 
 /// Fields drop in order: the events must close before their definitions can go.
 pub(crate) struct PerfEngine {
     /// Every system call, where only some are sampled.
-    syscalls: Option<Total>,
+    syscalls: Option<TargetCounter>,
     /// The context switches of threads that have events, and the price of one.
-    switches: Option<(Total, u64)>,
+    switches: Option<(TargetCounter, u64)>,
     attachment: Attachment,
     layers: Vec<Layer>,
     closer: Closer,
@@ -94,16 +94,16 @@ pub(crate) struct PerfEngine {
     reader: u32,
     rings: Rings,
     streams: Streams,
-    sieve: Sieve,
-    pub prices: Vec<Price>,
+    decoder: SampleDecoder,
+    pub overheads: Vec<Overhead>,
     /// Of kernel functions that a glob matched and the kernel refused.
     pub warnings: Vec<String>,
 }
 
 impl PerfEngine {
     pub fn attach(plan: &Plan, scope: &Scope, setup: Setup) -> Result<Self> {
-        let trials = if setup.calibrates { Trial::of_plan(plan) } else { Vec::new() };
-        let calibration = Calibration::new(trials.clone())?;
+        let cases = if setup.calibrates { CalibrationCase::of_plan(plan) } else { Vec::new() };
+        let calibration = Calibration::new(cases.clone())?;
         let streams = Streams::new(plan, &calibration.sites)?;
         let (is_live, warnings) = without_refused(plan, &streams)?;
         let cpus: Vec<_> = scope.cpus()?.into_iter().map(Some).collect();
@@ -124,27 +124,32 @@ impl PerfEngine {
             data_mappings: reads_strings,
             switches: plan.follows_switches,
         };
-        let order =
-            Order { scope, streams: &streams.all, counters: &counters, sideband, rings: &rings };
-        let mut attachment = Attachment::open(order, setup.reader)?;
+        let request = AttachRequest {
+            scope,
+            streams: &streams.all,
+            counters: &counters,
+            sideband,
+            rings: &rings,
+        };
+        let mut attachment = Attachment::open(request, setup.reader)?;
         let samples_all = has_syscalls
             && streams.all.iter().all(|stream| !stream.is_of_syscalls() || stream.filter.is_none());
         let syscalls = (!samples_all && streams.all.iter().any(Stream::burdens_other_syscalls))
             .then(|| {
                 let format =
                     Tracefs::open()?.format(crate::os::kernel::syscalls::TRACEPOINTS[0])?;
-                Total::open(stream::trace_event(&format), scope, setup.reader)
+                TargetCounter::open(stream::trace_event(&format), scope, setup.reader)
             });
         let syscalls = syscalls.and_then(Result::ok);
         let switches = (setup.calibrates && scope.follows().is_some())
-            .then(|| Total::open(Counter::SWITCHES, scope, setup.reader).ok())
+            .then(|| TargetCounter::open(Counter::SWITCHES, scope, setup.reader).ok())
             .flatten()
-            .map(|total| (total, switches::price_of_switch()));
+            .map(|total| (total, switches::overhead_of_switch()));
         // With the target's events open, closing the calibration's is not the slow, last close.
-        let prices = calibration.measure(&streams)?;
+        let overheads = calibration.measure(&streams)?;
         if !scope.is_before_exec() {
             let totals = syscalls.iter().chain(switches.iter().map(|(total, _)| total));
-            totals.into_iter().try_for_each(Total::enable)?;
+            totals.into_iter().try_for_each(TargetCounter::enable)?;
             attachment.enable()?;
         }
         let start = sys::now();
@@ -152,18 +157,18 @@ impl PerfEngine {
             has_syscalls && (task.pid == task.tid || matches!(scope, Scope::Threads(_)))
         });
         let narrow = leaders.map(|task| task.pid).filter(|pid| procfs::is_32_bit(*pid)).collect();
-        let rules = Rules {
+        let rules = DecoderRules {
             streams: std::mem::take(&mut attachment.streams),
             follows: scope.follows(),
             only_processes: scope.only_processes(),
             is_live,
             counters: counters.len(),
             start,
-            tariff: Tariff::new(&trials, &prices),
+            overhead_model: OverheadModel::new(&cases, &overheads),
         };
-        let mut sieve = Sieve::new(rules, cpus.len(), narrow);
+        let mut decoder = SampleDecoder::new(rules, cpus.len(), narrow);
         if reads_strings && scope.follows().is_some() {
-            attachment.tasks.iter().for_each(|task| sieve.readable.load(task.pid));
+            attachment.tasks.iter().for_each(|task| decoder.readable.load(task.pid));
         }
         Ok(Self {
             syscalls,
@@ -176,8 +181,8 @@ impl PerfEngine {
             reader: setup.reader,
             rings,
             streams,
-            sieve,
-            prices,
+            decoder,
+            overheads,
             warnings,
         })
     }
@@ -187,9 +192,9 @@ impl PerfEngine {
         &self.attachment.tasks
     }
 
-    /// For each row, whether it is probed.
-    pub fn live_rows(&self) -> &[bool] {
-        &self.sieve.rules.is_live
+    /// For each probe, whether it is probed.
+    pub fn live_probes(&self) -> &[bool] {
+        &self.decoder.rules.is_live
     }
 
     /// These become readable when a ring is worth draining.
@@ -197,15 +202,19 @@ impl PerfEngine {
         self.rings.rings.iter().map(|ring| ring.owner.as_fd()).chain(self.attachment.wakers())
     }
 
-    /// Adds sites, whose actions belong to rows of the plan. Returns the layer and its own wakers.
+    /// Adds sites, whose actions belong to probes of the plan. Returns the layer and its own wakers.
     pub fn add_layer(
         &mut self,
         sites: &[Site],
         scope: &Scope,
     ) -> Result<(LayerId, Vec<BorrowedFd<'_>>)> {
-        let Rules { is_live, tariff, .. } = &self.sieve.rules;
-        let base =
-            Base { rings: &self.rings, reader: self.reader, rows: is_live.len(), tariff: *tariff };
+        let DecoderRules { is_live, overhead_model, .. } = &self.decoder.rules;
+        let base = Base {
+            rings: &self.rings,
+            reader: self.reader,
+            probes: is_live.len(),
+            overhead_model: *overhead_model,
+        };
         let id = LayerId(self.next_layer);
         self.layers.push(Layer::attach(id, sites, scope, base)?);
         self.next_layer += 1;
@@ -222,29 +231,29 @@ impl PerfEngine {
 
     /// When every event was live.
     pub fn start(&self) -> u64 {
-        self.sieve.rules.start
+        self.decoder.rules.start
     }
 
-    /// See [`UNANCHORED`].
+    /// See [`MAY_LOSE_UPROBES`].
     pub fn may_have_lost_probes(&self) -> bool {
-        self.attachment.pins.as_ref().is_some_and(|pins| pins.was_late)
+        self.attachment.keepalive.as_ref().is_some_and(|keepalive| keepalive.was_late)
     }
 
     /// Ignores hits before `time`, because another engine has reported them.
     pub fn start_at(&mut self, time: u64) {
-        self.sieve.rules.start = time;
+        self.decoder.rules.start = time;
     }
 
     /// Gives `sink` every event up to `until`, which is a time already past.
     pub fn drain(&mut self, until: u64, mut sink: impl FnMut(&Event)) {
         let of_layers = self.layers.iter_mut().map(|layer| &mut layer.attachment);
         for attachment in of_layers.chain([&mut self.attachment]) {
-            if let Some(pins) = &mut attachment.pins {
-                pins.poll();
+            if let Some(keepalive) = &mut attachment.keepalive {
+                keepalive.poll();
             }
         }
         self.rings.drain(until, |entry| {
-            self.sieve.accept(&entry, &self.streams.all, &mut sink);
+            self.decoder.accept(&entry, &self.streams.all, &mut sink);
             for layer in &mut self.layers {
                 layer.accept(&entry, &mut sink);
             }
@@ -254,17 +263,17 @@ impl PerfEngine {
     /// What the target has paid, since it attached, for context switches and for the system calls
     /// that are filtered out.
     pub fn cost_beside_hits(&self) -> u64 {
-        let price = self.prices.iter().map(|price| price.miss).max().unwrap_or(0);
+        let overhead = self.overheads.iter().map(|overhead| overhead.miss).max().unwrap_or(0);
         let of_syscalls =
-            self.syscalls.as_ref().map_or(0, |syscalls| syscalls.read().value * price);
+            self.syscalls.as_ref().map_or(0, |syscalls| syscalls.read().value * overhead);
         let of_switches =
-            self.switches.as_ref().map_or(0, |(total, price)| total.read().value * price);
+            self.switches.as_ref().map_or(0, |(total, overhead)| total.read().value * overhead);
         of_syscalls + of_switches
     }
 
     /// What has gone unseen since it attached.
     pub fn losses(&self) -> Losses {
-        let Sieve { discarded, reported_lost, narrow_programs, .. } = self.sieve;
+        let SampleDecoder { discarded, reported_lost, narrow_programs, .. } = self.decoder;
         let discarded = discarded
             + self.discarded_by_layers
             + self.layers.iter().map(Layer::discarded).sum::<u64>();
@@ -310,32 +319,36 @@ impl Losses {
     }
 }
 
-/// Which rows are left, and notes on what the kernel refused. A row that was named must be there.
+/// Which probes are left, and notes on what the kernel refused. A probe that was named must be there.
 fn without_refused(plan: &Plan, streams: &Streams) -> Result<(Vec<bool>, Vec<String>)> {
     const WHY: &str = "the kernel forbids probes there, as in its own tracing and entry code";
-    let mut is_live = vec![true; plan.rows.len()];
+    let mut is_live = vec![true; plan.probes.len()];
     let (mut skipped, mut partial) = (Vec::new(), Vec::new());
-    for (index, refusals) in streams.refused.iter().filter(|(index, _)| **index < plan.rows.len()) {
-        let row = &plan.rows[*index];
-        let actions =
-            plan.sites.iter().flat_map(|site| &site.actions).filter(|action| action.row == *index);
+    for (index, refusals) in streams.refused.iter().filter(|(index, _)| **index < plan.probes.len())
+    {
+        let probe = &plan.probes[*index];
+        let actions = plan
+            .sites
+            .iter()
+            .flat_map(|site| &site.actions)
+            .filter(|action| action.probe == *index);
         // Several functions may have one name.
         if actions.count() > refusals.len() {
-            partial.push(&row.name);
+            partial.push(&probe.name);
             continue;
         }
         is_live[*index] = false;
-        skipped.push(&row.name);
+        skipped.push(&probe.name);
         let is_last = || {
-            plan.rows
+            plan.probes
                 .iter()
                 .zip(&is_live)
-                .all(|(other, is_live)| !is_live || other.purpose != row.purpose)
+                .all(|(other, is_live)| !is_live || other.purpose != probe.purpose)
         };
-        if !row.is_optional || is_last() {
+        if !probe.is_optional || is_last() {
             return Err(Error::Unsupported(format!(
                 "{} cannot be probed: {WHY} ({}). Probe its caller",
-                row.name, refusals[0]
+                probe.name, refusals[0]
             )));
         }
     }

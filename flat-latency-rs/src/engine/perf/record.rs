@@ -1,4 +1,4 @@
-//! The records of a ring, as [`Source::Samples`](crate::os::sys::perf::Source) lays them out.
+//! The records of a ring, as [`PerfEventKind::Samples`](crate::os::sys::perf::Source) lays them out.
 
 use crate::model::event::{EventKind, Registers, Stack, Task};
 use crate::model::mapping::Mapping;

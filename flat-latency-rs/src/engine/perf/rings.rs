@@ -9,8 +9,8 @@
 //! ring has room again, every ring is treated as blind.
 
 use super::record::{self, HEADER_BYTES, Record};
-use crate::model::error::{Context, Error, Result};
-use crate::os::sys::perf::{Config, PerfEvent, Source, Subject};
+use crate::model::error::{Error, OrCannot, Result};
+use crate::os::sys::perf::{Config, PerfEvent, PerfEventKind, Subject};
 use crate::os::sys::ring::Ring;
 use crate::os::{advice, sys};
 use nix::errno::Errno;
@@ -39,7 +39,7 @@ impl CpuRing {
 }
 
 /// A record, and what is known about its place among the others.
-pub(super) struct Entry<'a> {
+pub(super) struct RingRecord<'a> {
     pub time: u64,
     pub ring: usize,
     pub cpu: u32,
@@ -77,7 +77,7 @@ impl Rings {
         largest_record: usize,
         wake_bytes: usize,
     ) -> Result<Self> {
-        let source = Source::RingOwner { wake_bytes: wake_bytes as u32 };
+        let source = PerfEventKind::RingOwner { wake_bytes: wake_bytes as u32 };
         let safe_bytes = size.saturating_sub(largest_record) as u64;
         let open = |&cpu| {
             let owner = PerfEvent::open(Config::plain(source), Subject::Thread(owner), cpu, None)
@@ -106,7 +106,7 @@ impl Rings {
     }
 
     /// Gives `sink` every record up to `until`, which is a time already past, in order.
-    pub fn drain(&mut self, until: u64, mut sink: impl FnMut(Entry)) {
+    pub fn drain(&mut self, until: u64, mut sink: impl FnMut(RingRecord)) {
         self.next.clear();
         for (index, ring) in self.rings.iter_mut().enumerate() {
             ring.ring.refresh();
@@ -131,7 +131,7 @@ impl Rings {
                 (ring.is_overflow_seen, self.blind_until) = (true, u64::MAX);
             }
             let record = record::parse(bytes).unwrap_or(Record::Other);
-            sink(Entry {
+            sink(RingRecord {
                 time,
                 ring: index,
                 cpu: ring.cpu.unwrap_or(0),

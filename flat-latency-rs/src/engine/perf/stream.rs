@@ -1,21 +1,21 @@
-//! A plan's sites and taps, as the events to open.
+//! A plan's sites and kernel events, as the events to open.
 //!
 //! Closing a trace event takes the kernel tens of milliseconds, so sites share one wherever they
 //! are of one kind, and agree in what is dear to copy: strings and stacks.
 
 use super::definitions::{Definitions, KPROBES, UPROBES};
 use super::layout::{Layout, SITE_FIELD};
+use super::overhead_model::SiteClass;
 use super::record::{Sample, long, word};
-use super::tariff::SiteClass;
-use crate::model::cost::Cost;
+use crate::model::cost::TrapCost;
 use crate::model::error::{Error, Result};
-use crate::model::event::{Context, Hit};
+use crate::model::event::{Hit, InterruptLevel};
 use crate::model::step::Step;
 use crate::os::kernel::{Format, Tracefs, syscalls};
 use crate::os::procfs::descriptor_path;
 use crate::os::sys::counter::Counter;
-use crate::os::sys::perf::{Shape, Sideband, Source};
-use crate::plan::{Action, Callers, Place, Plan, Site, Tap, TapSource};
+use crate::os::sys::perf::{PerfEventKind, Shape, Sideband};
+use crate::plan::{Action, KernelEvent, KernelEventSource, Place, Plan, Site, WantedStacks};
 use nix::errno::Errno;
 use perf_event_open_sys::bindings::PERF_TYPE_TRACEPOINT;
 use rustc_hash::FxHashMap;
@@ -73,11 +73,11 @@ impl Stream {
         actions: impl Iterator<Item = &'a Action>,
         plan: &Plan,
     ) -> Self {
-        let callers = callers_of(actions);
+        let stacks = stacks_of(actions);
         let shape = Shape {
             counters: !plan.counters().is_empty(),
-            kernel_stack: callers.kernel,
-            stack_bytes: if callers.user { plan.stack_bytes } else { 0 },
+            kernel_stack: stacks.kernel,
+            stack_bytes: if stacks.user { plan.stack_bytes } else { 0 },
             ..Shape::default()
         };
         Self {
@@ -103,43 +103,46 @@ impl Stream {
         self
     }
 
-    pub fn of_tap(tap: &Tap, plan: &Plan) -> Self {
-        let cases = tap.by_syscall.values().map(|own| {
-            let mut actions = [&tap.actions[..], own].concat();
-            if !tap.actions.is_empty() {
-                Plan::order(&plan.rows, &mut actions);
+    pub fn of_kernel_event(kernel_event: &KernelEvent, plan: &Plan) -> Self {
+        let cases = kernel_event.by_syscall.values().map(|own| {
+            let mut actions = [&kernel_event.actions[..], own].concat();
+            if !kernel_event.actions.is_empty() {
+                Plan::order(&plan.probes, &mut actions);
             }
             actions
         });
-        let sites = Vec::from_iter(std::iter::once(tap.actions.clone()).chain(cases));
+        let sites = Vec::from_iter(std::iter::once(kernel_event.actions.clone()).chain(cases));
         let layout = Layout::new(sites.iter().map(Vec::as_slice), false);
-        let (name, format) = match &tap.source {
-            TapSource::Counter(counter) => {
+        let (name, format) = match &kernel_event.source {
+            KernelEventSource::Counter(counter) => {
                 return Self::new(
                     "a software counter".into(),
                     *counter,
                     layout,
-                    tap.all_actions(),
+                    kernel_event.all_actions(),
                     plan,
                 );
             }
-            TapSource::Tracepoint(name, format) => (name, format),
+            KernelEventSource::Tracepoint(name, format) => (name, format),
         };
         let mut stream =
-            Self::new(name.clone(), trace_event(format), layout, tap.all_actions(), plan)
+            Self::new(name.clone(), trace_event(format), layout, kernel_event.all_actions(), plan)
                 .traced(format);
-        stream.filter.clone_from(&tap.filter);
+        stream.filter.clone_from(&kernel_event.filter);
         let mut ends = syscalls::TRACEPOINTS.into_iter().zip([Step::Begin, Step::End]);
         stream.raw_syscall = ends
             .find(|(known, _)| known == name)
             .and_then(|(_, step)| Some((step, format.field("id")?.offset)));
-        match format.field("id").filter(|_| !tap.by_syscall.is_empty()) {
+        match format.field("id").filter(|_| !kernel_event.by_syscall.is_empty()) {
             None => stream.shape.period = true,
             Some(id) => {
-                stream.selector =
-                    Selector::Syscall(id.offset, tap.by_syscall.keys().copied().zip(1..).collect());
-                stream.filter = (tap.actions.is_empty() && tap.by_syscall.len() <= LONGEST_FILTER)
-                    .then(|| syscall_filter(tap.by_syscall.keys()));
+                stream.selector = Selector::Syscall(
+                    id.offset,
+                    kernel_event.by_syscall.keys().copied().zip(1..).collect(),
+                );
+                stream.filter = (kernel_event.actions.is_empty()
+                    && kernel_event.by_syscall.len() <= LONGEST_FILTER)
+                    .then(|| syscall_filter(kernel_event.by_syscall.keys()));
             }
         }
         stream
@@ -149,14 +152,15 @@ impl Stream {
     /// from a signal handler's.
     fn of_probes_syscalls(plan: &Plan) -> Result<Self> {
         let name = syscalls::TRACEPOINTS[0];
-        let source = TapSource::Tracepoint(name.into(), Tracefs::open()?.format(name)?.into());
+        let source =
+            KernelEventSource::Tracepoint(name.into(), Tracefs::open()?.format(name)?.into());
         let filter = Some(syscall_filter(syscalls::OF_PROBES.iter()));
-        Ok(Self::of_tap(&Tap { filter, ..Tap::new(source) }, plan))
+        Ok(Self::of_kernel_event(&KernelEvent { filter, ..KernelEvent::new(source) }, plan))
     }
 
-    pub fn source(&self, sideband: Sideband) -> Source {
+    pub fn source(&self, sideband: Sideband) -> PerfEventKind {
         let period = if self.counter.is_clock() { READING_PERIOD } else { 1 };
-        Source::Samples { counter: self.counter, period, shape: self.shape, sideband }
+        PerfEventKind::Samples { counter: self.counter, period, shape: self.shape, sideband }
     }
 
     /// An upper bound on a record's size, for a group of this many events.
@@ -172,8 +176,8 @@ impl Stream {
         self.is_uprobe && self.layout.has_strings()
     }
 
-    pub fn has_row(&self, row: usize) -> bool {
-        self.layout.has_row(row)
+    pub fn has_probe(&self, probe: usize) -> bool {
+        self.layout.has_probe(probe)
     }
 
     /// The thread's id outside every namespace, if the sample has it.
@@ -182,10 +186,10 @@ impl Stream {
     }
 
     #[inline]
-    pub fn context(&self, sample: &Sample) -> Context {
+    pub fn level(&self, sample: &Sample) -> InterruptLevel {
         self.common
             .and_then(|common| sample.raw.get(common.flags))
-            .map_or(Context::Task, |flags| Context::of_flags(*flags))
+            .map_or(InterruptLevel::Task, |flags| InterruptLevel::of_flags(*flags))
     }
 
     /// Whether the sample begins or ends a system call, and that call's number.
@@ -226,7 +230,7 @@ impl Stream {
                 (sites.get(&long(sample.raw, *at)?).copied().unwrap_or(0), 0)
             }
         };
-        self.layout.decode(site, sample, arguments_at, self.context(sample), is_readable, sink)
+        self.layout.decode(site, sample, arguments_at, self.level(sample), is_readable, sink)
     }
 }
 
@@ -238,30 +242,30 @@ pub(super) fn trace_event(format: &Format) -> Counter {
     Counter { kind: PERF_TYPE_TRACEPOINT, config: format.id }
 }
 
-fn callers_of<'a>(actions: impl Iterator<Item = &'a Action>) -> Callers {
-    actions.fold(Callers::default(), |all, action| Callers {
-        user: all.user || action.callers.user,
-        kernel: all.kernel || action.callers.kernel,
+fn stacks_of<'a>(actions: impl Iterator<Item = &'a Action>) -> WantedStacks {
+    actions.fold(WantedStacks::default(), |all, action| WantedStacks {
+        user: all.user || action.stacks.user,
+        kernel: all.kernel || action.stacks.kernel,
     })
 }
 
 /// What sites must agree in to share an event.
 #[derive(Clone, Copy, PartialEq)]
-struct Family {
+struct EventGroupKey {
     is_kernel: bool,
     at_return: bool,
-    callers: Callers,
+    stacks: WantedStacks,
     has_text: bool,
 }
 
-impl Family {
+impl EventGroupKey {
     fn of(site: &Site) -> Self {
         let (is_kernel, at_return) = match site.place {
-            Place::User { cost, .. } => (false, cost == Cost::Trampoline),
+            Place::User { cost, .. } => (false, cost == TrapCost::Trampoline),
             Place::Kernel { at_return, .. } => (true, at_return),
         };
         let has_text = site.actions.iter().any(Action::reads_text);
-        Self { is_kernel, at_return, callers: callers_of(site.actions.iter()), has_text }
+        Self { is_kernel, at_return, stacks: stacks_of(site.actions.iter()), has_text }
     }
 }
 
@@ -269,7 +273,7 @@ impl Family {
 #[derive(Default)]
 pub(super) struct Streams {
     pub all: Vec<Stream>,
-    /// The rows whose kernel functions were refused, with the kernel's answer for each site.
+    /// The probes whose kernel functions were refused, with the kernel's answer for each site.
     pub refused: BTreeMap<usize, Vec<Errno>>,
     uprobes: Option<Definitions>,
     kprobes: Option<Definitions>,
@@ -280,27 +284,31 @@ impl Streams {
     /// `extra` sites go beside the plan's.
     pub fn new(plan: &Plan, extra: &[Site]) -> Result<Self> {
         let mut streams = Self::default();
-        let mut families = Vec::<(Family, Vec<&Site>)>::new();
+        let mut groups = Vec::<(EventGroupKey, Vec<&Site>)>::new();
         for site in plan.sites.iter().chain(extra) {
-            let family = Family::of(site);
-            match families.iter_mut().find(|(known, _)| *known == family) {
+            let key = EventGroupKey::of(site);
+            match groups.iter_mut().find(|(known, _)| *known == key) {
                 Some((_, members)) => members.push(site),
-                None => families.push((family, vec![site])),
+                None => groups.push((key, vec![site])),
             }
         }
-        if !families.is_empty() {
+        if !groups.is_empty() {
             let tracefs = Tracefs::open()?;
-            for (family, sites) in families {
-                streams.define(&tracefs, family, &sites, plan)?;
+            for (key, sites) in groups {
+                streams.define(&tracefs, key, &sites, plan)?;
             }
             streams.tracefs = Some(tracefs);
         }
-        streams.all.extend(plan.taps.iter().map(|tap| Stream::of_tap(tap, plan)));
-        let takes_every_exit = |tap: &Tap| {
-            matches!(&tap.source, TapSource::Tracepoint(name, _) if name == syscalls::TRACEPOINTS[1])
-                && !tap.actions.is_empty()
+        streams.all.extend(
+            plan.kernel_events
+                .iter()
+                .map(|kernel_event| Stream::of_kernel_event(kernel_event, plan)),
+        );
+        let takes_every_exit = |kernel_event: &KernelEvent| {
+            matches!(&kernel_event.source, KernelEventSource::Tracepoint(name, _) if name == syscalls::TRACEPOINTS[1])
+                && !kernel_event.actions.is_empty()
         };
-        if !syscalls::OF_PROBES.is_empty() && plan.taps.iter().any(takes_every_exit) {
+        if !syscalls::OF_PROBES.is_empty() && plan.kernel_events.iter().any(takes_every_exit) {
             streams.all.push(Stream::of_probes_syscalls(plan)?);
         }
         Ok(streams)
@@ -309,25 +317,22 @@ impl Streams {
     fn define(
         &mut self,
         tracefs: &Tracefs,
-        family: Family,
+        key: EventGroupKey,
         sites: &[&Site],
         plan: &Plan,
     ) -> Result<()> {
-        let (slot, file) = if family.is_kernel {
-            (&mut self.kprobes, KPROBES)
-        } else {
-            (&mut self.uprobes, UPROBES)
-        };
+        let (slot, file) =
+            if key.is_kernel { (&mut self.kprobes, KPROBES) } else { (&mut self.uprobes, UPROBES) };
         let definitions = match slot {
             Some(definitions) => definitions,
             None => slot.insert(Definitions::open(tracefs, file)?),
         };
-        let kind = match (family.at_return, family.is_kernel) {
+        let kind = match (key.at_return, key.is_kernel) {
             (false, _) => "p".into(),
             (true, false) => "r".into(),
             (true, true) => format!("r{}", MOST_SLEEPERS.min(ALL_SLEEPERS / sites.len())),
         };
-        let layout = Layout::new(sites.iter().map(|site| &site.actions[..]), !family.is_kernel);
+        let layout = Layout::new(sites.iter().map(|site| &site.actions[..]), !key.is_kernel);
         let (event, mut is_defined) = (self.all.len(), false);
         for (index, site) in sites.iter().enumerate() {
             let place = match &site.place {
@@ -355,9 +360,9 @@ impl Streams {
                 }
                 (Err(cause), Place::Kernel { .. }) => {
                     let cause = Errno::from_raw(cause.raw_os_error().unwrap_or(libc::EINVAL));
-                    site.actions
-                        .iter()
-                        .for_each(|action| self.refused.entry(action.row).or_default().push(cause));
+                    site.actions.iter().for_each(|action| {
+                        self.refused.entry(action.probe).or_default().push(cause)
+                    });
                 }
             }
         }
@@ -368,10 +373,10 @@ impl Streams {
         let site_field = format.field(SITE_FIELD).ok_or_else(|| {
             Error::Unsupported("the kernel has dropped a probe's arguments".into())
         })?;
-        let name = if family.is_kernel { "the kernel functions" } else { "the user probes" };
+        let name = if key.is_kernel { "the kernel functions" } else { "the user probes" };
         let actions = sites.iter().flat_map(|site| &site.actions);
         self.all.push(Stream {
-            is_uprobe: !family.is_kernel,
+            is_uprobe: !key.is_kernel,
             selector: Selector::Numbered(site_field.offset),
             classes: sites.iter().map(|site| SiteClass::of(&site.place)).collect(),
             ..Stream::new(name.into(), trace_event(&format), layout, actions, plan).traced(&format)

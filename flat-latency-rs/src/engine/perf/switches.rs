@@ -1,9 +1,9 @@
 //! What a context switch costs a thread that has perf events, whether or not any of them fires.
 
-use super::floor::median;
+use super::calibration::median;
 use crate::os::sys;
 use crate::os::sys::counter::Counter;
-use crate::os::sys::perf::{Config, PerfEvent, Source, Subject};
+use crate::os::sys::perf::{Config, PerfEvent, PerfEventKind, Subject};
 use nix::sched::{CpuSet, sched_getcpu, sched_setaffinity};
 use nix::unistd::Pid;
 use std::io::{self, Read, Write};
@@ -11,7 +11,7 @@ use std::io::{self, Read, Write};
 const ROUNDS: usize = 48;
 
 /// In nanoseconds, for leaving the CPU and coming back. It is 0 if it cannot be measured.
-pub(super) fn price_of_switch() -> u64 {
+pub(super) fn overhead_of_switch() -> u64 {
     // On a thread of its own, since it changes the affinity.
     let thread = std::thread::Builder::new().spawn(measure);
     thread.ok().and_then(|thread| thread.join().ok()?.ok()).unwrap_or(0)
@@ -40,7 +40,7 @@ fn measure() -> io::Result<u64> {
     let unwatched = round_trip()?;
     let mut events = Vec::new();
     for counter in [Counter::TASK_CLOCK, Counter::SWITCHES, Counter::DUMMY] {
-        let config = Config::plain(Source::Count { counter, is_pinned: false });
+        let config = Config::plain(PerfEventKind::Count { counter, is_pinned: false });
         let event = PerfEvent::open(config, Subject::Thread(sys::thread_id()), None, None)?;
         event.enable()?;
         events.push(event);

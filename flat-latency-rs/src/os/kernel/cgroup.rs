@@ -1,7 +1,7 @@
 //! Finding a cgroup, its processes, and how long it was throttled.
 
 use super::mounts::{self, Mount};
-use crate::model::error::{Context, Error, Result};
+use crate::model::error::{Error, OrCannot, Result};
 use crate::os::procfs;
 use std::fs::{self, File};
 use std::os::unix::fs::MetadataExt;

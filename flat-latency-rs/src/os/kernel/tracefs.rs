@@ -1,7 +1,7 @@
 //! The kernel's tracefs.
 
 use super::{Format, mounts};
-use crate::model::error::{Context, Error, Result};
+use crate::model::error::{Error, OrCannot, Result};
 use crate::os::procfs::descriptor_path;
 use crate::os::{advice, sys};
 use flat::__private::{is_glob, matches};

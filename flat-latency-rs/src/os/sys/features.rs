@@ -3,7 +3,7 @@
 //! The system calls tried here are meant for the kernel's own trampolines, and may kill whoever
 //! else makes them. So each is made in a child.
 
-use super::perf::{Config, Inherit, PerfEvent, Source, Subject};
+use super::perf::{Config, Inherit, PerfEvent, PerfEventKind, Subject};
 use nix::errno::Errno;
 use nix::sys::signal::Signal;
 use nix::sys::wait::{WaitStatus, waitpid};
@@ -43,11 +43,14 @@ pub(crate) fn trampoline_passes_seccomp() -> bool {
 }
 
 /// Whether an inherited event can stop the scheduler from swapping two tasks' events.
-pub(crate) fn can_anchor_events() -> bool {
-    let anchor =
-        Config { source: Source::Anchor, inherit: Inherit::Everything, enable_on_exec: false };
+pub(crate) fn can_prevent_context_swaps() -> bool {
+    let swap_guard = Config {
+        source: PerfEventKind::ContextSwapGuard,
+        inherit: Inherit::Everything,
+        enable_on_exec: false,
+    };
     !matches!(
-        PerfEvent::open(anchor, Subject::Thread(super::thread_id()), None, None),
+        PerfEvent::open(swap_guard, Subject::Thread(super::thread_id()), None, None),
         Err(Errno::EINVAL)
     )
 }

@@ -1,6 +1,6 @@
 //! Starting a command, and holding it until its probes are live.
 
-use crate::model::error::{Context, Error, Result};
+use crate::model::error::{Error, OrCannot, Result};
 use nix::sys::ptrace;
 use nix::sys::signal::Signal;
 use nix::sys::wait::{Id, WaitPidFlag, WaitStatus, waitid};

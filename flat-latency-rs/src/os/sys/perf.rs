@@ -59,7 +59,7 @@ pub(crate) struct Sideband {
 }
 
 #[derive(Clone, Copy)]
-pub(crate) enum Source {
+pub(crate) enum PerfEventKind {
     /// A sample each time that the counter has advanced by `period`.
     Samples { counter: Counter, period: u64, shape: Shape, sideband: Sideband },
     /// No records: it is only read. A pinned one, with its group, is never multiplexed.
@@ -67,12 +67,12 @@ pub(crate) enum Source {
     /// Nothing: it only owns a ring, and wakes its reader each time this many bytes are written.
     RingOwner { wake_bytes: u32 },
     /// Nothing: it only stops the scheduler from swapping two tasks' events.
-    Anchor,
+    ContextSwapGuard,
 }
 
 #[derive(Clone, Copy)]
 pub(crate) struct Config {
-    pub source: Source,
+    pub source: PerfEventKind,
     pub inherit: Inherit,
     /// Events start disabled; this one enables itself at the task's `exec`.
     pub enable_on_exec: bool,
@@ -80,7 +80,7 @@ pub(crate) struct Config {
 
 impl Config {
     /// For one thread alone.
-    pub fn plain(source: Source) -> Self {
+    pub fn plain(source: PerfEventKind) -> Self {
         Self { source, inherit: Inherit::Nothing, enable_on_exec: false }
     }
 
@@ -98,7 +98,7 @@ impl Config {
             self.inherit == Inherit::Threads && features::can_inherit_threads_alone();
         attributes.set_inherit_thread(is_threads_alone.into());
         match self.source {
-            Source::Samples { counter, period, shape, sideband } => {
+            PerfEventKind::Samples { counter, period, shape, sideband } => {
                 (attributes.type_, attributes.config) = (counter.kind, counter.config);
                 attributes.__bindgen_anon_1.sample_period = period;
                 let parts = [
@@ -133,18 +133,18 @@ impl Config {
                 attributes.set_mmap_data(sideband.data_mappings.into());
                 attributes.set_context_switch(sideband.switches.into());
             }
-            Source::Count { counter, is_pinned } => {
+            PerfEventKind::Count { counter, is_pinned } => {
                 (attributes.type_, attributes.config) = (counter.kind, counter.config);
                 attributes.read_format = (abi::PERF_FORMAT_TOTAL_TIME_ENABLED
                     | abi::PERF_FORMAT_TOTAL_TIME_RUNNING)
                     .into();
                 attributes.set_pinned(is_pinned.into());
             }
-            Source::RingOwner { wake_bytes } => {
+            PerfEventKind::RingOwner { wake_bytes } => {
                 attributes.set_watermark(1);
                 attributes.__bindgen_anon_2.wakeup_watermark = wake_bytes;
             }
-            Source::Anchor => {
+            PerfEventKind::ContextSwapGuard => {
                 attributes.set_exclude_kernel(1);
                 attributes.sample_type = (abi::PERF_SAMPLE_TID | abi::PERF_SAMPLE_READ).into()
             }
@@ -153,7 +153,7 @@ impl Config {
     }
 }
 
-/// What a [`Source::Count`] has counted, and for how many nanoseconds.
+/// What a [`PerfEventKind::Count`] has counted, and for how many nanoseconds.
 #[derive(Clone, Copy, Debug, Default)]
 pub(crate) struct Counted {
     pub value: u64,
@@ -218,7 +218,7 @@ impl PerfEvent {
     pub(super) fn knows_inherit_thread() -> bool {
         let config = Config {
             inherit: Inherit::Everything,
-            ..Config::plain(Source::RingOwner { wake_bytes: 0 })
+            ..Config::plain(PerfEventKind::RingOwner { wake_bytes: 0 })
         };
         let mut attributes = config.attributes();
         attributes.set_inherit_thread(1);

@@ -1,6 +1,6 @@
 //! Empty functions with known instructions, on which to measure what a probe itself costs.
 
-use crate::model::cost::Cost;
+use crate::model::cost::TrapCost;
 
 /// A function and its two sites, as offsets into the block of stubs.
 #[derive(Clone, Copy, PartialEq)]
@@ -11,7 +11,7 @@ pub(crate) struct Stub {
 
 #[cfg(target_arch = "x86_64")]
 mod arch {
-    use super::{Cost, Stub};
+    use super::{Stub, TrapCost};
 
     pub(super) const ALIGNMENT: usize = 64;
 
@@ -36,13 +36,13 @@ mod arch {
         )
     }
 
-    pub(super) fn stub(begin: Cost, end: Cost) -> Stub {
+    pub(super) fn stub(begin: TrapCost, end: TrapCost) -> Stub {
         let (begin, end) = match (begin, end) {
-            (Cost::TrapFree, _) => (0, 10),
-            (Cost::Emulated, Cost::Stepped) => (40, 41),
-            (Cost::Emulated, Cost::Trampoline) => (48, 48),
-            (Cost::Stepped, Cost::Trampoline) => (52, 52),
-            (Cost::Stepped, _) => (44, 46),
+            (TrapCost::TrapFree, _) => (0, 10),
+            (TrapCost::Emulated, TrapCost::Stepped) => (40, 41),
+            (TrapCost::Emulated, TrapCost::Trampoline) => (48, 48),
+            (TrapCost::Stepped, TrapCost::Trampoline) => (52, 52),
+            (TrapCost::Stepped, _) => (44, 46),
             _ => (32, 33),
         };
         Stub { begin, end }
@@ -51,7 +51,7 @@ mod arch {
 
 #[cfg(target_arch = "aarch64")]
 mod arch {
-    use super::{Cost, Stub};
+    use super::{Stub, TrapCost};
 
     pub(super) const ALIGNMENT: usize = 4;
 
@@ -67,12 +67,12 @@ mod arch {
     }
 
     // A branch is emulated by every kernel, and a NOP only by recent ones.
-    pub(super) fn stub(begin: Cost, end: Cost) -> Stub {
+    pub(super) fn stub(begin: TrapCost, end: TrapCost) -> Stub {
         let (begin, end) = match (begin, end) {
-            (Cost::Stepped, Cost::Trampoline) => (36, 36),
-            (_, Cost::Trampoline) => (28, 28),
-            (Cost::Stepped, Cost::Stepped) => (16, 20),
-            (Cost::Stepped, _) | (_, Cost::Stepped) => (8, 12),
+            (TrapCost::Stepped, TrapCost::Trampoline) => (36, 36),
+            (_, TrapCost::Trampoline) => (28, 28),
+            (TrapCost::Stepped, TrapCost::Stepped) => (16, 20),
+            (TrapCost::Stepped, _) | (_, TrapCost::Stepped) => (8, 12),
             _ => (0, 4),
         };
         Stub { begin, end }
@@ -86,7 +86,7 @@ fn stubs() -> usize {
 
 impl Stub {
     /// The stub whose two sites cost what a probe's do.
-    pub fn like(begin: Cost, end: Cost) -> Self {
+    pub fn like(begin: TrapCost, end: TrapCost) -> Self {
         arch::stub(begin, end)
     }
 

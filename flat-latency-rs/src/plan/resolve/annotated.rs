@@ -6,7 +6,7 @@ use crate::model::error::{Error, Result};
 use crate::model::kind::Kind;
 use crate::model::phrases::some_of;
 use crate::model::step::Step;
-use crate::plan::{Pairing, Row};
+use crate::plan::{Pairing, PlannedProbe};
 use crate::spec::pattern::{Pattern, suggestions};
 use crate::symbols::binaries::Binary;
 use crate::symbols::name::function_of;
@@ -65,9 +65,9 @@ impl<'a> Resolver<'a> {
             if site.makes_future {
                 self.builder.warn(makes_future(&name));
             }
-            let row = Row {
+            let probe = PlannedProbe {
                 is_future: site.is_future,
-                ..Row::new(name.clone(), Kind::Probe, &binary.open)
+                ..PlannedProbe::new(name.clone(), Kind::Probe, &binary.open)
             };
             let is_loaded = |binary: &Binary| {
                 self.files[..self.loaded].iter().any(|code| code.binary.open.id == binary.open.id)
@@ -77,7 +77,7 @@ impl<'a> Resolver<'a> {
             let reason = match (&self.request.recording, obstacle) {
                 (Recording::Never(reason), _) => reason.clone(),
                 (_, None) => {
-                    self.builder.plan.recorded.push(row);
+                    self.builder.plan.recorded.push(probe);
                     self.builder.plan.recorded_patterns.extend(names_file.then_some(name));
                     continue;
                 }
@@ -93,8 +93,8 @@ impl<'a> Resolver<'a> {
                 }
                 (Recording::WherePossible, reason) => reason,
             };
-            let row = self.builder.row(Row { engine_reason: reason, ..row })?;
-            self.add_sites(row, &sites)?;
+            let probe = self.builder.probe(PlannedProbe { engine_reason: reason, ..probe })?;
+            self.add_sites(probe, &sites)?;
         }
         if has_matched && !names_file && !self.builder.plan.recorded.is_empty() {
             self.builder.plan.recorded_patterns.push(typed.to_owned());
@@ -102,7 +102,7 @@ impl<'a> Resolver<'a> {
         Ok(has_matched)
     }
 
-    fn add_sites(&mut self, row: usize, sites: &Sites) -> Result<()> {
+    fn add_sites(&mut self, probe: usize, sites: &Sites) -> Result<()> {
         let mut sites = sites.0.clone();
         sites.sort_by_key(|(.., site)| site.role != Role::Entry);
         for (binary, marker, site) in sites {
@@ -117,7 +117,7 @@ impl<'a> Resolver<'a> {
             if self.is_usable((binary, marker)) {
                 let pairing =
                     if site.has_identity { values::call_identity() } else { Pairing::Nested };
-                self.add_marker((binary, marker), row, step, pairing, None)?;
+                self.add_marker((binary, marker), probe, step, pairing, None)?;
             }
         }
         Ok(())

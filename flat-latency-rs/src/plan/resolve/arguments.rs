@@ -8,25 +8,25 @@ use crate::model::error::{Error, Result};
 use crate::model::event::Style;
 use crate::model::purpose::Purpose;
 use crate::model::step::Step;
-use crate::plan::{Action, Fetch, Number, Pairing, Value};
-use crate::spec::{Arg, Cast, Filter, View, Which};
+use crate::plan::{Action, Fetch, Number, Operand, Pairing};
+use crate::spec::{Arg, ArgName, Cast, Filter, View};
 use std::collections::{BTreeMap, HashSet};
 
 /// A site's arguments.
-pub(super) struct Source<'a> {
+pub(super) struct ArgumentSource<'a> {
     /// The function, marker or tracepoint, for a message.
     pub label: &'a str,
     /// Errors continue a sentence that starts with the label.
-    pub read: &'a dyn Fn(&Arg) -> Result<Value, String>,
+    pub read: &'a dyn Fn(&Arg) -> Result<Operand, String>,
     /// What a trace shows unless it is told otherwise.
     pub usual: Vec<Arg>,
     is_in_user_code: bool,
 }
 
-impl<'a> Source<'a> {
+impl<'a> ArgumentSource<'a> {
     pub fn of_kernel(
         label: &'a str,
-        read: &'a dyn Fn(&Arg) -> Result<Value, String>,
+        read: &'a dyn Fn(&Arg) -> Result<Operand, String>,
         usual: Vec<Arg>,
     ) -> Self {
         Self { label, read, usual, is_in_user_code: false }
@@ -34,13 +34,13 @@ impl<'a> Source<'a> {
 
     pub fn of_user(
         label: &'a str,
-        read: &'a dyn Fn(&Arg) -> Result<Value, String>,
+        read: &'a dyn Fn(&Arg) -> Result<Operand, String>,
         usual: Vec<Arg>,
     ) -> Self {
         Self { is_in_user_code: true, ..Self::of_kernel(label, read, usual) }
     }
 
-    pub fn value(&self, arg: &Arg) -> Result<Value, String> {
+    pub fn value(&self, arg: &Arg) -> Result<Operand, String> {
         let mut value = (self.read)(arg).map_err(|cause| format!("{} {cause}", self.label))?;
         if let Some(offset) = arg.offset {
             let member = |pointer: Fetch| Fetch::Load(Box::new(pointer), offset.into());
@@ -51,20 +51,20 @@ impl<'a> Source<'a> {
                         self.label, arg.which
                     ));
                 }
-                Value::Text { pointer, .. } => {
-                    Value::Text { pointer: member(pointer), length: None }
+                Operand::Text { pointer, .. } => {
+                    Operand::Text { pointer: member(pointer), length: None }
                 }
-                Value::Number(Number { word, index: None, size: 8, .. }) => {
-                    Value::Number(Number::new(member(word), 8, Style::Signed))
+                Operand::Number(Number { word, index: None, size: 8, .. }) => {
+                    Operand::Number(Number::new(member(word), 8, Style::Signed))
                 }
                 _ => return Err(format!("{} has no pointer in {}", self.label, arg.which)),
             };
         }
         match (&mut value, arg.cast) {
-            (Value::Number(number), Some(Cast::Int)) => {
+            (Operand::Number(number), Some(Cast::Int)) => {
                 (number.size, number.style) = (number.size.min(4), Style::Signed)
             }
-            (Value::Number(number), Some(Cast::Hex)) => number.style = Style::Address,
+            (Operand::Number(number), Some(Cast::Hex)) => number.style = Style::Address,
             _ => {}
         }
         Ok(value)
@@ -87,7 +87,7 @@ impl<'a> Use<'a> {
     }
 }
 
-/// Both are keyed by a use's index and a row.
+/// Both are keyed by a use's index and a probe.
 #[derive(Default)]
 pub(super) struct Findings {
     /// With whether it was at an end.
@@ -104,32 +104,32 @@ impl<'a> Resolver<'a> {
             .chain(options.shown.iter().map(Use::Show))
     }
 
-    /// An action with the arguments and stacks that were asked for. A row's beginnings come first.
+    /// An action with the arguments and stacks that were asked for. A probe's beginnings come first.
     pub(super) fn action(
         &mut self,
-        row: usize,
+        probe: usize,
         step: Step,
         pairing: Pairing,
-        source: &Source,
+        source: &ArgumentSource,
     ) -> Action {
-        let (mut action, options) = (Action::new(row, step, pairing), self.request.options);
+        let (mut action, options) = (Action::new(probe, step, pairing), self.request.options);
         if self.builder.purpose != Purpose::Measured
             || !matches!(step, Step::Point | Step::Begin | Step::End)
         {
             return action;
         }
         let is_end = step == Step::End;
-        action.callers.user = options.stack > 0 && !is_end;
+        action.stacks.user = options.stack > 0 && !is_end;
         for (index, wanted) in self.uses().enumerate() {
             let arg = wanted.arg();
             if is_end
-                && (matches!(arg.which, Which::Index(_))
-                    || self.findings.found.contains(&(index, row, false)))
+                && (matches!(arg.which, ArgName::Index(_))
+                    || self.findings.found.contains(&(index, probe, false)))
             {
                 continue;
             }
             let value = source.value(arg).and_then(|value| match (&value, wanted) {
-                (Value::Number(number), Use::Filter(filter)) if !filter.suits(number.style) => Err(format!(
+                (Operand::Number(number), Use::Filter(filter)) if !filter.suits(number.style) => Err(format!(
                     "{} has a number in {arg}, and `{}` is not one. Compare a string with {}:str",
                     source.label, filter.value, arg.which
                 )),
@@ -137,11 +137,11 @@ impl<'a> Resolver<'a> {
             });
             match (value, wanted) {
                 (Err(cause), _) if is_end => {
-                    _ = self.findings.lacking.entry((index, row)).or_insert(cause)
+                    _ = self.findings.lacking.entry((index, probe)).or_insert(cause)
                 }
-                (Err(cause), _) => drop(self.findings.lacking.insert((index, row), cause)),
+                (Err(cause), _) => drop(self.findings.lacking.insert((index, probe), cause)),
                 (Ok(value), wanted) => {
-                    self.findings.found.insert((index, row, is_end));
+                    self.findings.found.insert((index, probe, is_end));
                     match wanted {
                         Use::Group(_) => action.arguments.group = Some(value),
                         Use::Filter(filter) => {
@@ -158,7 +158,7 @@ impl<'a> Resolver<'a> {
             // An indexed operand costs a copy of its array.
             action.arguments.shown = usual
                 .filter(
-                    |(_, value)| !matches!(value, Value::Number(number) if number.index.is_some()),
+                    |(_, value)| !matches!(value, Operand::Number(number) if number.index.is_some()),
                 )
                 .collect();
         }
@@ -174,8 +174,8 @@ impl<'a> Resolver<'a> {
                 Use::Show(_) => ("--show", None),
             };
             let Findings { found, lacking } = &self.findings;
-            let mut causes = lacking.iter().filter(|((which, row), _)| {
-                *which == index && !found.contains(&(index, *row, true))
+            let mut causes = lacking.iter().filter(|((which, probe), _)| {
+                *which == index && !found.contains(&(index, *probe, true))
             });
             let cause = causes.next().map(|(_, cause)| cause.clone());
             if !found.iter().any(|(which, ..)| *which == index) {

@@ -5,19 +5,19 @@ use crate::model::step::{BracketId, Mark, Step};
 use crate::plan::marks::{Bracket, SharedMarks};
 use crate::plan::{Action, Arguments};
 use crate::symbols::binaries::Binary;
-use crate::symbols::decode::{CallSite, Code, Location, Place};
+use crate::symbols::decode::{CallSite, Code, CodeSite, Location};
 
 /// `result` is what to read once the call has returned.
 pub(super) fn marks(
     call_site: &CallSite,
     id: BracketId,
-    row: usize,
+    probe: usize,
     result: &Arguments,
-) -> Vec<(Place, Action)> {
+) -> Vec<(CodeSite, Action)> {
     let CallSite { call, after, bypasses } = call_site;
     let action = |mark| Action {
         return_address: Some(values::INSTRUCTION_POINTER),
-        ..Action::new(row, Step::Tail(mark), values::frame(true))
+        ..Action::new(probe, Step::Tail(mark), values::frame(true))
     };
     let length = (after.address - call.address) as u8;
     let mut marks = vec![
@@ -32,11 +32,11 @@ pub(super) fn marks(
 pub(super) fn shared(
     files: &[Code],
     call_site: &CallSite,
-    row: usize,
+    probe: usize,
     shared: &mut SharedMarks,
 ) -> Bracket {
     let id = shared.new_bracket_id();
-    let marks = marks(call_site, id, row, &shared.result).into_iter();
+    let marks = marks(call_site, id, probe, &shared.result).into_iter();
     let sites = marks.filter_map(|(place, action)| tails::site(files, &place, action));
     Bracket { id, sites: sites.collect() }
 }
@@ -51,5 +51,5 @@ pub(crate) fn brackets_at(
     let addresses = offsets.iter().filter_map(|offset| binary.elf.code_address(*offset));
     let calls =
         addresses.filter_map(|address| CallSite::before(&files, Location { file: 0, address }));
-    calls.map(|call| shared(&files, &call, marks.bracket_row, marks)).collect()
+    calls.map(|call| shared(&files, &call, marks.bracket_probe, marks)).collect()
 }

@@ -1,23 +1,23 @@
-//! Collects a plan, so that no row and no site is in it twice.
+//! Collects a plan, so that no probe and no site is in it twice.
 
-use crate::model::cost::Cost;
+use crate::model::cost::TrapCost;
 use crate::model::error::{Error, Result};
 use crate::model::kind::Kind;
 use crate::model::purpose::Purpose;
 use crate::model::step::Step;
-use crate::plan::{Action, Place, Plan, Row, Site, Tap, TapSource};
+use crate::plan::{Action, KernelEvent, KernelEventSource, Place, Plan, PlannedProbe, Site};
 use crate::symbols::binaries::{Binary, FileId};
 use flat::__private::Count;
 use std::collections::HashMap;
 
 /// The kernel searches an event's sites for duplicates each time it gains one.
 pub(super) const MAX_SITES: usize = 50_000;
-pub(super) const MAX_ROWS: usize = 10_000;
+pub(super) const MAX_PROBES: usize = 10_000;
 /// Each takes a descriptor for each thread and CPU, and tens of milliseconds to close.
-const MAX_TAPS: usize = 256;
+const MAX_KERNEL_EVENTS: usize = 256;
 
 #[derive(PartialEq, Eq, Hash)]
-struct RowId {
+struct ProbeKey {
     kind: Kind,
     name: String,
     purpose: Purpose,
@@ -35,40 +35,44 @@ enum SiteId {
 #[derive(Default)]
 pub(super) struct Builder {
     pub plan: Plan,
-    /// Of the rows that are now being added.
+    /// Of the probes that are now being added.
     pub purpose: Purpose,
     /// Set while the functions that are being added stand for one step of theirs.
     pub instant: Option<Step>,
-    rows: HashMap<RowId, usize>,
+    probes: HashMap<ProbeKey, usize>,
     sites: HashMap<SiteId, usize>,
 }
 
 impl Builder {
-    /// Functions of one name in two files are two rows; markers of one name are one.
-    pub fn row(&mut self, mut row: Row) -> Result<usize> {
+    /// Functions of one name in two files are two probes; markers of one name are one.
+    pub fn probe(&mut self, mut probe: PlannedProbe) -> Result<usize> {
         if let Some(step) = self.instant {
-            let space = if row.kind == Kind::Kprobe { "k" } else { "u" };
-            row.name =
-                format!("{space}{}probe:{}", if step == Step::End { "ret" } else { "" }, row.name);
+            let space = if probe.kind == Kind::Kprobe { "k" } else { "u" };
+            probe.name = format!(
+                "{space}{}probe:{}",
+                if step == Step::End { "ret" } else { "" },
+                probe.name
+            );
         }
-        (row.purpose, row.instant) = (self.purpose, self.instant);
-        let file = row.file.as_ref().filter(|_| row.kind == Kind::Uprobe).map(|file| file.id);
-        let id = RowId {
-            kind: row.kind,
-            name: row.name.clone(),
-            purpose: row.purpose,
-            key: row.key.clone(),
+        (probe.purpose, probe.instant) = (self.purpose, self.instant);
+        let file = probe.file.as_ref().filter(|_| probe.kind == Kind::Uprobe).map(|file| file.id);
+        let id = ProbeKey {
+            kind: probe.kind,
+            name: probe.name.clone(),
+            purpose: probe.purpose,
+            key: probe.key.clone(),
             file,
         };
-        let index = *self.rows.entry(id).or_insert(self.plan.rows.len());
-        match self.plan.rows.get_mut(index) {
+        let index = *self.probes.entry(id).or_insert(self.plan.probes.len());
+        match self.plan.probes.get_mut(index) {
             Some(known) => {
-                known.blind_spot = known.blind_spot.take().or(row.blind_spot);
-                known.is_optional &= row.is_optional;
+                known.missed_exit_reason =
+                    known.missed_exit_reason.take().or(probe.missed_exit_reason);
+                known.is_optional &= probe.is_optional;
             }
-            None => self.plan.rows.push(row),
+            None => self.plan.probes.push(probe),
         }
-        check_limit(self.plan.rows.len(), MAX_ROWS, "functions").map(|()| index)
+        check_limit(self.plan.probes.len(), MAX_PROBES, "functions").map(|()| index)
     }
 
     /// `semaphore` is an offset in the file.
@@ -76,7 +80,7 @@ impl Builder {
         &mut self,
         binary: &Binary,
         address: u64,
-        cost: Cost,
+        cost: TrapCost,
         semaphore: Option<u64>,
         action: Action,
     ) -> Result<()> {
@@ -86,7 +90,7 @@ impl Builder {
             )))
         };
         let offset = binary.elf.file_offset(address).ok_or_else(outside)?;
-        let id = SiteId::User(binary.open.id, offset, cost == Cost::Trampoline);
+        let id = SiteId::User(binary.open.id, offset, cost == TrapCost::Trampoline);
         let site = self.site(
             id,
             Place::User { file: binary.open.clone(), offset, semaphore, cost },
@@ -113,15 +117,25 @@ impl Builder {
     }
 
     /// `filter` says which hits this use of it needs.
-    pub fn tap(&mut self, source: TapSource, filter: Option<&str>) -> Result<&mut Tap> {
-        let taps = &mut self.plan.taps;
-        let index = taps.iter().position(|tap| tap.source == source).unwrap_or_else(|| {
-            taps.push(Tap { filter: filter.map(str::to_owned), ..Tap::new(source) });
-            taps.len() - 1
-        });
-        check_limit(taps.len(), MAX_TAPS, "tracepoints")?;
-        taps[index].filter.take_if(|known| Some(known.as_str()) != filter);
-        Ok(&mut taps[index])
+    pub fn kernel_event(
+        &mut self,
+        source: KernelEventSource,
+        filter: Option<&str>,
+    ) -> Result<&mut KernelEvent> {
+        let kernel_events = &mut self.plan.kernel_events;
+        let index = kernel_events
+            .iter()
+            .position(|kernel_event| kernel_event.source == source)
+            .unwrap_or_else(|| {
+                kernel_events.push(KernelEvent {
+                    filter: filter.map(str::to_owned),
+                    ..KernelEvent::new(source)
+                });
+                kernel_events.len() - 1
+            });
+        check_limit(kernel_events.len(), MAX_KERNEL_EVENTS, "tracepoints")?;
+        kernel_events[index].filter.take_if(|known| Some(known.as_str()) != filter);
+        Ok(&mut kernel_events[index])
     }
 
     pub fn warn(&mut self, warning: String) {
@@ -132,7 +146,7 @@ impl Builder {
 }
 
 pub(super) fn add_once(actions: &mut Vec<Action>, action: Action) {
-    if !actions.iter().any(|known| (known.row, known.step) == (action.row, action.step)) {
+    if !actions.iter().any(|known| (known.probe, known.step) == (action.probe, action.step)) {
         actions.push(action);
     }
 }

@@ -5,7 +5,7 @@
 //! and a thread is sampled whenever it leaves a CPU.
 
 use super::Resolver;
-use super::arguments::Source;
+use super::arguments::ArgumentSource;
 use super::builder::add_once;
 use crate::model::error::{Error, Result};
 use crate::model::kind::Kind;
@@ -14,7 +14,7 @@ use crate::model::step::Step;
 use crate::os::counters::{why_unavailable, why_unreadable};
 use crate::os::sys::counter::Counter;
 use crate::os::sys::perf::Inherit;
-use crate::plan::{Counting, Pairing, Row, TapSource};
+use crate::plan::{Counting, KernelEventSource, Pairing, PlannedProbe};
 use crate::spec::View;
 
 impl Resolver<'_> {
@@ -26,29 +26,33 @@ impl Resolver<'_> {
                 "{name} has no single events: only `stat -e` can count it"
             )));
         }
-        let rows_before = self.builder.plan.rows.len();
-        let row = self.builder.row(Row::of_kernel(name.into(), Kind::Counter))?;
+        let probes_before = self.builder.plan.probes.len();
+        let probe = self.builder.probe(PlannedProbe::of_kernel(name.into(), Kind::Counter))?;
         let is_split = options.by.is_some() || !options.gate.is_always_open();
         let counting = match is_counted.then(|| why_unavailable(counter)).flatten() {
-            _ if row < rows_before => return Ok(()),
+            _ if probe < probes_before => return Ok(()),
             Some(reason) => Counting::Unavailable(reason),
             None if is_counted && !is_split => Counting::Total,
-            None if counter.is_discrete() => return self.sample_counter(counter, row, name),
+            None if counter.is_discrete() => return self.sample_counter(counter, probe, name),
             None => Counting::AtSamples,
         };
-        self.builder.plan.counted.push((row, counter, counting));
+        self.builder.plan.counted.push((probe, counter, counting));
         Ok(())
     }
 
     pub(super) fn sample_counter(
         &mut self,
         counter: Counter,
-        row: usize,
+        probe: usize,
         name: &str,
     ) -> Result<()> {
-        let source = Source::of_kernel(name, &|_| Err("has no arguments".into()), Vec::new());
-        let action = self.action(row, Step::Point, Pairing::Thread, &source);
-        add_once(&mut self.builder.tap(TapSource::Counter(counter), None)?.actions, action);
+        let source =
+            ArgumentSource::of_kernel(name, &|_| Err("has no arguments".into()), Vec::new());
+        let action = self.action(probe, Step::Point, Pairing::Thread, &source);
+        add_once(
+            &mut self.builder.kernel_event(KernelEventSource::Counter(counter), None)?.actions,
+            action,
+        );
         Ok(())
     }
 
@@ -74,11 +78,13 @@ impl Resolver<'_> {
         let exits =
             ["syscalls:sys_enter_exit", "syscalls:sys_enter_exit_group", "signal:signal_deliver"]
                 .map(|name| self.tracepoint(name));
-        let mut sources =
-            vec![TapSource::Counter(Counter::SWITCHES), TapSource::Counter(Counter::CPU_CLOCK)];
+        let mut sources = vec![
+            KernelEventSource::Counter(Counter::SWITCHES),
+            KernelEventSource::Counter(Counter::CPU_CLOCK),
+        ];
         for exit in exits {
             sources.push(exit?.source());
         }
-        sources.into_iter().try_for_each(|source| self.builder.tap(source, None).map(drop))
+        sources.into_iter().try_for_each(|source| self.builder.kernel_event(source, None).map(drop))
     }
 }

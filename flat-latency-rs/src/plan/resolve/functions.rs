@@ -1,16 +1,16 @@
-//! `--uprobe`: the functions that a name or an address means, and their rows.
+//! `--uprobe`: the functions that a name or an address means, and their probes.
 
-use super::builder::{MAX_ROWS, check_limit};
+use super::builder::{MAX_PROBES, check_limit};
 use super::timed::Timed;
 use super::{Resolver, also_matches, makes_future};
 use crate::model::error::{Error, Result};
 use crate::model::kind::Kind;
 use crate::model::phrases::some_of;
 use crate::model::purpose::Purpose;
-use crate::plan::Row;
+use crate::plan::PlannedProbe;
 use crate::spec::ReturnProbe;
 use crate::spec::pattern::{Pattern, suggestions};
-use crate::symbols::decode::{Anatomy, Callers, Location};
+use crate::symbols::decode::{Callers, FunctionSites, Location};
 use crate::symbols::name::{Language, Name};
 use sdt_reader::Function;
 use std::collections::{HashMap, HashSet};
@@ -63,9 +63,9 @@ impl<'a> Resolver<'a> {
     pub(super) fn add_functions(&mut self, typed: &str, scope: &[usize]) -> Result<()> {
         let pattern = Pattern::new(typed);
         let mut found = self.matching(&pattern, scope)?;
-        let rows =
+        let probes =
             HashSet::<_>::from_iter(found.iter().map(|found| (found.file, &found.name.path)));
-        check_limit(rows.len(), MAX_ROWS, "functions")?;
+        check_limit(probes.len(), MAX_PROBES, "functions")?;
         self.name_variants_apart(&mut found);
         let mut refused = Vec::new();
         for Match { file, function, name } in &found {
@@ -132,29 +132,30 @@ impl<'a> Resolver<'a> {
     /// The inner error says why this one function cannot be timed.
     fn add_function(&mut self, location: Location, name: &str) -> Result<Result<(), String>> {
         let options = self.request.options;
-        let anatomy = match Anatomy::of(self.files, location, options.reads_arguments()) {
-            Ok(anatomy) => anatomy,
-            Err(cause) => return Ok(Err(cause)),
-        };
-        let is_go = anatomy.go_frame.is_some();
+        let function_sites =
+            match FunctionSites::of(self.files, location, options.reads_arguments()) {
+                Ok(function_sites) => function_sites,
+                Err(cause) => return Ok(Err(cause)),
+            };
+        let is_go = function_sites.go_frame.is_some();
         if is_go && options.return_probe == ReturnProbe::Trampoline {
             return Ok(Err(
                 "the return trampoline kills Go programs: leave --return-probe out".into()
             ));
         }
         let file = &self.files[location.file].binary.open;
-        let row = self.builder.row(Row::new(name.to_owned(), Kind::Uprobe, file))?;
+        let probe = self.builder.probe(PlannedProbe::new(name.to_owned(), Kind::Uprobe, file))?;
         if is_go && matches!(self.builder.purpose, Purpose::Within | Purpose::Outside) {
             self.builder.warn(format!(
                 "the gate stays with the thread on which {name} began, and Go may move its goroutine or run others there"
             ));
         }
-        self.timed.push(Timed { row, name: name.to_owned(), location, anatomy });
+        self.timed.push(Timed { probe, name: name.to_owned(), location, function_sites });
         Ok(Ok(()))
     }
 
     /// A C++ constructor or destructor has several variants of one name. Where one calls another,
-    /// a shared row would count each object twice, so the outer one gets a row of its own.
+    /// a shared probe would count each object twice, so the outer one gets a probe of its own.
     fn name_variants_apart(&self, found: &mut [Match]) {
         let mut variants = HashMap::<_, Vec<_>>::new();
         for function in found.iter().filter(|found| is_constructor_or_destructor(&found.name)) {
@@ -192,10 +193,10 @@ impl<'a> Resolver<'a> {
         let is_taken = |name: &str| {
             self.builder
                 .plan
-                .rows
+                .probes
                 .iter()
                 .chain(&self.builder.plan.recorded)
-                .any(|row| row.name == name)
+                .any(|probe| probe.name == name)
         };
         let mut others: Vec<_> =
             found.into_iter().map(|found| found.name.path).filter(|name| !is_taken(name)).collect();

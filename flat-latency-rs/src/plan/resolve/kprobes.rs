@@ -1,8 +1,8 @@
-//! `--kprobe`: rows made of a kernel function's entry and return.
+//! `--kprobe`: probes made of a kernel function's entry and return.
 //!
 //! Both carry the stack pointer, which pairs them in any task, interrupt or idle loop.
 
-use super::arguments::Source;
+use super::arguments::ArgumentSource;
 use super::builder::check_limit;
 use super::{Resolver, values};
 use crate::model::error::{Error, Result};
@@ -10,7 +10,7 @@ use crate::model::kind::Kind;
 use crate::model::phrases::some_of;
 use crate::model::step::Step;
 use crate::os::kernel::syscalls;
-use crate::plan::Row;
+use crate::plan::PlannedProbe;
 use crate::spec::pattern::suggestions;
 use crate::symbols::name::Name;
 use flat::__private::{is_glob, matches};
@@ -82,17 +82,17 @@ impl Resolver<'_> {
             &[Step::Begin, Step::End]
         };
         for (name, places) in found {
-            let row = self.builder.row(Row {
+            let probe = self.builder.probe(PlannedProbe {
                 is_optional: is_glob(typed),
-                ..Row::of_kernel(name.clone(), Kind::Kprobe)
+                ..PlannedProbe::of_kernel(name.clone(), Kind::Kprobe)
             })?;
             for (&step, place) in
                 steps.iter().flat_map(|step| places.iter().map(move |place| (step, place)))
             {
                 let at_return = step == Step::End;
                 let read = |arg: &_| values::function_argument(arg, false, at_return);
-                let source = Source::of_kernel(&name, &read, Vec::new());
-                let action = self.action(row, step, values::frame(at_return), &source);
+                let source = ArgumentSource::of_kernel(&name, &read, Vec::new());
+                let action = self.action(probe, step, values::frame(at_return), &source);
                 self.builder.in_kernel(place, at_return, action)?;
             }
         }

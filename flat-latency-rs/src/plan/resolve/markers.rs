@@ -1,14 +1,14 @@
 //! Marker sites, as single events and as the spans of `--sdt`.
 
-use super::arguments::Source;
+use super::arguments::ArgumentSource;
 use super::{Resolver, values};
-use crate::model::cost::Cost;
+use crate::model::cost::TrapCost;
 use crate::model::error::{Error, Result};
 use crate::model::kind::Kind;
 use crate::model::phrases::some_of;
 use crate::model::step::Step;
 use crate::os::sys::features;
-use crate::plan::{LateSemaphore, Pairing, Row};
+use crate::plan::{LateSemaphore, Pairing, PlannedProbe};
 use crate::spec::pattern::suggestions;
 use crate::spec::{Arg, Span};
 use crate::symbols::binaries::Binary;
@@ -20,10 +20,10 @@ use std::collections::BTreeSet;
 const LONG_SITE: &[u8] = b"\x90\x66\x2e\x0f\x1f\x84\0\0\0\0\0";
 const PAGE: u64 = 4096;
 
-pub(super) type Found<'a> = (&'a Binary, &'a Marker);
+pub(super) type FoundMarker<'a> = (&'a Binary, &'a Marker);
 
 impl<'a> Resolver<'a> {
-    pub(super) fn markers(&self, scope: &[usize]) -> Result<Vec<Found<'a>>> {
+    pub(super) fn markers(&self, scope: &[usize]) -> Result<Vec<FoundMarker<'a>>> {
         let mut found = Vec::new();
         for binary in scope.iter().map(|file| self.files[*file].binary) {
             found.extend(binary.markers()?.iter().map(|marker| (binary, marker)));
@@ -42,12 +42,12 @@ impl<'a> Resolver<'a> {
         found.sort_by_key(|(_, marker)| label(marker));
         for sites in found.chunk_by(|(_, one), (_, other)| label(one) == label(other)) {
             let (binary, marker) = sites[0];
-            let row = self.builder.row(Row::new(
+            let probe = self.builder.probe(PlannedProbe::new(
                 format!("sdt:{}", label(marker)),
                 Kind::Sdt,
                 &binary.open,
             ))?;
-            self.add_span_sites(row, Step::Point, None, sites)?;
+            self.add_span_sites(probe, Step::Point, None, sites)?;
         }
         if found.is_empty() { Err(self.no_marker(provider, name, &all, scope)) } else { Ok(()) }
     }
@@ -71,11 +71,12 @@ impl<'a> Resolver<'a> {
             } else {
                 &end
             };
-            let row = Row::new(format!("{provider}:{begin},{end}"), Kind::Sdt, &binary.open);
-            let row = self.builder.row(Row { key: span.key_label(), ..row })?;
+            let probe =
+                PlannedProbe::new(format!("{provider}:{begin},{end}"), Kind::Sdt, &binary.open);
+            let probe = self.builder.probe(PlannedProbe { key: span.key_label(), ..probe })?;
             let [begin_key, end_key] = span.keys();
-            self.add_span_sites(row, Step::Begin, begin_key, &named(provider, begin))?;
-            self.add_span_sites(row, Step::End, end_key, &ends)?;
+            self.add_span_sites(probe, Step::Begin, begin_key, &named(provider, begin))?;
+            self.add_span_sites(probe, Step::End, end_key, &ends)?;
             is_paired = true;
         }
         if is_paired { Ok(()) } else { Err(self.no_marker(&span.provider, &span.end, &all, scope)) }
@@ -83,10 +84,10 @@ impl<'a> Resolver<'a> {
 
     fn add_span_sites(
         &mut self,
-        row: usize,
+        probe: usize,
         step: Step,
         key: Option<&Arg>,
-        sites: &[Found],
+        sites: &[FoundMarker],
     ) -> Result<()> {
         let usable: Vec<_> = sites.iter().filter(|found| self.is_usable(**found)).collect();
         if let ([], [(_, marker), ..]) = (&usable[..], sites) {
@@ -99,13 +100,13 @@ impl<'a> Resolver<'a> {
             )));
         }
         for &(binary, marker) in usable {
-            self.add_marker((binary, marker), row, step, Pairing::Thread, key)?;
+            self.add_marker((binary, marker), probe, step, Pairing::Thread, key)?;
         }
         Ok(())
     }
 
     /// Warns of a site that cannot fire, or that fires too often.
-    pub(super) fn is_usable(&mut self, (binary, marker): Found) -> bool {
+    pub(super) fn is_usable(&mut self, (binary, marker): FoundMarker) -> bool {
         let path = binary.open.name();
         if let Some(problem) = marker.problems.iter().find(|problem| is_fatal(problem)) {
             self.builder.warn(format!("skipped a site of {} in {path}: {problem}", label(marker)));
@@ -120,8 +121,8 @@ impl<'a> Resolver<'a> {
     /// `key`, if given, replaces `pairing`.
     pub(super) fn add_marker(
         &mut self,
-        (binary, marker): Found,
-        row: usize,
+        (binary, marker): FoundMarker,
+        probe: usize,
         step: Step,
         pairing: Pairing,
         key: Option<&Arg>,
@@ -129,12 +130,12 @@ impl<'a> Resolver<'a> {
         let (address, cost) = site_of(binary, marker);
         let read = |arg: &_| values::marker_argument(arg, binary, marker, address);
         let label = label(marker);
-        let source = Source::of_user(&label, &read, values::operands(marker));
+        let source = ArgumentSource::of_user(&label, &read, values::operands(marker));
         let key = key.map(|key| {
             source.value(key).map_err(|cause| Error::NotFound(format!("--key: {cause}")))
         });
         let action =
-            self.action(row, step, key.transpose()?.map_or(pairing, Pairing::Key), &source);
+            self.action(probe, step, key.transpose()?.map_or(pairing, Pairing::Key), &source);
         let semaphore = marker.semaphore.and_then(|address| binary.elf.file_offset(address));
         self.builder.in_file(binary, address, cost, semaphore, action)?;
         if let Some((offset, address)) = semaphore.zip(marker.semaphore)
@@ -155,7 +156,7 @@ impl<'a> Resolver<'a> {
         Ok(())
     }
 
-    fn no_marker(&self, provider: &str, name: &str, all: &[Found], scope: &[usize]) -> Error {
+    fn no_marker(&self, provider: &str, name: &str, all: &[FoundMarker], scope: &[usize]) -> Error {
         let providers =
             Vec::from_iter(BTreeSet::from_iter(all.iter().map(|(_, marker)| &marker.provider)));
         let hint = match suggestions(name, all.iter().map(|(_, marker)| label(marker))) {
@@ -167,7 +168,7 @@ impl<'a> Resolver<'a> {
     }
 }
 
-fn named<'a>(all: &[Found<'a>], provider: &str, name: &str) -> Vec<Found<'a>> {
+fn named<'a>(all: &[FoundMarker<'a>], provider: &str, name: &str) -> Vec<FoundMarker<'a>> {
     let fits = |marker: &Marker| {
         matches(provider, &marker.provider)
             && (matches(name, &marker.name) || name.replace('-', "__") == marker.name)
@@ -185,14 +186,14 @@ fn is_fatal(problem: &Problem) -> bool {
 }
 
 /// The cheapest address at which to probe a marker.
-fn site_of(binary: &Binary, marker: &Marker) -> (u64, Cost) {
+fn site_of(binary: &Binary, marker: &Marker) -> (u64, TrapCost) {
     let (start, end) = (marker.address, marker.address.saturating_add(LONG_SITE.len() as u64));
     let fits_one_page = (start + 1) / PAGE == (end - 1) / PAGE;
     if fits_one_page
         && binary.elf.code(start..end) == Some(LONG_SITE)
         && features::has_trap_free_site()
     {
-        return (start + 1, Cost::TrapFree);
+        return (start + 1, TrapCost::TrapFree);
     }
-    (start, if cfg!(target_arch = "x86_64") { Cost::Emulated } else { Cost::Stepped })
+    (start, if cfg!(target_arch = "x86_64") { TrapCost::Emulated } else { TrapCost::Stepped })
 }

@@ -6,16 +6,16 @@ mod brackets;
 mod builder;
 mod counters;
 mod functions;
+mod implicit_probes;
 mod kprobes;
 mod markers;
-mod support;
 mod tails;
 mod timed;
 mod tracepoints;
 mod values;
 
 pub(crate) use brackets::brackets_at;
-pub(crate) use support::interrupts;
+pub(crate) use implicit_probes::interrupts;
 
 use crate::model::error::{Error, Result};
 use crate::model::phrases::some_of;
@@ -23,7 +23,7 @@ use crate::model::purpose::Purpose;
 use crate::model::step::Step;
 use crate::os::sys::perf::Inherit;
 use crate::plan::Plan;
-use crate::spec::{Options, Point, Probe, Spot, View, What};
+use crate::spec::{Options, Point, PointKind, Probe, ProbeKind, View};
 use crate::symbols::binaries::{Binaries, Binary};
 use crate::symbols::decode::Code;
 use crate::symbols::kernel::Kernel;
@@ -56,27 +56,30 @@ pub(crate) struct Request<'a> {
 }
 
 #[derive(Clone, Copy)]
-enum Item<'a> {
+enum Requested<'a> {
     Calls(&'a Probe),
     Event(&'a Point),
 }
 
-impl<'a> Item<'a> {
+impl<'a> Requested<'a> {
     /// The FILE of one that may be in a file.
     fn file(self) -> Option<Option<&'a str>> {
         match self {
-            Self::Calls(probe) | Self::Event(Point(Spot::Entry(probe) | Spot::Return(probe))) => {
-                let is_kernels =
-                    matches!(probe.what, What::Kernel(_) | What::Syscall(_) | What::Tracepoints(_));
-                (!is_kernels).then_some(probe.file.as_deref())
+            Self::Calls(spec)
+            | Self::Event(Point(PointKind::Entry(spec) | PointKind::Return(spec))) => {
+                let is_kernels = matches!(
+                    spec.kind,
+                    ProbeKind::Kernel(_) | ProbeKind::Syscall(_) | ProbeKind::Tracepoints(_)
+                );
+                (!is_kernels).then_some(spec.file.as_deref())
             }
-            Self::Event(Point(Spot::Marker { file, .. })) => Some(file.as_deref()),
+            Self::Event(Point(PointKind::Marker { file, .. })) => Some(file.as_deref()),
             Self::Event(_) => None,
         }
     }
 }
 
-fn items(options: &Options) -> Vec<(Purpose, Item<'_>)> {
+fn items(options: &Options) -> Vec<(Purpose, Requested<'_>)> {
     let gate = &options.gate;
     let calls = [
         (Purpose::Measured, &options.probes),
@@ -85,11 +88,11 @@ fn items(options: &Options) -> Vec<(Purpose, Item<'_>)> {
     ];
     let events =
         [(Purpose::Measured, &options.events), (Purpose::On, &gate.on), (Purpose::Off, &gate.off)];
-    let calls = calls.into_iter().flat_map(|(purpose, probes)| {
-        probes.iter().map(move |probe| (purpose, Item::Calls(probe)))
+    let calls = calls.into_iter().flat_map(|(purpose, specs)| {
+        specs.iter().map(move |spec| (purpose, Requested::Calls(spec)))
     });
     let events = events.into_iter().flat_map(|(purpose, points)| {
-        points.iter().map(move |point| (purpose, Item::Event(point)))
+        points.iter().map(move |point| (purpose, Requested::Event(point)))
     });
     calls.chain(events).collect()
 }
@@ -100,10 +103,10 @@ pub(crate) fn needs_binaries(options: &Options) -> bool {
 }
 
 pub(crate) fn resolve(request: &Request, binaries: &Binaries) -> Result<Plan> {
-    let everything = Probe { file: None, what: What::Annotated("*".into()) };
+    let everything = Probe { file: None, kind: ProbeKind::Annotated("*".into()) };
     let mut items = items(request.options);
     if request.options.takes_every_annotated() {
-        items.insert(0, (Purpose::Measured, Item::Calls(&everything)));
+        items.insert(0, (Purpose::Measured, Requested::Calls(&everything)));
     }
 
     // Tail calls may lead into any of these files.
@@ -148,13 +151,13 @@ pub(crate) fn resolve(request: &Request, binaries: &Binaries) -> Result<Plan> {
     for (&(purpose, item), scope) in items.iter().zip(&scopes) {
         (resolver.builder.purpose, resolver.builder.instant) = (purpose, None);
         match item {
-            Item::Calls(probe) => resolver.add_calls(probe, scope)?,
-            Item::Event(point) => resolver.add_event(point, scope)?,
+            Requested::Calls(spec) => resolver.add_calls(spec, scope)?,
+            Requested::Event(point) => resolver.add_event(point, scope)?,
         }
     }
     resolver.builder.instant = None;
     resolver.add_timed_functions()?;
-    resolver.add_support()?;
+    resolver.add_implicit_probes()?;
     resolver.finish()
 }
 
@@ -188,32 +191,34 @@ impl<'a> Resolver<'a> {
     }
 
     /// `scope` holds indices into `files`.
-    fn add_calls(&mut self, probe: &Probe, scope: &[usize]) -> Result<()> {
-        let names_file = probe.file.is_some();
+    fn add_calls(&mut self, spec: &Probe, scope: &[usize]) -> Result<()> {
+        let names_file = spec.file.is_some();
         let may_use_perf = !matches!(self.request.recording, Recording::Only);
-        match &probe.what {
-            What::Annotated(name) if self.add_annotated(name, scope, names_file)? => Ok(()),
-            What::Any(name) if self.add_annotated(name, scope, names_file)? => {
+        match &spec.kind {
+            ProbeKind::Annotated(name) if self.add_annotated(name, scope, names_file)? => Ok(()),
+            ProbeKind::Any(name) if self.add_annotated(name, scope, names_file)? => {
                 self.note_plain_namesakes(name, scope);
                 Ok(())
             }
-            What::Any(name) if may_use_perf => self.add_unannotated(name, scope, names_file),
-            What::Annotated(name) | What::Any(name)
+            ProbeKind::Any(name) if may_use_perf => self.add_unannotated(name, scope, names_file),
+            ProbeKind::Annotated(name) | ProbeKind::Any(name)
                 if !names_file && self.await_annotated(name, scope)? =>
             {
                 Ok(())
             }
-            What::Annotated(name) | What::Any(name) => Err(self.no_annotated(name, scope)),
+            ProbeKind::Annotated(name) | ProbeKind::Any(name) => {
+                Err(self.no_annotated(name, scope))
+            }
             _ if !may_use_perf => Err(Error::Usage(
                 "the in-process engine times only #[flat::probe] functions: leave --engine out"
                     .into(),
             )),
-            What::Span(span) => self.add_span(span, scope),
-            What::Address(address) => self.add_address(*address, scope),
-            What::Function(name) => self.add_functions(name, scope),
-            What::Kernel(name) => self.add_kernel_functions(probe.file.as_deref(), name),
-            What::Syscall(names) => self.add_syscalls(names),
-            What::Tracepoints(span) => self.add_tracepoint_span(span),
+            ProbeKind::Span(span) => self.add_span(span, scope),
+            ProbeKind::Address(address) => self.add_address(*address, scope),
+            ProbeKind::Function(name) => self.add_functions(name, scope),
+            ProbeKind::Kernel(name) => self.add_kernel_functions(spec.file.as_deref(), name),
+            ProbeKind::Syscall(names) => self.add_syscalls(names),
+            ProbeKind::Tracepoints(span) => self.add_tracepoint_span(span),
         }
     }
 
@@ -262,15 +267,17 @@ impl<'a> Resolver<'a> {
         }
     }
 
-    fn add_event(&mut self, Point(spot): &Point, scope: &[usize]) -> Result<()> {
-        match spot {
-            Spot::Marker { provider, name, .. } => self.add_marker_events(provider, name, scope),
-            Spot::Tracepoint(pattern) => self.add_tracepoint_events(pattern),
-            Spot::Counter(counter, name) => self.add_counter(*counter, name),
-            Spot::Entry(probe) | Spot::Return(probe) => {
+    fn add_event(&mut self, Point(kind): &Point, scope: &[usize]) -> Result<()> {
+        match kind {
+            PointKind::Marker { provider, name, .. } => {
+                self.add_marker_events(provider, name, scope)
+            }
+            PointKind::Tracepoint(pattern) => self.add_tracepoint_events(pattern),
+            PointKind::Counter(counter, name) => self.add_counter(*counter, name),
+            PointKind::Entry(spec) | PointKind::Return(spec) => {
                 self.builder.instant =
-                    Some(if matches!(spot, Spot::Entry(_)) { Step::Begin } else { Step::End });
-                self.add_calls(probe, scope)
+                    Some(if matches!(kind, PointKind::Entry(_)) { Step::Begin } else { Step::End });
+                self.add_calls(spec, scope)
             }
         }
     }
@@ -288,7 +295,7 @@ impl<'a> Resolver<'a> {
     fn finish(mut self) -> Result<Plan> {
         self.check_arguments()?;
         let mut plan = self.builder.plan;
-        let is_measured = plan.rows.iter().any(|row| row.purpose == Purpose::Measured);
+        let is_measured = plan.probes.iter().any(|probe| probe.purpose == Purpose::Measured);
         if !is_measured
             && plan.recorded_patterns.is_empty()
             && self.request.options.view != View::Locks
@@ -298,9 +305,9 @@ impl<'a> Resolver<'a> {
                 some_of(&plan.warnings)
             )));
         }
-        let rows = std::mem::take(&mut plan.rows);
-        plan.action_lists().for_each(|actions| Plan::order(&rows, actions));
-        Ok(Plan { rows, ..plan })
+        let probes = std::mem::take(&mut plan.probes);
+        plan.action_lists().for_each(|actions| Plan::order(&probes, actions));
+        Ok(Plan { probes, ..plan })
     }
 }
 

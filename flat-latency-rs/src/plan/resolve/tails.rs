@@ -18,7 +18,7 @@ use crate::model::purpose::Purpose;
 use crate::model::step::{BracketId, FunctionId, Mark, Step};
 use crate::plan::marks::SharedMarks;
 use crate::plan::{Action, Arguments, Site};
-use crate::symbols::decode::{Anatomy, CallSite, Callers, Code, Location, Place};
+use crate::symbols::decode::{CallSite, Callers, Code, CodeSite, FunctionSites, Location};
 use std::collections::{BTreeMap, BTreeSet, HashMap, HashSet};
 use std::rc::Rc;
 
@@ -39,26 +39,26 @@ const UNKNOWN_CALLER: &str = "it ends in a tail call, and its caller was not kno
 
 /// Where a function's frame may go.
 #[derive(Default)]
-struct Reach {
+struct TailTargets {
     /// The functions that are not timed.
     callees: BTreeSet<Location>,
-    blind_spot: Option<String>,
+    missed_exit_reason: Option<String>,
 }
 
 struct Tails<'a> {
     files: &'a [Code<'a>],
-    /// The row that each timed function's marks belong to.
+    /// The probe that each timed function's marks belong to.
     owners: BTreeMap<Location, usize>,
     /// The functions that get marks without being timed.
     callees: BTreeSet<Location>,
-    anatomies: HashMap<Location, Result<Rc<Anatomy>, String>>,
+    known_functions: HashMap<Location, Result<Rc<FunctionSites>, String>>,
     needs_arguments: bool,
     ids: HashMap<Location, FunctionId>,
     /// By the address that the call returns to.
     bracketed: HashSet<Location>,
     guessed: HashSet<Location>,
-    /// The marks that last as long as their rows.
-    own: Vec<(Place, Action)>,
+    /// The marks that last as long as their probes.
+    own: Vec<(CodeSite, Action)>,
     own_brackets_left: usize,
     shared: SharedMarks,
 }
@@ -66,31 +66,32 @@ struct Tails<'a> {
 impl Resolver<'_> {
     /// `result` is what to read where a call returns.
     pub(super) fn follow_tail_calls(&mut self, timed: &[Timed], result: Arguments) -> Result<()> {
-        let rows = &self.builder.plan.rows;
-        let jumping_rows = Vec::from_iter((0..rows.len()).filter(|row| rows[*row].may_jump));
-        if jumping_rows.is_empty() {
+        let probes = &self.builder.plan.probes;
+        let jumping_probes =
+            Vec::from_iter((0..probes.len()).filter(|probe| probes[*probe].may_jump));
+        if jumping_probes.is_empty() {
             return Ok(());
         }
         let mut owners = BTreeMap::new();
         for function in timed {
-            let row = &rows[function.row];
-            if row.instant == Some(Step::Begin) && !row.may_jump {
+            let probe = &probes[function.probe];
+            if probe.instant == Some(Step::Begin) && !probe.may_jump {
                 continue;
             }
-            // A measured row may be detached alone, so a gate is the better owner.
-            let owner = owners.entry(function.location).or_insert(function.row);
-            if row.purpose != Purpose::Measured {
-                *owner = function.row;
+            // A measured probe may be detached alone, so a gate is the better owner.
+            let owner = owners.entry(function.location).or_insert(function.probe);
+            if probe.purpose != Purpose::Measured {
+                *owner = function.probe;
             }
         }
         let shared = SharedMarks {
-            jumping_rows,
+            jumping_probes,
             callee_sites: Vec::new(),
-            callee_row: self.row_for(Purpose::Shared, "tail callees", Kind::Uprobe)?,
-            followed_rows: Vec::new(),
+            callee_probe: self.probe_for(Purpose::Shared, "tail callees", Kind::Uprobe)?,
+            followed_probes: Vec::new(),
             guessed: Vec::new(),
             brackets: Vec::new(),
-            bracket_row: self.row_for(Purpose::Shared, "call sites", Kind::Uprobe)?,
+            bracket_probe: self.probe_for(Purpose::Shared, "call sites", Kind::Uprobe)?,
             next_bracket: BracketId(0),
             may_bracket: !self.request.has_shadow_stack,
             result,
@@ -100,7 +101,7 @@ impl Resolver<'_> {
             files: self.files,
             owners,
             callees: BTreeSet::new(),
-            anatomies: HashMap::new(),
+            known_functions: HashMap::new(),
             needs_arguments: self.request.options.reads_arguments(),
             ids: HashMap::new(),
             bracketed: HashSet::new(),
@@ -112,14 +113,14 @@ impl Resolver<'_> {
 
         let mut sources = Vec::new();
         for function in timed {
-            let row = &mut self.builder.plan.rows[function.row];
-            if !row.may_jump {
+            let probe = &mut self.builder.plan.probes[function.probe];
+            if !probe.may_jump {
                 continue;
             }
             sources.push(function.location);
-            if row.instant != Some(Step::Begin) {
-                let blind_spot = tails.follow(function);
-                row.blind_spot = row.blind_spot.take().or(blind_spot);
+            if probe.instant != Some(Step::Begin) {
+                let missed_exit_reason = tails.follow(function);
+                probe.missed_exit_reason = probe.missed_exit_reason.take().or(missed_exit_reason);
             }
         }
         tails.mark_from(sources);
@@ -132,66 +133,68 @@ impl Resolver<'_> {
 }
 
 impl Tails<'_> {
-    fn anatomy(&mut self, function: Location) -> Result<Rc<Anatomy>, String> {
-        let find = || Anatomy::of(self.files, function, self.needs_arguments).map(Rc::new);
-        self.anatomies.entry(function).or_insert_with(find).clone()
+    fn function_sites(&mut self, function: Location) -> Result<Rc<FunctionSites>, String> {
+        let find = || FunctionSites::of(self.files, function, self.needs_arguments).map(Rc::new);
+        self.known_functions.entry(function).or_insert_with(find).clone()
     }
 
     /// Returns why a call that is not bracketed may end unseen.
     fn follow(&mut self, function: &Timed) -> Option<String> {
-        let Reach { callees, blind_spot } = self.reach(function.location);
-        if callees.is_empty() && blind_spot.is_none() {
+        let TailTargets { callees, missed_exit_reason } = self.reach(function.location);
+        if callees.is_empty() && missed_exit_reason.is_none() {
             return None;
         }
         // Go moves stacks, and checks the return addresses on them.
-        if function.anatomy.go_frame.is_none() && self.shared.may_bracket {
+        if function.function_sites.go_frame.is_none() && self.shared.may_bracket {
             let callers = Callers::of(self.files, function.location);
             let has_all = self.bracket_callers(&callers, self.owners[&function.location]);
             if has_all && !callers.is_address_taken && !callers.direct.is_empty() {
                 return Some(UNKNOWN_CALLER.into());
             }
-            if blind_spot.is_some() && callers.is_address_taken {
+            if missed_exit_reason.is_some() && callers.is_address_taken {
                 self.guess_callers(function.location);
-                self.shared.followed_rows.push(function.row);
+                self.shared.followed_probes.push(function.probe);
             }
         }
         if callees.len() > MAX_CALLEES || self.callees.len() + callees.len() > MAX_CALLEES_IN_ALL {
             return Some(TOO_FAR.into());
         }
         if !callees.is_empty() {
-            self.shared.followed_rows.push(function.row);
+            self.shared.followed_probes.push(function.probe);
         }
         self.callees.extend(callees);
-        blind_spot
+        missed_exit_reason
     }
 
-    fn reach(&mut self, start: Location) -> Reach {
-        let mut reach = Reach::default();
+    fn reach(&mut self, start: Location) -> TailTargets {
+        let mut reach = TailTargets::default();
         let mut seen = HashSet::from([start]);
         let mut pending = vec![start];
         let mut pairing = None;
         while let Some(function) = pending.pop() {
-            let anatomy = match self.anatomy(function) {
-                Ok(anatomy) => anatomy,
+            let function_sites = match self.function_sites(function) {
+                Ok(function_sites) => function_sites,
                 Err(cause) => {
                     let reason = format!("it jumps to a function that cannot be probed ({cause})");
-                    reach.blind_spot.get_or_insert(reason);
+                    reach.missed_exit_reason.get_or_insert(reason);
                     continue;
                 }
             };
-            if *pairing.get_or_insert_with(|| pairing_of(&anatomy)) != pairing_of(&anatomy) {
-                reach.blind_spot.get_or_insert("it jumps between Go and assembly".into());
+            if *pairing.get_or_insert_with(|| pairing_of(&function_sites))
+                != pairing_of(&function_sites)
+            {
+                reach.missed_exit_reason.get_or_insert("it jumps between Go and assembly".into());
                 continue;
             }
-            if reach.blind_spot.is_none() {
-                reach.blind_spot.clone_from(&anatomy.blind_spot);
+            if reach.missed_exit_reason.is_none() {
+                reach.missed_exit_reason.clone_from(&function_sites.missed_exit_reason);
             }
             if !self.owners.contains_key(&function) {
                 reach.callees.insert(function);
             }
-            for target in anatomy.jumps.iter().flat_map(|jump| &jump.targets) {
+            for target in function_sites.jumps.iter().flat_map(|jump| &jump.targets) {
                 if seen.len() >= MAX_VISITS {
-                    reach.blind_spot.get_or_insert(TOO_FAR.into());
+                    reach.missed_exit_reason.get_or_insert(TOO_FAR.into());
                 } else if seen.insert(*target) {
                     pending.push(*target);
                 }
@@ -215,21 +218,21 @@ impl Tails<'_> {
         has_all
     }
 
-    /// `owner` is the row that every call made there belongs to. Returns whether it has a bracket.
+    /// `owner` is the probe that every call made there belongs to. Returns whether it has a bracket.
     fn bracket(&mut self, after: Location, owner: Option<usize>) -> bool {
         if self.bracketed.contains(&after) {
             return true;
         }
         let Some(call) = CallSite::before(self.files, after) else { return false };
         match owner.filter(|_| call.bypasses.is_empty() && self.own_brackets_left > 0) {
-            Some(row) => {
+            Some(probe) => {
                 let id = self.shared.new_bracket_id();
-                self.own.extend(brackets::marks(&call, id, row, &self.shared.result));
+                self.own.extend(brackets::marks(&call, id, probe, &self.shared.result));
                 self.own_brackets_left -= 1;
             }
             None if self.shared.brackets.len() < MAX_SHARED_BRACKETS => {
-                let row = self.shared.bracket_row;
-                let bracket = brackets::shared(self.files, &call, row, &mut self.shared);
+                let probe = self.shared.bracket_probe;
+                let bracket = brackets::shared(self.files, &call, probe, &mut self.shared);
                 self.shared.brackets.push(bracket);
             }
             None => return false,
@@ -250,8 +253,8 @@ impl Tails<'_> {
                 continue;
             }
             let Some(call) = CallSite::before(self.files, after) else { continue };
-            let row = self.shared.callee_row;
-            let bracket = brackets::shared(self.files, &call, row, &mut self.shared);
+            let probe = self.shared.callee_probe;
+            let bracket = brackets::shared(self.files, &call, probe, &mut self.shared);
             self.shared.guessed.push(bracket.id);
             self.shared.callee_sites.extend(bracket.sites);
         }
@@ -264,11 +267,11 @@ impl Tails<'_> {
             if !marked.insert(function) {
                 continue;
             }
-            let Ok(anatomy) = self.anatomy(function) else { continue };
+            let Ok(function_sites) = self.function_sites(function) else { continue };
             let id = self.id(function);
-            let mut marks = vec![(anatomy.entry, Mark::Enter(id))];
-            marks.extend(anatomy.returns.iter().map(|place| (*place, Mark::Return(id))));
-            for jump in &anatomy.jumps {
+            let mut marks = vec![(function_sites.entry, Mark::Enter(id))];
+            marks.extend(function_sites.returns.iter().map(|place| (*place, Mark::Return(id))));
+            for jump in &function_sites.jumps {
                 let is_watched = |target: &&Location| {
                     self.owners.contains_key(target) || self.callees.contains(target)
                 };
@@ -281,7 +284,7 @@ impl Tails<'_> {
                 pending.extend(targets);
             }
             for (place, mark) in marks {
-                self.add_mark(function, &anatomy, place, mark);
+                self.add_mark(function, &function_sites, place, mark);
             }
         }
     }
@@ -291,10 +294,16 @@ impl Tails<'_> {
         *self.ids.entry(function).or_insert(next)
     }
 
-    fn add_mark(&mut self, function: Location, anatomy: &Anatomy, place: Place, mark: Mark) {
+    fn add_mark(
+        &mut self,
+        function: Location,
+        function_sites: &FunctionSites,
+        place: CodeSite,
+        mark: Mark,
+    ) {
         let owner = self.owners.get(&function).copied();
-        let row = owner.unwrap_or(self.shared.callee_row);
-        let mut action = Action::new(row, Step::Tail(mark), pairing_of(anatomy));
+        let probe = owner.unwrap_or(self.shared.callee_probe);
+        let mut action = Action::new(probe, Step::Tail(mark), pairing_of(function_sites));
         if let Mark::Enter(_) | Mark::Return(_) = mark {
             action.return_address = Some(values::return_address());
         }
@@ -309,7 +318,7 @@ impl Tails<'_> {
 }
 
 /// `None` if the file does not hold that address.
-pub(super) fn site(files: &[Code], place: &Place, action: Action) -> Option<Site> {
+pub(super) fn site(files: &[Code], place: &CodeSite, action: Action) -> Option<Site> {
     let binary = files[place.file].binary;
     let offset = binary.elf.file_offset(place.address)?;
     let (file, cost) = (binary.open.clone(), place.cost);

@@ -1,26 +1,26 @@
 //! The sites at which a plain function's calls begin and end.
 
-use super::arguments::Source;
+use super::arguments::ArgumentSource;
 use super::{Resolver, values};
-use crate::model::cost::Cost;
+use crate::model::cost::TrapCost;
 use crate::model::error::Result;
 use crate::model::step::Step;
 use crate::plan::{Action, Pairing};
 use crate::spec::ReturnProbe;
-use crate::symbols::decode::{Anatomy, GoFrame, Location, Place};
+use crate::symbols::decode::{CodeSite, FunctionSites, GoFrame, Location};
 use std::collections::HashSet;
 
-/// A function that belongs to a row.
+/// A function that belongs to a probe.
 pub(super) struct Timed {
-    pub row: usize,
+    pub probe: usize,
     pub name: String,
     pub location: Location,
-    pub anatomy: Anatomy,
+    pub function_sites: FunctionSites,
 }
 
 /// How a function's frames are told apart at its entry, jumps and returns.
-pub(super) fn pairing_of(anatomy: &Anatomy) -> Pairing {
-    match anatomy.go_frame {
+pub(super) fn pairing_of(function_sites: &FunctionSites) -> Pairing {
+    match function_sites.go_frame {
         Some(GoFrame::Goroutine) => values::goroutine_frame(),
         _ => values::frame(false),
     }
@@ -30,27 +30,27 @@ impl Resolver<'_> {
     pub(super) fn add_timed_functions(&mut self) -> Result<()> {
         let mut timed = std::mem::take(&mut self.timed);
         let mut members = HashSet::new();
-        timed.retain(|function| members.insert((function.row, function.location)));
+        timed.retain(|function| members.insert((function.probe, function.location)));
         if self.request.options.return_probe == ReturnProbe::Trampoline {
             return timed.iter().try_for_each(|function| self.add_with_trampoline(function));
         }
 
-        for Timed { row: index, anatomy, .. } in &timed {
-            let row = &mut self.builder.plan.rows[*index];
-            row.may_jump |= match row.instant {
+        for Timed { probe: index, function_sites, .. } in &timed {
+            let probe = &mut self.builder.plan.probes[*index];
+            probe.may_jump |= match probe.instant {
                 // An entry needs no end, unless a jump may pass it again within one call.
                 Some(Step::Begin) => {
-                    let mut targets = anatomy.jumps.iter().flat_map(|jump| &jump.targets);
+                    let mut targets = function_sites.jumps.iter().flat_map(|jump| &jump.targets);
                     targets.any(|target| members.contains(&(*index, *target)))
                 }
-                _ => !anatomy.is_plain(),
+                _ => !function_sites.is_plain(),
             };
         }
         let mut result = None;
         for function in &timed {
-            let Anatomy { entry, returns, .. } = &function.anatomy;
-            let row = &self.builder.plan.rows[function.row];
-            let (may_jump, is_entry_event) = (row.may_jump, row.instant == Some(Step::Begin));
+            let FunctionSites { entry, returns, .. } = &function.function_sites;
+            let probe = &self.builder.plan.probes[function.probe];
+            let (may_jump, is_entry_event) = (probe.may_jump, probe.instant == Some(Step::Begin));
             if is_entry_event && !may_jump {
                 let point = self.action_of(function, Step::Point);
                 self.add_action(entry, point)?;
@@ -72,29 +72,29 @@ impl Resolver<'_> {
     }
 
     fn add_with_trampoline(&mut self, function: &Timed) -> Result<()> {
-        let Anatomy { entry, .. } = &function.anatomy;
-        let is_entry_event = self.builder.plan.rows[function.row].instant == Some(Step::Begin);
-        if is_entry_event && function.anatomy.is_plain() {
+        let FunctionSites { entry, .. } = &function.function_sites;
+        let is_entry_event = self.builder.plan.probes[function.probe].instant == Some(Step::Begin);
+        if is_entry_event && function.function_sites.is_plain() {
             let point = self.action_of(function, Step::Point);
             return self.add_action(entry, point);
         }
         // A jump back to the entry finds the trampoline in the return address's place.
-        let return_address = (!function.anatomy.is_plain()).then(values::return_address);
+        let return_address = (!function.function_sites.is_plain()).then(values::return_address);
         let begin = Action { return_address, ..self.action_of(function, Step::Begin) };
         self.add_action(entry, begin)?;
         let end = Action { pairing: values::frame(true), ..self.action_of(function, Step::End) };
-        self.add_action(&Place { cost: Cost::Trampoline, ..*entry }, end)
+        self.add_action(&CodeSite { cost: TrapCost::Trampoline, ..*entry }, end)
     }
 
     fn action_of(&mut self, function: &Timed, step: Step) -> Action {
-        let is_go = function.anatomy.go_frame.is_some();
+        let is_go = function.function_sites.go_frame.is_some();
         let read = |arg: &_| values::function_argument(arg, is_go, step == Step::End);
-        let source = Source::of_user(&function.name, &read, Vec::new());
-        self.builder.purpose = self.builder.plan.rows[function.row].purpose;
-        self.action(function.row, step, pairing_of(&function.anatomy), &source)
+        let source = ArgumentSource::of_user(&function.name, &read, Vec::new());
+        self.builder.purpose = self.builder.plan.probes[function.probe].purpose;
+        self.action(function.probe, step, pairing_of(&function.function_sites), &source)
     }
 
-    pub(super) fn add_action(&mut self, place: &Place, action: Action) -> Result<()> {
+    pub(super) fn add_action(&mut self, place: &CodeSite, action: Action) -> Result<()> {
         let binary = self.files[place.file].binary;
         self.builder.in_file(binary, place.address, place.cost, None, action)
     }

@@ -3,7 +3,7 @@
 //! System calls come from the two `raw_syscalls` tracepoints, however many are asked for.
 
 use super::Resolver;
-use super::arguments::Source;
+use super::arguments::ArgumentSource;
 use super::builder::add_once;
 use crate::model::error::{Error, Result};
 use crate::model::event::Style;
@@ -11,9 +11,9 @@ use crate::model::kind::Kind;
 use crate::model::step::Step;
 use crate::os::kernel::syscalls::{self, RESTORED, Syscall};
 use crate::os::kernel::{Field, Format, Storage};
-use crate::plan::{Action, Fetch, Number, Pairing, Row, TapSource, Value};
+use crate::plan::{Action, Fetch, KernelEventSource, Number, Operand, Pairing, PlannedProbe};
 use crate::spec::pattern::suggestions;
-use crate::spec::{Arg, Span, Which};
+use crate::spec::{Arg, ArgName, Span};
 use flat::__private::matches;
 use std::sync::Arc;
 
@@ -21,18 +21,18 @@ const SYSCALL_ARGUMENTS: usize = 6;
 
 /// A tracepoint's `SYS:NAME`, and its layout.
 #[derive(Clone)]
-pub(super) struct Tracepoint(pub String, pub Arc<Format>);
+pub(super) struct KnownTracepoint(pub String, pub Arc<Format>);
 
-impl Tracepoint {
-    pub fn source(&self) -> TapSource {
-        TapSource::Tracepoint(self.0.clone(), Arc::clone(&self.1))
+impl KnownTracepoint {
+    pub fn source(&self) -> KernelEventSource {
+        KernelEventSource::Tracepoint(self.0.clone(), Arc::clone(&self.1))
     }
 
     /// Errors continue a sentence that starts with the tracepoint.
-    pub fn field(&self, arg: &Arg) -> Result<Value, String> {
+    pub fn field(&self, arg: &Arg) -> Result<Operand, String> {
         let field = match &arg.which {
-            Which::Index(index) => self.1.own_fields().nth(*index),
-            Which::Name(name) => self.1.field(name),
+            ArgName::Index(index) => self.1.own_fields().nth(*index),
+            ArgName::Name(name) => self.1.field(name),
         };
         let field = field.ok_or_else(|| {
             let names = Vec::from_iter(self.1.own_fields().map(|field| field.name.as_str()));
@@ -44,7 +44,7 @@ impl Tracepoint {
         })?;
         let &Field { offset, size, storage, .. } = field;
         if storage != Storage::Scalar || !(1..=8).contains(&size) {
-            return Ok(Value::Array { offset, size, storage, is_text: field.is_text() });
+            return Ok(Operand::Array { offset, size, storage, is_text: field.is_text() });
         }
         if arg.is_text() {
             return Err(only_a_pointer(arg));
@@ -58,15 +58,15 @@ impl Tracepoint {
             _ => (size, Style::Unsigned),
         };
         let is_exit = self.0 == syscalls::TRACEPOINTS[1] || self.0.starts_with("syscalls:sys_exit");
-        Ok(Value::Number(Number {
+        Ok(Operand::Number(Number {
             is_syscall_result: is_exit && field.name == "ret",
             ..Number::new(Fetch::Field { offset, size }, size as u8, style)
         }))
     }
 
     /// An action that shows those of these fields that there are.
-    pub fn showing(&self, row: usize, step: Step, pairing: Pairing, fields: &[&str]) -> Action {
-        let mut action = Action::new(row, step, pairing);
+    pub fn showing(&self, probe: usize, step: Step, pairing: Pairing, fields: &[&str]) -> Action {
+        let mut action = Action::new(probe, step, pairing);
         action.arguments.shown = fields
             .iter()
             .filter_map(|name| Some((name.to_string(), self.field(&Arg::named(name)).ok()?)))
@@ -88,8 +88,8 @@ pub(super) fn syscalls_named(pattern: &str) -> Vec<Syscall> {
 }
 
 impl Resolver<'_> {
-    pub(super) fn tracepoint(&self, name: &str) -> Result<Tracepoint> {
-        Ok(Tracepoint(name.into(), Arc::new(self.kernel.tracefs()?.format(name)?)))
+    pub(super) fn tracepoint(&self, name: &str) -> Result<KnownTracepoint> {
+        Ok(KnownTracepoint(name.into(), Arc::new(self.kernel.tracefs()?.format(name)?)))
     }
 
     /// Fails if there is none.
@@ -107,15 +107,16 @@ impl Resolver<'_> {
 
     pub(super) fn add_tracepoint_events(&mut self, pattern: &str) -> Result<()> {
         for name in self.tracepoints(pattern)? {
-            let row = self.builder.row(Row::of_kernel(name.clone(), Kind::Tracepoint))?;
-            self.add_tracepoint(&name, row, Step::Point, None)?;
+            let probe =
+                self.builder.probe(PlannedProbe::of_kernel(name.clone(), Kind::Tracepoint))?;
+            self.add_tracepoint(&name, probe, Step::Point, None)?;
         }
         Ok(())
     }
 
     pub(super) fn add_tracepoint_span(&mut self, span: &Span) -> Result<()> {
         let mut outcome = Ok(());
-        let rows_before = self.builder.plan.rows.len();
+        let probes_before = self.builder.plan.probes.len();
         for begin in self.tracepoints(&span.begin)? {
             let end = span.partner(&begin);
             let ends = self
@@ -125,34 +126,34 @@ impl Resolver<'_> {
             if ends.is_empty() {
                 continue;
             }
-            let blind_spot = self
+            let missed_exit_reason = self
                 .request
                 .inherit
                 .map(|_| "its end may come in another task, which -a would see".into());
-            let row = Row {
+            let probe = PlannedProbe {
                 key: span.key_label(),
-                blind_spot,
-                ..Row::of_kernel(format!("{begin},{end}"), Kind::Tracepoint)
+                missed_exit_reason,
+                ..PlannedProbe::of_kernel(format!("{begin},{end}"), Kind::Tracepoint)
             };
-            let row = self.builder.row(row)?;
+            let probe = self.builder.probe(probe)?;
             let [begin_key, end_key] = span.keys();
-            self.add_tracepoint(&begin, row, Step::Begin, begin_key)?;
-            ends.iter().try_for_each(|end| self.add_tracepoint(end, row, Step::End, end_key))?;
+            self.add_tracepoint(&begin, probe, Step::Begin, begin_key)?;
+            ends.iter().try_for_each(|end| self.add_tracepoint(end, probe, Step::End, end_key))?;
         }
-        if self.builder.plan.rows.len() > rows_before { Ok(()) } else { outcome }
+        if self.builder.plan.probes.len() > probes_before { Ok(()) } else { outcome }
     }
 
     fn add_tracepoint(
         &mut self,
         name: &str,
-        row: usize,
+        probe: usize,
         step: Step,
         key: Option<&Arg>,
     ) -> Result<()> {
         let tracepoint = self.tracepoint(name)?;
         let usual = tracepoint.1.own_fields().map(|field| Arg::named(&field.name)).collect();
         let read = |arg: &_| tracepoint.field(arg);
-        let source = Source::of_kernel(name, &read, usual);
+        let source = ArgumentSource::of_kernel(name, &read, usual);
         let pairing = match key.map(|key| source.value(key)) {
             None => Pairing::Thread,
             Some(key) => Pairing::MachineKey(
@@ -167,8 +168,8 @@ impl Resolver<'_> {
                 "{name} fires in the waker or on the way from it, not in the task that is woken: only -a sees every wake-up"
             ));
         }
-        let action = self.action(row, step, pairing, &source);
-        add_once(&mut self.builder.tap(tracepoint.source(), None)?.actions, action);
+        let action = self.action(probe, step, pairing, &source);
+        add_once(&mut self.builder.kernel_event(tracepoint.source(), None)?.actions, action);
         Ok(())
     }
 
@@ -190,26 +191,28 @@ impl Resolver<'_> {
             .map(|name| self.tracepoints(name).and_then(|_| self.tracepoint(name)));
         let (enter, exit) = (enter?, exit?);
         let argument = |arg: &Arg| match (&arg.which, enter.1.field("args")) {
-            (&Which::Index(index), Some(field)) if index < SYSCALL_ARGUMENTS => match arg.is_text()
-            {
-                true => Err(only_a_pointer(arg)),
-                false => Ok(Value::Number(Number::new(
-                    Fetch::Field { offset: field.offset + 8 * index, size: 8 },
-                    8,
-                    Style::Signed,
-                ))),
-            },
+            (&ArgName::Index(index), Some(field)) if index < SYSCALL_ARGUMENTS => {
+                match arg.is_text() {
+                    true => Err(only_a_pointer(arg)),
+                    false => Ok(Operand::Number(Number::new(
+                        Fetch::Field { offset: field.offset + 8 * index, size: 8 },
+                        8,
+                        Style::Signed,
+                    ))),
+                }
+            }
             _ => Err(format!("has no {}: a system call has arg0 to arg5, and ret", arg.which)),
         };
         let result = |arg: &Arg| if arg.is_result() { exit.field(arg) } else { argument(arg) };
         for (Syscall { number, name, .. }, is_optional) in calls {
-            let row = self
-                .builder
-                .row(Row { is_optional, ..Row::of_kernel(name.clone(), Kind::Syscall) })?;
-            let source = Source::of_kernel(&name, &argument, Vec::new());
-            let begin = self.action(row, Step::Begin, Pairing::Thread, &source);
-            let source = Source::of_kernel(&name, &result, vec![Arg::named("ret")]);
-            let end = self.action(row, Step::End, Pairing::Thread, &source);
+            let probe = self.builder.probe(PlannedProbe {
+                is_optional,
+                ..PlannedProbe::of_kernel(name.clone(), Kind::Syscall)
+            })?;
+            let source = ArgumentSource::of_kernel(&name, &argument, Vec::new());
+            let begin = self.action(probe, Step::Begin, Pairing::Thread, &source);
+            let source = ArgumentSource::of_kernel(&name, &result, vec![Arg::named("ret")]);
+            let end = self.action(probe, Step::End, Pairing::Thread, &source);
             let number_at_exit = if name == "rt_sigreturn" { RESTORED } else { number };
             let mut steps = vec![(&enter, number, begin), (&exit, number_at_exit, end.clone())];
             // On x86-64 every new program starts as if from `execve`.
@@ -219,7 +222,7 @@ impl Resolver<'_> {
             for (tracepoint, number, action) in steps {
                 add_once(
                     self.builder
-                        .tap(tracepoint.source(), None)?
+                        .kernel_event(tracepoint.source(), None)?
                         .by_syscall
                         .entry(number)
                         .or_default(),

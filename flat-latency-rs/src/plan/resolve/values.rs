@@ -2,13 +2,13 @@
 
 use super::NATIVE;
 use crate::model::event::Style;
-use crate::plan::{Fetch, Number, Pairing, Value};
-use crate::spec::{Arg, Cast, Which};
+use crate::plan::{Fetch, Number, Operand, Pairing};
+use crate::spec::{Arg, ArgName, Cast};
 use crate::symbols::binaries::Binary;
 use sdt_reader::{Architecture, Argument, Location, Marker, Register, ValueType};
 
 /// The registers of this machine, by the kernel's names.
-struct Registers {
+struct CallingConvention {
     general: &'static [&'static str],
     arguments: &'static [&'static str],
     go_arguments: &'static [&'static str],
@@ -16,14 +16,14 @@ struct Registers {
     result: &'static str,
 }
 
-const REGISTERS: Registers = match NATIVE {
+const REGISTERS: CallingConvention = match NATIVE {
     Architecture::Aarch64 => {
         const GENERAL: &[&str] = &[
             "x0", "x1", "x2", "x3", "x4", "x5", "x6", "x7", "x8", "x9", "x10", "x11", "x12", "x13",
             "x14", "x15", "x16", "x17", "x18", "x19", "x20", "x21", "x22", "x23", "x24", "x25",
             "x26", "x27", "x28", "x29", "x30", "sp",
         ];
-        Registers {
+        CallingConvention {
             general: GENERAL,
             arguments: GENERAL.split_at(8).0,
             go_arguments: GENERAL.split_at(16).0,
@@ -31,7 +31,7 @@ const REGISTERS: Registers = match NATIVE {
             result: "x0",
         }
     }
-    _ => Registers {
+    _ => CallingConvention {
         general: &[
             "ax", "bx", "cx", "dx", "si", "di", "bp", "sp", "r8", "r9", "r10", "r11", "r12", "r13",
             "r14", "r15",
@@ -77,7 +77,11 @@ pub(super) fn return_address() -> Fetch {
 }
 
 /// A function's integer argument or result. Errors continue a sentence that starts with it.
-pub(super) fn function_argument(arg: &Arg, is_go: bool, at_return: bool) -> Result<Value, String> {
+pub(super) fn function_argument(
+    arg: &Arg,
+    is_go: bool,
+    at_return: bool,
+) -> Result<Operand, String> {
     let registers = if is_go { REGISTERS.go_arguments } else { REGISTERS.arguments };
     let register = |index: usize| registers.get(index).copied().map(Fetch::Register);
     let number = |word| Number::new(word, 8, Style::Signed);
@@ -86,13 +90,15 @@ pub(super) fn function_argument(arg: &Arg, is_go: bool, at_return: bool) -> Resu
     };
     // Go passes a string's length in the next register, and returns values where it takes them.
     let (word, next) = match arg.which {
-        Which::Index(index) => (register(index).ok_or_else(missing)?, index + 1),
+        ArgName::Index(index) => (register(index).ok_or_else(missing)?, index + 1),
         _ if at_return && arg.is_result() => (Fetch::Register(REGISTERS.result), 1),
         _ => return Err(missing()),
     };
     Ok(match arg.is_text() {
-        true => Value::Text { pointer: word, length: register(next).filter(|_| is_go).map(number) },
-        false => Value::Number(number(word)),
+        true => {
+            Operand::Text { pointer: word, length: register(next).filter(|_| is_go).map(number) }
+        }
+        false => Operand::Number(number(word)),
     })
 }
 
@@ -105,9 +111,9 @@ pub(super) fn operands(marker: &Marker) -> Vec<Arg> {
         );
         let which = match &argument.name {
             _ if argument.value_type == Some(ValueType::Length) => return None,
-            Some(name) => Which::Name(name.clone()),
+            Some(name) => ArgName::Name(name.clone()),
             None if is_return(marker) => Arg::named("ret").which,
-            None => Which::Index(index),
+            None => ArgName::Index(index),
         };
         Some(Arg { cast: is_string.then_some(Cast::Text), ..Arg::plain(which) })
     };
@@ -124,11 +130,11 @@ pub(super) fn marker_argument(
     binary: &Binary,
     marker: &Marker,
     site: u64,
-) -> Result<Value, String> {
+) -> Result<Operand, String> {
     let index = match &arg.which {
-        Which::Index(index) => Some(*index).filter(|index| *index < marker.args.len()),
+        ArgName::Index(index) => Some(*index).filter(|index| *index < marker.args.len()),
         _ if arg.is_result() && is_return(marker) && !marker.args.is_empty() => Some(0),
-        Which::Name(name) => {
+        ArgName::Name(name) => {
             marker.args.iter().position(|argument| argument.name.as_ref() == Some(name))
         }
     };
@@ -144,8 +150,8 @@ pub(super) fn marker_argument(
     let is_slice = matches!(value_type, Some(ValueType::Str | ValueType::Bytes));
     let is_string = is_slice || value_type == Some(ValueType::CStr);
     let number = operand(index)?;
-    if !(arg.is_text() || is_string && matches!(arg.which, Which::Name(_))) {
-        return Ok(Value::Number(number));
+    if !(arg.is_text() || is_string && matches!(arg.which, ArgName::Name(_))) {
+        return Ok(Operand::Number(number));
     }
     if number.size != 8 || number.index.is_some() || matches!(number.word, Fetch::Constant(_)) {
         return Err(format!(
@@ -153,7 +159,7 @@ pub(super) fn marker_argument(
             marker.args[index].text
         ));
     }
-    Ok(Value::Text {
+    Ok(Operand::Text {
         pointer: number.word,
         length: is_slice.then(|| operand(index + 1)).transpose()?,
     })

@@ -14,9 +14,9 @@ fn edges() -> impl Iterator<Item = u64> {
     (6..37).flat_map(|power| [1 << power, 3 << (power - 1)]).chain([1 << 37])
 }
 
-type Family = (&'static str, &'static str, &'static str, fn(&Figures) -> f64);
+type MetricFamily = (&'static str, &'static str, &'static str, fn(&Figures) -> f64);
 
-const OF_EACH_SERIES: [Family; 2] = [
+const OF_EACH_SERIES: [MetricFamily; 2] = [
     (
         "flat_calls_unwound_total",
         "counter",
@@ -28,7 +28,7 @@ const OF_EACH_SERIES: [Family; 2] = [
     }),
 ];
 
-const OF_EACH_PROBE: [Family; 2] = [
+const OF_EACH_PROBE: [MetricFamily; 2] = [
     ("flat_calls_running", "gauge", "Calls under way.", |figures| {
         figures.running.map_or(0.0, |running| running.running as f64)
     }),

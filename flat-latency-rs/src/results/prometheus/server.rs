@@ -1,7 +1,7 @@
 //! Serves one page over HTTP, with a thread for each client.
 
 use super::render;
-use crate::model::error::{Context, Error, Result};
+use crate::model::error::{Error, OrCannot, Result};
 use crate::results::report::Report;
 use std::collections::VecDeque;
 use std::io::{self, BufRead, BufReader, Read, Write};

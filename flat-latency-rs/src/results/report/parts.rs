@@ -4,7 +4,7 @@ use serde::{Deserialize, Serialize};
 
 /// Consecutive intervals of one run. A run without intervals has only the one numbered 0.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
-struct Part {
+struct IntervalRange {
     run: String,
     first: u64,
     last: u64,
@@ -13,11 +13,11 @@ struct Part {
 /// Sorted, and no two of them touch.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(transparent)]
-pub(crate) struct Parts(Vec<Part>);
+pub(crate) struct Parts(Vec<IntervalRange>);
 
 impl Parts {
     pub fn one(run: String, interval: u64) -> Self {
-        Self(vec![Part { run, first: interval, last: interval }])
+        Self(vec![IntervalRange { run, first: interval, last: interval }])
     }
 
     pub fn is_empty(&self) -> bool {
@@ -30,7 +30,7 @@ impl Parts {
         lengths.fold(0, u64::saturating_add)
     }
 
-    fn of_run(&self, run: &str) -> &[Part] {
+    fn of_run(&self, run: &str) -> &[IntervalRange] {
         let rest = &self.0[self.0.partition_point(|part| *part.run < *run)..];
         &rest[..rest.partition_point(|part| part.run == run)]
     }

@@ -19,18 +19,18 @@ const HARMLESS_PERCENT: f64 = 1.0;
 const OVERHEAD_WINDOW: u64 = 200_000_000;
 
 /// What the target had paid by some moment, in nanoseconds.
-pub(super) struct Paid {
+pub(super) struct OverheadTotals {
     time: u64,
     cpu_time: u64,
-    /// For each row.
-    rows: Vec<u64>,
-    /// The present engine's cost that belongs to no row.
+    /// For each probe.
+    probes: Vec<u64>,
+    /// The present engine's cost that belongs to no probe.
     pub beside_hits: u64,
 }
 
-impl Paid {
-    pub fn nothing(time: u64, rows: usize) -> Self {
-        Self { time, cpu_time: 0, rows: vec![0; rows], beside_hits: 0 }
+impl OverheadTotals {
+    pub fn nothing(time: u64, probes: usize) -> Self {
+        Self { time, cpu_time: 0, probes: vec![0; probes], beside_hits: 0 }
     }
 
     /// What was paid after `earlier`.
@@ -38,13 +38,13 @@ impl Paid {
         Self {
             time: self.time.saturating_sub(earlier.time),
             cpu_time: self.cpu_time.saturating_sub(earlier.cpu_time),
-            rows: self.rows.iter().zip(&earlier.rows).map(|(now, then)| now - then).collect(),
+            probes: self.probes.iter().zip(&earlier.probes).map(|(now, then)| now - then).collect(),
             beside_hits: self.beside_hits.saturating_sub(earlier.beside_hits),
         }
     }
 
     fn total(&self) -> u64 {
-        self.beside_hits + self.rows.iter().sum::<u64>()
+        self.beside_hits + self.probes.iter().sum::<u64>()
     }
 
     fn is_above(&self, cost: u64, percent: f64) -> bool {
@@ -59,9 +59,14 @@ impl<A: Analysis> PerfRun<A> {
         self.cpu_clock.as_ref().map_or(now.saturating_sub(self.start), |clock| clock.read().value)
     }
 
-    fn paid(&self, time: u64) -> Paid {
+    fn paid(&self, time: u64) -> OverheadTotals {
         let beside_hits = self.engine.as_ref().map_or(0, PerfEngine::cost_beside_hits);
-        Paid { time, cpu_time: self.cpu_time(time), rows: self.costs.clone(), beside_hits }
+        OverheadTotals {
+            time,
+            cpu_time: self.cpu_time(time),
+            probes: self.costs.clone(),
+            beside_hits,
+        }
     }
 
     pub(super) fn keep_overhead_in_limit(&mut self, now: u64) {
@@ -70,29 +75,29 @@ impl<A: Analysis> PerfRun<A> {
         let paid = self.paid(now);
         let window = paid.since(&self.judged);
         self.judged = paid;
-        let costs = &window.rows;
-        // The others would be wrong without the rows that serve them, so those go only with all.
-        let is_measured = |row: &usize| self.plan.rows[*row].purpose == Purpose::Measured;
-        let mut rows: Vec<_> = (0..costs.len()).collect();
-        rows.retain(|row| !self.detached.contains(row));
-        rows.sort_by_key(|row| (is_measured(row), costs[*row]));
+        let costs = &window.probes;
+        // The others would be wrong without the probes that serve them, so those go only with all.
+        let is_measured = |probe: &usize| self.plan.probes[*probe].purpose == Purpose::Measured;
+        let mut probes: Vec<_> = (0..costs.len()).collect();
+        probes.retain(|probe| !self.detached.contains(probe));
+        probes.sort_by_key(|probe| (is_measured(probe), costs[*probe]));
         let mut kept_cost = window.beside_hits;
-        let kept = rows.iter().take_while(|row| {
-            kept_cost += costs[**row];
+        let kept = probes.iter().take_while(|probe| {
+            kept_cost += costs[**probe];
             !window.is_above(kept_cost, limit)
         });
-        let mut hottest = rows.split_off(kept.count());
+        let mut hottest = probes.split_off(kept.count());
         if hottest.is_empty() {
             return;
         }
-        let names = match rows.iter().any(is_measured)
-            || hottest.iter().all(is_measured) && rows.is_empty()
+        let names = match probes.iter().any(is_measured)
+            || hottest.iter().all(is_measured) && probes.is_empty()
         {
-            true => {
-                some_of(&Vec::from_iter(hottest.iter().rev().map(|row| &self.plan.rows[*row].name)))
-            }
+            true => some_of(&Vec::from_iter(
+                hottest.iter().rev().map(|probe| &self.plan.probes[*probe].name),
+            )),
             false => {
-                hottest.append(&mut rows);
+                hottest.append(&mut probes);
                 "every probe".into()
             }
         };
@@ -103,7 +108,7 @@ impl<A: Analysis> PerfRun<A> {
                 "detached {names} when probing cost {percent:.0}%, above --max-overhead {limit}: later calls are not counted"
             ),
         });
-        self.detach(&hottest, !rows.is_empty());
+        self.detach(&hottest, !probes.is_empty());
     }
 
     pub(super) fn report_overhead(&mut self, now: u64, coverage: &mut Coverage) {
@@ -115,7 +120,7 @@ impl<A: Analysis> PerfRun<A> {
         if period.is_above(cost, HIGH_OVERHEAD_PERCENT) {
             let could_record = self.options.view == View::Latency
                 && self.options.beyond_recording().is_none()
-                && self.measured().any(|(_, row)| matches!(row.kind, Kind::Uprobe | Kind::Sdt));
+                && self.measured().any(|(_, probe)| matches!(probe.kind, Kind::Uprobe | Kind::Sdt));
             let cure = match could_record {
                 true => {
                     "Probe less, set --max-overhead, or use #[flat::probe], which costs a fiftieth in process"

@@ -15,7 +15,7 @@ use std::os::unix::fs::MetadataExt;
 use std::sync::Arc;
 use std::time::Duration;
 
-struct Guard {
+struct FileGuard {
     file: Arc<OpenFile>,
     /// A file system may have no leases. A change is then noticed only afterwards.
     lease: Option<Lease>,
@@ -26,7 +26,7 @@ fn version(file: &OpenFile) -> Option<(u64, i64, i64)> {
     file.file.metadata().ok().map(|found| (found.size(), found.mtime(), found.mtime_nsec()))
 }
 
-impl Guard {
+impl FileGuard {
     fn is_breached(&self) -> bool {
         match &self.lease {
             Some(lease) => lease.is_wanted(),
@@ -36,20 +36,20 @@ impl Guard {
 }
 
 #[derive(Default)]
-pub(super) struct Guards {
-    all: Vec<Guard>,
+pub(super) struct FileGuards {
+    all: Vec<FileGuard>,
     /// When they were last checked.
     checked: u64,
 }
 
-impl Guards {
+impl FileGuards {
     pub fn add<'a>(&mut self, sites: impl IntoIterator<Item = &'a Site>) {
         for site in sites {
             if let Place::User { file, .. } = &site.place
                 && self.all.iter().all(|guard| guard.file.id != file.id)
             {
                 let (lease, version) = (Lease::take(&file.file), version(file));
-                self.all.push(Guard { file: Arc::clone(file), lease, version });
+                self.all.push(FileGuard { file: Arc::clone(file), lease, version });
             }
         }
         self.checked = self.checked.max(sys::now());
@@ -63,17 +63,18 @@ impl<A: Analysis> PerfRun<A> {
         for guard in breached {
             let is_in_it = |site: &&Site| matches!(&site.place, Place::User { file, .. } if file.id == guard.file.id);
             let actions = self.plan.sites.iter().filter(is_in_it).flat_map(|site| &site.actions);
-            let mut rows = Vec::from_iter(actions.map(|action| action.row));
-            rows.sort_unstable();
-            rows.dedup();
+            let mut probes = Vec::from_iter(actions.map(|action| action.probe));
+            probes.sort_unstable();
+            probes.dedup();
             let reason = format!(
                 "{} was opened for writing, so its probes were detached, and later calls are not counted: start a new run after each build",
                 guard.file.name()
             );
-            if !rows.is_empty() {
-                self.unmeasured.push(Unmeasured { probes: self.names_of_measured(&rows), reason });
+            if !probes.is_empty() {
+                self.unmeasured
+                    .push(Unmeasured { probes: self.names_of_measured(&probes), reason });
             }
-            self.detach(&rows, true);
+            self.detach(&probes, true);
             if guard.lease.is_some() {
                 self.pauses.push(Duration::from_nanos(sys::now().saturating_sub(since)));
             }

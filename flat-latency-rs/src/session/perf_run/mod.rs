@@ -11,31 +11,31 @@ use super::Ending;
 use super::period::warn_of_survivors;
 use super::reader::{LONGEST_SLEEP, Waker};
 use super::start::Parts;
-use crate::analysis::{Analysis, Calls, Gated, RowRules};
-use crate::engine::perf::{Losses, PerfEngine, Price, Setup};
+use crate::analysis::{Analysis, CallMatcher, Gated, ProbeRules};
+use crate::engine::perf::{Losses, Overhead, PerfEngine, Setup};
 use crate::model::error::Result;
 use crate::model::event::{Event, EventKind, Moment, Undecided};
 use crate::model::kind::Kind;
 use crate::model::phrases::some_of;
 use crate::model::purpose::Purpose;
-use crate::os::counters::Total;
+use crate::os::counters::TargetCounter;
 use crate::os::sys::counter::Counter;
 use crate::os::target::Scope;
 use crate::os::{procfs, sys};
-use crate::plan::{Place, Plan, Row, Tap};
+use crate::plan::{KernelEvent, Place, Plan, PlannedProbe};
 use crate::results::report::{Coverage, Unmeasured};
 use crate::spec::Options;
 use crate::symbols::stacks::Stacks;
-use cost::Paid;
-use guard::Guards;
-use reach::Reach;
+use cost::OverheadTotals;
+use guard::FileGuards;
+use reach::ReachTracker;
 use sharing::Sharing;
 use std::time::Duration;
 
 /// What a view's analysis is made from.
 pub(super) struct Start<'a> {
     pub plan: &'a Plan,
-    pub rules: &'a [RowRules],
+    pub rules: &'a [ProbeRules],
     /// With the code that the target has now, if the plan takes stacks.
     pub stacks: Box<Stacks>,
     /// When every probe was live.
@@ -46,31 +46,31 @@ pub(super) struct PerfRun<A: Analysis> {
     /// `None` once every probe has been detached.
     engine: Option<PerfEngine>,
     pub plan: Plan,
-    pub prices: Vec<Price>,
-    pub calls: Calls<Gated<A>>,
+    pub overheads: Vec<Overhead>,
+    pub calls: CallMatcher<Gated<A>>,
     pub start: u64,
-    /// For each row, whether the kernel accepted it.
+    /// For each probe, whether the kernel accepted it.
     is_live: Vec<bool>,
     scope: Scope,
     options: Options,
     waker: Waker,
-    /// Present while some row's calls may go on in another function.
+    /// Present while some probe's calls may go on in another function.
     sharing: Option<Sharing>,
-    /// The rows that were too costly.
+    /// The probes that were too costly.
     detached: Vec<usize>,
     /// The target's CPU time.
-    cpu_clock: Option<Total>,
-    /// What each row's probes have cost.
+    cpu_clock: Option<TargetCounter>,
+    /// What each probe's probes have cost.
     costs: Vec<u64>,
     /// What had been paid when the overhead was last judged.
-    judged: Paid,
+    judged: OverheadTotals,
     /// The same at the last report.
-    reported: Paid,
+    reported: OverheadTotals,
     lost_by_earlier_engines: Losses,
     reported_losses: Losses,
     /// What has been unseen since some moment, so that every later report says so.
     unmeasured: Vec<Unmeasured>,
-    reach: Reach,
+    reach: ReachTracker,
     /// The CPUs that have been online ever since the present engine attached.
     online_cpus: Vec<u32>,
     /// Since the last report: how long writers of probed files waited, and the hits that a filter
@@ -79,7 +79,7 @@ pub(super) struct PerfRun<A: Analysis> {
     cut_strings: u64,
     unreadable_arguments: u64,
     /// Last, so that a file stays guarded until its probes are gone.
-    guards: Guards,
+    guards: FileGuards,
 }
 
 impl<A: Analysis> PerfRun<A> {
@@ -87,35 +87,39 @@ impl<A: Analysis> PerfRun<A> {
         let Parts { mut plan, scope, options, waker, .. } = parts;
         let is_running =
             plan.stack_bytes > 0 && scope.follows().is_some() && !scope.is_before_exec();
-        let has_kernel_stacks =
-            plan.taps.iter().flat_map(Tap::all_actions).any(|action| action.callers.kernel);
+        let has_kernel_stacks = plan
+            .kernel_events
+            .iter()
+            .flat_map(KernelEvent::all_actions)
+            .any(|action| action.stacks.kernel);
         let mut stacks = Stacks::prepared(
             &if is_running { scope.processes() } else { Vec::new() },
             has_kernel_stacks,
         );
         let mut sharing = Sharing::take_from(&mut plan);
-        let mut guards = Guards::default();
+        let mut guards = FileGuards::default();
         guards.add(plan.sites.iter().chain(sharing.iter().flat_map(Sharing::sites)));
         let online_cpus = procfs::online_cpus()?;
         let mut engine = attach_engine(&plan, scope, options, &waker)?;
         if let Some(sharing) = &mut sharing {
-            sharing.attach(&mut engine, &plan.rows, scope, &waker)?;
+            sharing.attach(&mut engine, &plan.probes, scope, &waker)?;
         }
-        let cpu_clock = Total::open(Counter::TASK_CLOCK, scope, waker.tid).ok();
+        let cpu_clock = TargetCounter::open(Counter::TASK_CLOCK, scope, waker.tid).ok();
         if let Some(clock) = cpu_clock.as_ref().filter(|_| !scope.is_before_exec()) {
             clock.enable()?;
         }
         engine.start_at(sys::now());
         plan.warnings.append(&mut engine.warnings);
-        let mut reach = Reach::new(&plan, scope.follows().is_some());
+        let mut reach = ReachTracker::new(&plan, scope.follows().is_some());
         if scope.follows().is_some() && !scope.is_before_exec() {
             scope.processes().into_iter().for_each(|pid| reach.examine(pid));
         }
-        let (rules, start) = (RowRules::of(&plan.rows), engine.start());
+        let (rules, start) = (ProbeRules::of(&plan.probes), engine.start());
         engine.tasks().iter().filter(|_| is_running).for_each(|task| stacks.load(task.pid));
         let analysis =
             analysis(Start { plan: &plan, rules: &rules, stacks: Box::new(stacks), time: start });
-        let mut calls = Calls::new(rules.clone(), Gated::new(&options.gate, &rules, analysis));
+        let mut calls =
+            CallMatcher::new(rules.clone(), Gated::new(&options.gate, &rules, analysis));
         for &task in engine.tasks() {
             let name = procfs::stat(task.tid).map(|stat| stat.name).unwrap_or_default();
             calls.accept(&Event {
@@ -123,18 +127,19 @@ impl<A: Analysis> PerfRun<A> {
                 kind: EventKind::Named(name.as_bytes()),
             });
         }
-        let first_call = |row: &&Row| row.purpose == Purpose::Outside && !scope.is_before_exec();
-        let note = plan.rows.iter().find(first_call).map(|row| {
+        let first_call =
+            |probe: &&PlannedProbe| probe.purpose == Purpose::Outside && !scope.is_before_exec();
+        let note = plan.probes.iter().find(first_call).map(|probe| {
             format!(
                 "a thread that was already inside {} counts as outside it until that call ends",
-                row.name
+                probe.name
             )
         });
         plan.warnings.extend(note);
-        let rows = plan.rows.len();
+        let probes = plan.probes.len();
         Ok(Self {
-            prices: engine.prices.clone(),
-            is_live: engine.live_rows().to_vec(),
+            overheads: engine.overheads.clone(),
+            is_live: engine.live_probes().to_vec(),
             engine: Some(engine),
             plan,
             start,
@@ -145,9 +150,9 @@ impl<A: Analysis> PerfRun<A> {
             sharing,
             detached: Vec::new(),
             cpu_clock,
-            costs: vec![0; rows],
-            judged: Paid::nothing(start, rows),
-            reported: Paid::nothing(start, rows),
+            costs: vec![0; probes],
+            judged: OverheadTotals::nothing(start, probes),
+            reported: OverheadTotals::nothing(start, probes),
             lost_by_earlier_engines: Losses::default(),
             reported_losses: Losses::default(),
             unmeasured: Vec::new(),
@@ -164,28 +169,28 @@ impl<A: Analysis> PerfRun<A> {
         &mut self.calls.analysis.inner
     }
 
-    /// The rows that were asked for and are probed, each with its index.
-    pub fn measured(&self) -> impl Iterator<Item = (usize, &Row)> {
+    /// The probes that were asked for and are probed, each with its index.
+    pub fn measured(&self) -> impl Iterator<Item = (usize, &PlannedProbe)> {
         self.plan
-            .rows
+            .probes
             .iter()
             .enumerate()
-            .filter(|(index, row)| row.purpose == Purpose::Measured && self.is_live[*index])
+            .filter(|(index, probe)| probe.purpose == Purpose::Measured && self.is_live[*index])
     }
 
     pub fn summary(&self) -> String {
         // The name that `*` gives a number is no system call that anyone knows.
-        let rows = self
+        let probes = self
             .measured()
-            .map(|(_, row)| row)
-            .filter(|row| !(row.is_optional && row.name.starts_with("syscall_")));
-        let names = Vec::from_iter(rows.map(|row| match row.kind {
-            Kind::Syscall | Kind::Kprobe if row.instant.is_none() => {
-                format!("{}:{}", row.kind, row.name)
+            .map(|(_, probe)| probe)
+            .filter(|probe| !(probe.is_optional && probe.name.starts_with("syscall_")));
+        let names = Vec::from_iter(probes.map(|probe| match probe.kind {
+            Kind::Syscall | Kind::Kprobe if probe.instant.is_none() => {
+                format!("{}:{}", probe.kind, probe.name)
             }
-            _ => row.name.clone(),
+            _ => probe.name.clone(),
         }));
-        let reason = self.measured().find_map(|(_, row)| row.engine_reason.as_ref());
+        let reason = self.measured().find_map(|(_, probe)| probe.engine_reason.as_ref());
         format!(
             "{} (perf engine{})",
             some_of(&names),
@@ -209,7 +214,7 @@ impl<A: Analysis> PerfRun<A> {
         let Some(engine) = &mut self.engine else { return };
         engine.drain(until, |event| {
             if let EventKind::Hit(hit) = &event.kind {
-                self.costs[hit.row] += hit.cost;
+                self.costs[hit.probe] += hit.cost;
                 match hit.undecided {
                     Some(Undecided::Cut) => self.cut_strings += 1,
                     Some(Undecided::Unreadable) => self.unreadable_arguments += 1,
@@ -258,18 +263,19 @@ impl<A: Analysis> PerfRun<A> {
         }
     }
 
-    /// For an [`Unmeasured`]. A row that serves others affects them all, which no name stands for.
-    fn names_of_measured(&self, rows: &[usize]) -> Vec<String> {
-        let rows = rows.iter().map(|row| &self.plan.rows[*row]);
-        let names = rows.map(|row| (row.purpose == Purpose::Measured).then(|| row.name.clone()));
+    /// For an [`Unmeasured`]. A probe that serves others affects them all, which no name stands for.
+    fn names_of_measured(&self, probes: &[usize]) -> Vec<String> {
+        let probes = probes.iter().map(|probe| &self.plan.probes[*probe]);
+        let names =
+            probes.map(|probe| (probe.purpose == Purpose::Measured).then(|| probe.name.clone()));
         names.collect::<Option<_>>().unwrap_or_default()
     }
 
     /// Sites cannot leave a trace event, so a new engine takes over with the rest. The two overlap,
-    /// and the rows that stay miss nothing, unless they followed tail calls through the others.
-    fn detach(&mut self, rows: &[usize], keeps_others: bool) {
-        self.plan.detach(rows);
-        self.detached.extend(rows);
+    /// and the probes that stay miss nothing, unless they followed tail calls through the others.
+    fn detach(&mut self, probes: &[usize], keeps_others: bool) {
+        self.plan.detach(probes);
+        self.detached.extend(probes);
         let scope = self.present_scope();
         let mut successor = None;
         if keeps_others && self.plan.needs_perf() {
@@ -285,7 +291,7 @@ impl<A: Analysis> PerfRun<A> {
         }
         let handover = sys::now();
         self.drain(handover);
-        self.calls.close(handover, |row| successor.is_none() || rows.contains(&row));
+        self.calls.close(handover, |probe| successor.is_none() || probes.contains(&probe));
         successor.iter_mut().for_each(|engine| engine.start_at(handover + 1));
         self.lost_by_earlier_engines = self.losses();
         (self.calls.forgotten, self.engine) = (0, successor);
@@ -320,10 +326,14 @@ impl<A: Analysis> PerfRun<A> {
                 coverage.add_file(file);
             }
         }
-        self.plan.rows.iter().flat_map(|row| &row.file).for_each(|file| coverage.add_file(file));
+        self.plan
+            .probes
+            .iter()
+            .flat_map(|probe| &probe.file)
+            .for_each(|file| coverage.add_file(file));
         self.report_losses(coverage);
         self.report_overhead(now, coverage);
-        self.report_doubts(ending, coverage);
+        self.report_stats(ending, coverage);
         if self.scope.follows().is_some() {
             warn_of_survivors(coverage, ending, self.calls.processes());
         }

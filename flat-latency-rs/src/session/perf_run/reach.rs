@@ -22,7 +22,7 @@ use std::sync::Arc;
 const MAX_COPIES: usize = 64;
 const MAX_NAMESAKES: usize = 4;
 
-struct ProbedFile {
+struct TrackedFile {
     file: Arc<OpenFile>,
     /// Its path as a mapping spells it.
     real_path: PathBuf,
@@ -30,8 +30,8 @@ struct ProbedFile {
     stem: String,
     /// The offsets of its sites, sorted.
     offsets: Vec<u64>,
-    /// The rows that were asked for in it. `None` if it holds a gate, which affects every row.
-    rows: Option<BTreeSet<String>>,
+    /// The probes that were asked for in it. `None` if it holds a gate, which affects every probe.
+    probes: Option<BTreeSet<String>>,
     was_mapped: bool,
     was_replaced: bool,
     was_moved: bool,
@@ -40,43 +40,43 @@ struct ProbedFile {
 
 /// A mapping of a probed file's code.
 #[derive(Clone)]
-struct Code {
+struct MappedCode {
     file: usize,
     mapping: Mapping,
 }
 
-pub(super) struct Reach {
-    files: Vec<ProbedFile>,
+pub(super) struct ReachTracker {
+    files: Vec<TrackedFile>,
     /// Whether the events follow processes. Otherwise the target is many unrelated programs.
     has_processes: bool,
-    code: FxHashMap<u32, Vec<Code>>,
+    code: FxHashMap<u32, Vec<MappedCode>>,
     copies: Vec<CodeCopy>,
     /// The processes whose events reported an exit, and that ran on.
     escaped: BTreeSet<u32>,
 }
 
-impl Reach {
+impl ReachTracker {
     pub fn new(plan: &Plan, has_processes: bool) -> Self {
-        let mut files = Vec::<ProbedFile>::new();
+        let mut files = Vec::<TrackedFile>::new();
         for site in &plan.sites {
             let Place::User { file, offset, .. } = &site.place else { continue };
             let index =
                 files.iter().position(|known| known.file.id == file.id).unwrap_or_else(|| {
-                    files.push(ProbedFile::new(file));
+                    files.push(TrackedFile::new(file));
                     files.len() - 1
                 });
             let probed = &mut files[index];
             probed.offsets.push(*offset);
-            for row in site.actions.iter().map(|action| &plan.rows[action.row]) {
-                // A bracket may lie in another file than its row's function.
-                let is_its_own = row.file.as_ref().is_some_and(|own| own.id == file.id);
-                match (row.purpose, &mut probed.rows) {
+            for probe in site.actions.iter().map(|action| &plan.probes[action.probe]) {
+                // A bracket may lie in another file than its probe's function.
+                let is_its_own = probe.file.as_ref().is_some_and(|own| own.id == file.id);
+                match (probe.purpose, &mut probed.probes) {
                     (Purpose::Landing | Purpose::Shared | Purpose::Cause(_), _) => {}
-                    (Purpose::Measured, Some(rows)) if is_its_own || !row.may_jump => {
-                        rows.insert(row.name.clone());
+                    (Purpose::Measured, Some(probes)) if is_its_own || !probe.may_jump => {
+                        probes.insert(probe.name.clone());
                     }
                     (Purpose::Measured, _) => {}
-                    _ => probed.rows = None,
+                    _ => probed.probes = None,
                 }
             }
         }
@@ -156,7 +156,7 @@ impl Reach {
 
     fn note_mapping(&mut self, pid: u32, mapping: &Mapping) {
         let range = &mapping.addresses;
-        let overlaps = |code: &mut Code| {
+        let overlaps = |code: &mut MappedCode| {
             code.mapping.addresses.start < range.end && range.start < code.mapping.addresses.end
         };
         let replaced =
@@ -183,7 +183,7 @@ impl Reach {
                 probed.was_mapped = true;
                 let known = self.code.entry(pid).or_default();
                 if !known.iter().any(|code| code.mapping.addresses == mapping.addresses) {
-                    known.push(Code { file: index, mapping: mapping.clone() });
+                    known.push(MappedCode { file: index, mapping: mapping.clone() });
                 }
             } else if mapping.path == probed.real_path && self.has_processes {
                 match is_behind(&probed.file) {
@@ -211,7 +211,7 @@ impl Reach {
             ));
         }
         for probed in &self.files {
-            if probed.rows.as_ref().is_some_and(BTreeSet::is_empty) && !probed.was_moved {
+            if probed.probes.as_ref().is_some_and(BTreeSet::is_empty) && !probed.was_moved {
                 continue;
             }
             let name = probed.file.name();
@@ -250,7 +250,7 @@ impl Reach {
                 None => {}
             }
             for reason in reasons {
-                let probes = probed.rows.iter().flatten().cloned().collect();
+                let probes = probed.probes.iter().flatten().cloned().collect();
                 coverage.add_unmeasured(Unmeasured { probes, reason });
             }
         }
@@ -266,7 +266,7 @@ fn is_anonymous(mapping: &Mapping) -> bool {
             .any(|name| path.starts_with(name))
 }
 
-impl ProbedFile {
+impl TrackedFile {
     fn new(file: &Arc<OpenFile>) -> Self {
         let real_path = file.real_path();
         let name = real_path.file_name().unwrap_or_default().to_string_lossy();
@@ -276,7 +276,7 @@ impl ProbedFile {
             real_path,
             stem,
             offsets: Vec::new(),
-            rows: Some(BTreeSet::new()),
+            probes: Some(BTreeSet::new()),
             was_mapped: false,
             was_replaced: false,
             was_moved: false,

@@ -1,7 +1,7 @@
 //! Keeps the marks that other calls pass from slowing those calls, and brackets new callers.
 
 use super::PerfRun;
-use crate::analysis::{Analysis, Caller, Traffic, Usage};
+use crate::analysis::{Analysis, ReturnSite, Traffic, Usage};
 use crate::engine::perf::{LayerId, PerfEngine};
 use crate::model::error::Result;
 use crate::model::phrases::some_of;
@@ -10,7 +10,7 @@ use crate::os::procfs;
 use crate::os::target::Scope;
 use crate::plan::marks::{Bracket, SharedMarks};
 use crate::plan::resolve::brackets_at;
-use crate::plan::{Plan, Row, Site};
+use crate::plan::{Plan, PlannedProbe, Site};
 use crate::session::reader::Waker;
 use crate::spec::ReturnProbe;
 use crate::symbols::binaries::Binary;
@@ -64,9 +64,9 @@ pub(super) struct Sharing {
     /// `None` stands for the callee layer.
     allowances: HashMap<Option<BracketId>, Allowance>,
     /// Those that need a bracket now, and those that will if the callee layer is dropped.
-    new_callers: HashSet<Caller>,
-    spare_callers: HashSet<Caller>,
-    known_callers: HashSet<Caller>,
+    new_callers: HashSet<ReturnSite>,
+    spare_callers: HashSet<ReturnSite>,
+    known_callers: HashSet<ReturnSite>,
     /// The files and offsets that have been tried, so that a hot call site is not tried again.
     tried: HashSet<((String, u64), u64)>,
     next_lookup: u64,
@@ -79,7 +79,7 @@ impl Sharing {
         if is_in_plan {
             let sites = std::mem::take(&mut plan.sites).into_iter();
             let sites = sites.chain(marks.callee_sites.clone()).chain(marks.bracket_sites());
-            plan.sites = Site::merged(&plan.rows, sites);
+            plan.sites = Site::merged(&plan.probes, sites);
         }
         let (allowances, new_callers, spare_callers, known_callers, tried) = Default::default();
         Some(Self {
@@ -104,14 +104,14 @@ impl Sharing {
     pub fn attach(
         &mut self,
         engine: &mut PerfEngine,
-        rows: &[Row],
+        probes: &[PlannedProbe],
         scope: &Scope,
         waker: &Waker,
     ) -> Result<()> {
         if !self.is_in_plan {
-            let callee_sites = Site::merged(rows, std::mem::take(&mut self.marks.callee_sites));
+            let callee_sites = Site::merged(probes, std::mem::take(&mut self.marks.callee_sites));
             self.callee_layer = add_layer(engine, &callee_sites, scope, waker)?;
-            let bracket_sites = Site::merged(rows, self.marks.bracket_sites());
+            let bracket_sites = Site::merged(probes, self.marks.bracket_sites());
             self.bracket_layer = add_layer(engine, &bracket_sites, scope, waker)?;
         }
         Ok(())
@@ -120,8 +120,9 @@ impl Sharing {
     /// Returns what has overdrawn its allowance.
     fn judge(&mut self, traffic: &Traffic, now: u64) -> Vec<Option<BracketId>> {
         let mut usages = HashMap::<_, Usage>::new();
-        for (&(row, bracket), usage) in &traffic.usage {
-            let sum = usages.entry(bracket.filter(|_| row == self.marks.bracket_row)).or_default();
+        for (&(probe, bracket), usage) in &traffic.usage {
+            let sum =
+                usages.entry(bracket.filter(|_| probe == self.marks.bracket_probe)).or_default();
             sum.own += usage.own;
             sum.foreign += usage.foreign;
         }
@@ -139,22 +140,22 @@ impl Sharing {
         overdrawn
     }
 
-    fn note_callers(&mut self, traffic: &Traffic, rows: &[Row]) {
+    fn note_callers(&mut self, traffic: &Traffic, probes: &[PlannedProbe]) {
         if !self.marks.may_bracket {
             return;
         }
-        for &(row, caller) in &traffic.callers {
-            if rows[row].blind_spot.is_some() {
+        for &(probe, caller) in &traffic.callers {
+            if probes[probe].missed_exit_reason.is_some() {
                 self.ask_for(caller);
             } else if self.spare_callers.len() < MAX_BRACKETS
-                && self.marks.followed_rows.contains(&row)
+                && self.marks.followed_probes.contains(&probe)
             {
                 self.spare_callers.insert(caller);
             }
         }
     }
 
-    fn ask_for(&mut self, caller: Caller) {
+    fn ask_for(&mut self, caller: ReturnSite) {
         if self.known_callers.len() < MAX_LOOKUPS && self.known_callers.insert(caller) {
             self.new_callers.insert(caller);
         }
@@ -163,7 +164,7 @@ impl Sharing {
     /// The brackets of the callers that have turned up.
     fn look_up_callers(&mut self) -> Vec<Bracket> {
         let mut addresses = HashMap::<u32, Vec<u64>>::new();
-        for Caller { pid, address } in self.new_callers.drain() {
+        for ReturnSite { pid, address } in self.new_callers.drain() {
             addresses.entry(pid).or_default().push(address);
         }
         let mut brackets = Vec::new();
@@ -212,16 +213,16 @@ impl<A: Analysis> PerfRun<A> {
             _ => sharing.judge(&traffic, now),
         };
         if sharing.is_in_plan {
-            let rows = [sharing.marks.callee_row, sharing.marks.bracket_row];
-            let names = self.names(&sharing.marks.jumping_rows);
+            let probes = [sharing.marks.callee_probe, sharing.marks.bracket_probe];
+            let names = self.names(&sharing.marks.jumping_probes);
             self.sharing = Some(sharing);
             if !overdrawn.is_empty() {
                 self.plan.warnings.push(dropped_callees(&names));
-                self.detach(&rows, true);
+                self.detach(&probes, true);
             }
             return;
         }
-        sharing.note_callers(&traffic, &self.plan.rows);
+        sharing.note_callers(&traffic, &self.plan.probes);
         // The callers seen so far get their brackets first, so that their calls miss nothing.
         let drops_callees = overdrawn.contains(&None) && sharing.callee_layer.is_some();
         if drops_callees {
@@ -250,17 +251,17 @@ impl<A: Analysis> PerfRun<A> {
             return;
         };
         engine.remove_layer(layer);
-        let SharedMarks { followed_rows, guessed, .. } = &sharing.marks;
-        self.blind(followed_rows, "the probes in the functions that it jumps to were dropped");
-        self.calls.lose_sight(followed_rows, |bracket| guessed.contains(&bracket));
-        self.plan.warnings.push(dropped_callees(&self.names(followed_rows)));
+        let SharedMarks { followed_probes, guessed, .. } = &sharing.marks;
+        self.blind(followed_probes, "the probes in the functions that it jumps to were dropped");
+        self.calls.lose_sight(followed_probes, |bracket| guessed.contains(&bracket));
+        self.plan.warnings.push(dropped_callees(&self.names(followed_probes)));
     }
 
     /// The new layer is live before the old one goes, so the brackets that stay miss nothing.
     fn replace_brackets(&mut self, sharing: &mut Sharing, added: Vec<Bracket>, hot: &[BracketId]) {
         sharing.marks.brackets.retain(|bracket| !hot.contains(&bracket.id));
         sharing.marks.brackets.extend(added);
-        let sites = Site::merged(&self.plan.rows, sharing.marks.bracket_sites());
+        let sites = Site::merged(&self.plan.probes, sharing.marks.bracket_sites());
         self.guards.add(&sites);
         let scope = self.present_scope();
         let Some(engine) = &mut self.engine else { return };
@@ -284,10 +285,10 @@ impl<A: Analysis> PerfRun<A> {
         }
     }
 
-    /// For when the engine has been replaced: its layers are gone, and so may other rows' marks be.
+    /// For when the engine has been replaced: its layers are gone, and so may other probes' marks be.
     pub(super) fn give_up_shared_marks(&mut self) {
         let Some(sharing) = &mut self.sharing else { return };
-        let rows = sharing.marks.jumping_rows.clone();
+        let probes = sharing.marks.jumping_probes.clone();
         (sharing.callee_layer, sharing.bracket_layer) = (None, None);
         sharing.marks.brackets.clear();
         sharing.known_callers.clear();
@@ -295,18 +296,18 @@ impl<A: Analysis> PerfRun<A> {
         if self.engine.is_none() || sharing.is_in_plan {
             self.sharing = None;
         }
-        self.blind(&rows, "probes that followed its tail calls were detached");
-        self.calls.lose_sight(&rows, |_| true);
+        self.blind(&probes, "probes that followed its tail calls were detached");
+        self.calls.lose_sight(&probes, |_| true);
     }
 
-    fn blind(&mut self, rows: &[usize], cause: &str) {
-        for &row in rows {
-            self.plan.rows[row].blind_spot.get_or_insert_with(|| cause.into());
+    fn blind(&mut self, probes: &[usize], cause: &str) {
+        for &probe in probes {
+            self.plan.probes[probe].missed_exit_reason.get_or_insert_with(|| cause.into());
         }
     }
 
-    pub(super) fn names(&self, rows: &[usize]) -> String {
-        let mut names = Vec::from_iter(rows.iter().map(|row| &self.plan.rows[*row].name));
+    pub(super) fn names(&self, probes: &[usize]) -> String {
+        let mut names = Vec::from_iter(probes.iter().map(|probe| &self.plan.probes[*probe].name));
         names.dedup();
         some_of(&names)
     }

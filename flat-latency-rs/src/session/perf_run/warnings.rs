@@ -1,12 +1,12 @@
 //! What a run's figures lack, or may have wrong.
 
 use super::{Ending, PerfRun};
-use crate::analysis::{Analysis, Doubts, MAX_OPEN_CALLS};
-use crate::engine::perf::{PerfEngine, UNANCHORED};
+use crate::analysis::{Analysis, MAX_OPEN_CALLS, PairingStats};
+use crate::engine::perf::{MAY_LOSE_UPROBES, PerfEngine};
 use crate::model::kind::Kind;
 use crate::model::phrases::{some_calls, some_of};
 use crate::model::purpose::Purpose;
-use crate::plan::Row;
+use crate::plan::PlannedProbe;
 use crate::results::report::{Coverage, Unmeasured};
 use crate::spec::View;
 use flat::__private::Count;
@@ -14,7 +14,7 @@ use flat::__private::Count;
 impl<A: Analysis> PerfRun<A> {
     /// Of what may have been put inside the wrong call, on the wrong side of the gate, or down to the
     /// program when it is the probes'.
-    pub(super) fn report_doubts(&mut self, ending: Ending, coverage: &mut Coverage) {
+    pub(super) fn report_stats(&mut self, ending: Ending, coverage: &mut Coverage) {
         let gate = &self.calls.analysis;
         if ending != Ending::Interval && gate.openings == 0 && !gate.starts_open() {
             coverage.warnings.push(
@@ -23,16 +23,23 @@ impl<A: Analysis> PerfRun<A> {
         }
         let [mut unseen, mut begun_unseen, mut inflated] = [const { Vec::new() }; 3];
         let (mut migrated, mut blind, mut blind_calls) = (Vec::new(), Vec::new(), 0);
-        for (index, row) in self.plan.rows.iter().enumerate() {
-            let Doubts { displaced, orphans, unseen: lost_sight_of, outlived, ended, burdened } =
-                std::mem::take(&mut self.calls.doubts[index]);
-            let is_timed = row.purpose == Purpose::Measured;
-            inflated.extend((is_timed && 2 * burdened > ended).then_some(&row.name));
-            let is_gate = matches!(row.purpose, Purpose::Within | Purpose::Outside);
-            let encloses =
-                row.instant.is_none() && row.key.is_none() && self.options.encloses(row.purpose);
-            unseen.extend((encloses && displaced > 0).then_some(&row.name));
-            begun_unseen.extend((is_gate && orphans > 0).then_some(&row.name));
+        for (index, probe) in self.plan.probes.iter().enumerate() {
+            let PairingStats {
+                displaced,
+                orphans,
+                unseen: lost_sight_of,
+                outlived,
+                ended,
+                burdened,
+            } = std::mem::take(&mut self.calls.stats[index]);
+            let is_timed = probe.purpose == Purpose::Measured;
+            inflated.extend((is_timed && 2 * burdened > ended).then_some(&probe.name));
+            let is_gate = matches!(probe.purpose, Purpose::Within | Purpose::Outside);
+            let encloses = probe.instant.is_none()
+                && probe.key.is_none()
+                && self.options.encloses(probe.purpose);
+            unseen.extend((encloses && displaced > 0).then_some(&probe.name));
+            begun_unseen.extend((is_gate && orphans > 0).then_some(&probe.name));
             if outlived > 0 {
                 migrated.push(index);
             }
@@ -60,16 +67,16 @@ impl<A: Analysis> PerfRun<A> {
         coverage.warnings.extend(warnings.into_iter().flatten());
     }
 
-    fn unseen_ends(&self, rows: &[usize], calls: u64) -> Unmeasured {
-        let names = self.names(rows);
-        let first = &self.plan.rows[rows[0]];
-        let cause = first.blind_spot.as_deref().unwrap_or("it ends in a tail call");
+    fn unseen_ends(&self, probes: &[usize], calls: u64) -> Unmeasured {
+        let names = self.names(probes);
+        let first = &self.plan.probes[probes[0]];
+        let cause = first.missed_exit_reason.as_deref().unwrap_or("it ends in a tail call");
         let reason = format!(
             "the end of {} of {names} was not seen. Such a call counts as unfinished. {} can end unseen, because {cause}. Where nothing unwinds, --return-probe trampoline sees every return",
             some_calls(calls),
             first.name
         );
-        Unmeasured { probes: self.names_of_measured(rows), reason }
+        Unmeasured { probes: self.names_of_measured(probes), reason }
     }
 
     pub(super) fn report_losses(&mut self, coverage: &mut Coverage) {
@@ -119,14 +126,14 @@ impl<A: Analysis> PerfRun<A> {
 
         let mut unmeasured = Vec::new();
         if all.narrow_programs > 0 {
-            let is_syscall = |(_, row): &(usize, &Row)| row.kind == Kind::Syscall;
+            let is_syscall = |(_, probe): &(usize, &PlannedProbe)| probe.kind == Kind::Syscall;
             coverage.add_unmeasured(Unmeasured {
-                probes: self.measured().filter(is_syscall).map(|(_, row)| row.name.clone()).collect(),
+                probes: self.measured().filter(is_syscall).map(|(_, probe)| probe.name.clone()).collect(),
                 reason: "the system calls of 32-bit programs are left out, since those number them otherwise".into(),
             });
         }
         if self.engine.as_ref().is_some_and(PerfEngine::may_have_lost_probes) {
-            unmeasured.push(UNANCHORED.into());
+            unmeasured.push(MAY_LOSE_UPROBES.into());
         }
         if self.engine.as_ref().is_some_and(PerfEngine::has_lost_counters) {
             unmeasured.push("something else took the CPU's counters, which stopped every event: these counts are too low".into());

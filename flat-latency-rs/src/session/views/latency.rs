@@ -2,18 +2,18 @@
 
 use super::too_many_keys;
 use crate::analysis::explain::{Conditions, Explainer};
-use crate::analysis::{Analysis, Latencies, Ledger};
+use crate::analysis::{Aggregator, Analysis, Latencies};
 use crate::engine::in_process::Recorder;
 use crate::model::error::Result;
 use crate::model::kind::{Engine, Kind};
 use crate::model::phrases::some_of;
 use crate::os::sys;
 use crate::results::report::{self, Coverage, Figures, ProbeReport, Report, Running};
+use crate::session::cpu_pressure::CpuPressure;
 use crate::session::perf_run::PerfRun;
 use crate::session::period::{Period, warn_of_survivors};
 use crate::session::reader::LONGEST_SLEEP;
 use crate::session::start::Parts;
-use crate::session::starving::Limits;
 use crate::session::{Ending, Run};
 use flat::__private::{Count, Nanos};
 use std::hash::{BuildHasher, RandomState};
@@ -23,7 +23,7 @@ struct Engines {
     /// First, so that it is switched off before the slow closing of perf events.
     recorder: Option<Recorder>,
     perf: Option<PerfRun<Latencies>>,
-    limits: Option<Limits>,
+    limits: Option<CpuPressure>,
     period: Period,
     /// A random name for the run, and the number of its next report.
     run: String,
@@ -38,13 +38,13 @@ pub(in crate::session) fn build(mut parts: Parts) -> Result<Box<dyn Run<Report>>
         PerfRun::attach(parts, |start| {
             let explainer = options
                 .explains
-                .then(|| Explainer::new(&start.plan.rows, start.stacks, start.time));
+                .then(|| Explainer::new(&start.plan.probes, start.stacks, start.time));
             Latencies::new(start.rules, options.by.clone(), explainer)
         })
     });
     let perf = perf.transpose()?;
     let period = period.starting(perf.as_ref().map_or_else(sys::now, |perf| perf.start));
-    let limits = options.explains.then(Limits::default);
+    let limits = options.explains.then(CpuPressure::default);
     let run = format!("{:016x}", RandomState::new().hash_one(sys::now()));
     recorder.iter_mut().for_each(|recorder| recorder.switch_on(scope));
     Ok(Box::new(Engines { recorder, perf, limits, period, run, interval: 0 }))
@@ -78,11 +78,11 @@ impl Run<Report> for Engines {
         let is_final = ending != Ending::Interval;
         self.recorder.iter_mut().for_each(|recorder| recorder.collect(is_final));
         let now = sys::now();
-        let throttled = self.limits.as_mut().map(Limits::take).unwrap_or_default();
+        let throttled = self.limits.as_mut().map(CpuPressure::take).unwrap_or_default();
         let mut report = Report { throttled, ..Report::new(self.period.next(now), Vec::new()) };
         report.parts = report::Parts::one(self.run.clone(), self.interval);
         self.interval += 1;
-        if self.limits.as_mut().is_some_and(Limits::take_is_hidden) {
+        if self.limits.as_mut().is_some_and(CpuPressure::take_is_hidden) {
             report.coverage.warnings.push("the target's cgroup is outside this cgroup namespace, so throttling is not seen: run with --cgroupns=host".into());
         }
         if let Some(recorder) = &mut self.recorder {
@@ -91,8 +91,8 @@ impl Run<Report> for Engines {
         }
         if let Some(perf) = &mut self.perf {
             perf.cover(now, ending, &mut report.coverage);
-            let queued = self.limits.as_mut().and_then(Limits::take_queued);
-            add_rows(
+            let queued = self.limits.as_mut().and_then(CpuPressure::take_queued);
+            add_probes(
                 perf,
                 now,
                 Conditions {
@@ -118,67 +118,79 @@ impl Run<Report> for Engines {
     }
 }
 
-fn add_rows(perf: &mut PerfRun<Latencies>, now: u64, conditions: Conditions, report: &mut Report) {
-    let mut running = vec![None::<Running>; perf.plan.rows.len()];
-    for (row, start, _) in perf
+fn add_probes(
+    perf: &mut PerfRun<Latencies>,
+    now: u64,
+    conditions: Conditions,
+    report: &mut Report,
+) {
+    let mut running = vec![None::<Running>; perf.plan.probes.len()];
+    for (probe, start, _) in perf
         .calls
         .running()
         .filter(|(.., call)| call.inner().is_some_and(|call| call.group.is_some()))
     {
-        let known = running[row].get_or_insert(Running { running: 0, oldest_running_ns: 0 });
+        let known = running[probe].get_or_insert(Running { running: 0, oldest_running_ns: 0 });
         (known.running, known.oldest_running_ns) =
             (known.running + 1, now.saturating_sub(start).max(known.oldest_running_ns));
     }
-    let rows = rows(perf, &perf.calls.analysis.inner.ledger, &running, &mut report.coverage);
-    let Latencies { ledger, explainer, .. } = perf.analysis();
-    for (row, mut probe) in rows {
-        probe.explain = explainer.as_mut().and_then(|explainer| explainer.take(row, conditions));
-        report.probes.push(probe);
+    let probes =
+        probes(perf, &perf.calls.analysis.inner.aggregator, &running, &mut report.coverage);
+    let Latencies { aggregator, explainer, .. } = perf.analysis();
+    for (probe, mut entry) in probes {
+        entry.explain = explainer.as_mut().and_then(|explainer| explainer.take(probe, conditions));
+        report.probes.push(entry);
     }
-    ledger.rows.iter_mut().for_each(|groups| groups.clear());
+    aggregator.probes.iter_mut().for_each(|groups| groups.clear());
 }
 
-/// The report of each row that has calls to time, with its index.
-pub(super) fn rows<A: Analysis>(
+/// The report of each probe that has calls to time, with its index.
+pub(super) fn probes<A: Analysis>(
     perf: &PerfRun<A>,
-    ledger: &Ledger,
+    aggregator: &Aggregator,
     running: &[Option<Running>],
     coverage: &mut Coverage,
 ) -> Vec<(usize, ProbeReport)> {
     let (mut reports, mut blind) = (Vec::new(), Vec::new());
-    for (index, row) in perf.measured() {
-        let (groups, running) = (&ledger.rows[index], running.get(index).copied().flatten());
+    for (index, probe) in perf.measured() {
+        let (groups, running) = (&aggregator.probes[index], running.get(index).copied().flatten());
         let all = groups.merged();
         // A program makes few of the hundreds that `*` matches. One stays, so that no report is empty.
-        if row.kind == Kind::Syscall
-            && row.is_optional
+        if probe.kind == Kind::Syscall
+            && probe.is_optional
             && all.is_empty()
             && running.is_none()
             && index > 0
         {
             continue;
         }
-        let figures = Figures { running, ..Figures::of(&all, row.is_future) };
-        let probe = ProbeReport {
-            file: row.file.as_ref().map(|file| file.name()),
-            paired_by: row.key.clone(),
-            engine_reason: row.engine_reason.clone(),
-            groups: if ledger.grouping.by.is_some() {
-                groups.report(row.is_future)
+        let figures = Figures { running, ..Figures::of(&all, probe.is_future) };
+        let entry = ProbeReport {
+            file: probe.file.as_ref().map(|file| file.name()),
+            paired_by: probe.key.clone(),
+            engine_reason: probe.engine_reason.clone(),
+            groups: if aggregator.grouping.by.is_some() {
+                groups.report(probe.is_future)
             } else {
                 Vec::new()
             },
-            ..ProbeReport::new(&row.name, row.kind, Engine::Perf, perf.prices[index].floor, figures)
+            ..ProbeReport::new(
+                &probe.name,
+                probe.kind,
+                Engine::Perf,
+                perf.overheads[index].floor,
+                figures,
+            )
         };
-        coverage.warnings.extend(groups.has_overflowed.then(|| too_many_keys(&row.name)));
+        coverage.warnings.extend(groups.has_overflowed.then(|| too_many_keys(&probe.name)));
         // The run itself reports the calls that left by a tail call.
-        if all.unfinished > 0 && !row.may_jump {
-            blind.extend(row.blind_spot.as_ref().map(|cause| (row, cause)));
+        if all.unfinished > 0 && !probe.may_jump {
+            blind.extend(probe.missed_exit_reason.as_ref().map(|cause| (probe, cause)));
         }
-        reports.push((index, probe));
+        reports.push((index, entry));
     }
     if let Some(((first, cause), others)) = blind.split_first() {
-        let others = Vec::from_iter(others.iter().map(|(row, _)| &row.name));
+        let others = Vec::from_iter(others.iter().map(|(probe, _)| &probe.name));
         let likewise = if others.is_empty() {
             String::new()
         } else {

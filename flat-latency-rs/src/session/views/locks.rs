@@ -1,7 +1,7 @@
 //! The `locks` view.
 
 use crate::analysis::locks::{MAX_LOCKS, Waits};
-use crate::analysis::{self, Fate, Grouping};
+use crate::analysis::{self, CallOutcome, Grouping};
 use crate::model::error::Result;
 use crate::os::sys;
 use crate::results::locks::Contention;
@@ -43,15 +43,15 @@ impl Run<Contention> for Watcher {
             .perf
             .calls
             .running()
-            .filter_map(|(row, start, call)| Some((row, start, call.inner()?.clone())));
+            .filter_map(|(probe, start, call)| Some((probe, start, call.inner()?.clone())));
         let (running, waits) = (Vec::from_iter(running), self.perf.analysis());
-        for (row, start, call) in running {
+        for (probe, start, call) in running {
             let length = now.saturating_sub(start);
             waits.record(
                 &call,
-                &analysis::Ending {
-                    row,
-                    fate: Fate::Unfinished,
+                &analysis::CallEnd {
+                    probe,
+                    outcome: CallOutcome::Unfinished,
                     start,
                     time: now,
                     length,

@@ -1,14 +1,14 @@
 //! The `stat` view: events that are sampled, beside counters that are only read.
 
 use super::too_many_keys;
-use crate::analysis::{Counts as Samples, Grouping};
+use crate::analysis::{EventCounter as Samples, Grouping};
 use crate::model::error::Result;
 use crate::model::phrases::some_of;
 use crate::model::purpose::Purpose;
-use crate::os::counters::Total;
+use crate::os::counters::TargetCounter;
 use crate::os::sys;
 use crate::os::sys::perf::Counted;
-use crate::plan::{Counting, Row};
+use crate::plan::{Counting, PlannedProbe};
 use crate::results::report::Coverage;
 use crate::results::stat::{Counts, EventCount, GroupCount};
 use crate::session::perf_run::PerfRun;
@@ -19,7 +19,7 @@ use crate::session::{Ending, Run};
 use std::time::Duration;
 
 struct Line {
-    row: usize,
+    probe: usize,
     /// With nothing counted.
     blank: EventCount,
     source: Source,
@@ -28,7 +28,7 @@ struct Line {
 enum Source {
     Samples,
     /// With what it read at the start and the end of the period.
-    Total(Total, Counted, Counted),
+    Total(TargetCounter, Counted, Counted),
     None,
 }
 
@@ -42,17 +42,22 @@ struct Counter {
 
 pub(in crate::session) fn build(mut parts: Parts) -> Result<Box<dyn Run<Counts>>> {
     let (period, scope, options) = (Period::new(&mut parts), parts.scope, parts.options);
-    let measured =
-        parts.plan.rows.iter().enumerate().filter(|(_, row)| row.purpose == Purpose::Measured);
-    let lines =
-        measured.map(|(index, row)| Line::open(index, row, &parts)).collect::<Result<Vec<_>>>()?;
+    let measured = parts
+        .plan
+        .probes
+        .iter()
+        .enumerate()
+        .filter(|(_, probe)| probe.purpose == Purpose::Measured);
+    let lines = measured
+        .map(|(index, probe)| Line::open(index, probe, &parts))
+        .collect::<Result<Vec<_>>>()?;
     let perf = parts.plan.needs_perf().then(|| {
         PerfRun::attach(parts, |start| {
             let read =
                 start.plan.counted.iter().filter(|(.., counting)| *counting == Counting::AtSamples);
             Samples::new(
                 start.rules.len(),
-                read.map(|(row, ..)| *row).collect(),
+                read.map(|(probe, ..)| *probe).collect(),
                 Grouping::new(options.by.clone()),
             )
         })
@@ -74,10 +79,10 @@ pub(in crate::session) fn build(mut parts: Parts) -> Result<Box<dyn Run<Counts>>
 }
 
 impl Line {
-    fn open(index: usize, row: &Row, parts: &Parts) -> Result<Self> {
+    fn open(index: usize, probe: &PlannedProbe, parts: &Parts) -> Result<Self> {
         let counted = parts.plan.counted.iter().find(|(known, ..)| *known == index);
         let total = |counter| {
-            Total::open(counter, parts.scope, parts.waker.tid)
+            TargetCounter::open(counter, parts.scope, parts.waker.tid)
                 .map(|total| Source::Total(total, Counted::default(), Counted::default()))
         };
         let (source, unavailable) = match counted {
@@ -89,8 +94,8 @@ impl Line {
             Some((.., Counting::Unavailable(reason))) => (Source::None, Some(reason.clone())),
         };
         let blank = EventCount {
-            name: row.name.clone(),
-            kind: row.kind,
+            name: probe.name.clone(),
+            kind: probe.kind,
             count: None,
             total: None,
             per_opening: None,
@@ -99,7 +104,7 @@ impl Line {
             counted_percent: None,
             groups: Vec::new(),
         };
-        Ok(Self { row: index, blank, source })
+        Ok(Self { probe: index, blank, source })
     }
 
     fn end_period(&mut self) {
@@ -145,7 +150,7 @@ impl Line {
                 }));
             }
             (Source::Samples, Some(samples)) => {
-                let groups = &mut samples.rows[self.row];
+                let groups = &mut samples.probes[self.probe];
                 let active = groups.all.iter().filter(|group| group.figures.total > 0);
                 event.groups.extend(active.map(|group| GroupCount {
                     key: group.key.clone(),
@@ -182,7 +187,7 @@ impl Run<Counts> for Counter {
         let mut openings = 0;
         if let Some(perf) = &mut self.perf {
             perf.cover(now, ending, &mut coverage);
-            self.lines.retain(|line| perf.measured().any(|(row, _)| row == line.row));
+            self.lines.retain(|line| perf.measured().any(|(probe, _)| probe == line.probe));
             let all = perf.calls.analysis.openings;
             openings = all - std::mem::replace(&mut self.reported_openings, all);
         }

@@ -1,8 +1,8 @@
 //! The `trace` view.
 
-use super::latency::rows;
+use super::latency::probes;
 use crate::analysis::tree::{MAX_ENTRIES, Trees};
-use crate::analysis::{Grouping, Ledger};
+use crate::analysis::{Aggregator, Grouping};
 use crate::model::error::Result;
 use crate::os::sys;
 use crate::results::report::{Coverage, Header, Report};
@@ -27,11 +27,11 @@ struct Tracer {
 pub(in crate::session) fn build(mut parts: Parts) -> Result<Box<dyn Run<Batch>>> {
     let (period, options) = (Period::new(&mut parts), parts.options);
     let perf = PerfRun::attach(parts, |start| {
-        let ledger = Ledger::new(start.rules.len(), Grouping::new(options.by.clone()));
+        let aggregator = Aggregator::new(start.rules.len(), Grouping::new(options.by.clone()));
         let threshold = options.slower_than.map(|threshold| threshold.as_nanos() as u64);
         Trees::new(
-            &start.plan.rows,
-            ledger,
+            &start.plan.probes,
+            aggregator,
             threshold,
             (options.stack > 0).then_some((start.stacks, options.stack)),
             start.time,
@@ -97,8 +97,8 @@ impl Tracer {
         };
         coverage.add_overhead(self.overhead_ns, self.perf.cpu_time(now));
         let mut probes =
-            rows(&self.perf, &self.perf.calls.analysis.inner.ledger, &[], &mut coverage);
-        probes.retain(|(_, probe)| !probe.groups.is_empty());
-        Report::new(coverage, probes.into_iter().map(|(_, probe)| probe).collect())
+            probes(&self.perf, &self.perf.calls.analysis.inner.aggregator, &[], &mut coverage);
+        probes.retain(|(_, entry)| !entry.groups.is_empty());
+        Report::new(coverage, probes.into_iter().map(|(_, entry)| entry).collect())
     }
 }

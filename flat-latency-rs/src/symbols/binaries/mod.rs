@@ -8,7 +8,7 @@ mod startup;
 pub(crate) use search::{Binaries, has_short_name};
 pub(crate) use startup::variable;
 
-use crate::model::error::{Context, Error, Result};
+use crate::model::error::{Error, OrCannot, Result};
 use crate::model::mapping::Mapping;
 use crate::os::procfs::{self, descriptor_path};
 use nix::fcntl::{OFlag, OpenHow, ResolveFlag, openat2};

@@ -1,6 +1,6 @@
 //! aarch64. Every instruction is four bytes, and a few masks tell the branches apart.
 
-use super::{Cost, Flow, Instruction};
+use super::{Flow, Instruction, TrapCost};
 
 const LINK_REGISTER: u32 = 30;
 const STACK_POINTER: u32 = 31;
@@ -110,7 +110,7 @@ fn is_literal_load(word: u32) -> bool {
 
 /// `None` for what the kernel refuses, or gets wrong. See Linux's
 /// `arch/arm64/kernel/probes/decode-insn.c`.
-fn cost(word: u32, flow: Flow) -> Option<Cost> {
+fn cost(word: u32, flow: Flow) -> Option<TrapCost> {
     let is_exclusive = word & 0x3f80_0000 == 0x0800_0000;
     // It steps only `nop`, `bti`, and the hints that add or strip a pointer's signature.
     let is_stepped_hint =
@@ -125,8 +125,8 @@ fn cost(word: u32, flow: Flow) -> Option<Cost> {
         // Older kernels simulate it by reading user memory as their own, and oops.
         _ if is_literal_load(word) => None,
         Flow::Trap => None,
-        Flow::Next => Some(Cost::Stepped),
-        _ => Some(Cost::Emulated),
+        Flow::Next => Some(TrapCost::Stepped),
+        _ => Some(TrapCost::Emulated),
     }
 }
 

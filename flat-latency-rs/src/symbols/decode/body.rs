@@ -8,12 +8,12 @@ const MAX_PARTS: usize = 64;
 
 pub(super) struct Body {
     /// The first holds the address that the body was found from.
-    pub parts: Vec<Part>,
+    pub parts: Vec<BodyPart>,
     /// Whether every instruction is there.
     pub is_whole: bool,
 }
 
-pub(super) struct Part {
+pub(super) struct BodyPart {
     pub extent: Range<u64>,
     /// By address.
     pub instructions: Vec<Instruction>,
@@ -41,7 +41,7 @@ impl Body {
                     && code.stub_slot(*target).is_none()
                     && code.frames().is_live(*target)
             }));
-            body.parts.push(Part { extent, instructions });
+            body.parts.push(BodyPart { extent, instructions });
         }
         Some(body)
     }
@@ -55,7 +55,7 @@ impl Body {
     }
 
     /// Whether `part.instructions[index]`, a jump through a pointer, is known to stay in the body.
-    pub fn keeps_jump(&self, code: &Code, part: &Part, index: usize) -> bool {
+    pub fn keeps_jump(&self, code: &Code, part: &BodyPart, index: usize) -> bool {
         let jump = &part.instructions[index];
         let is_label = |address| self.contains(address) && address != self.parts[0].extent.start;
         match jump.flow {

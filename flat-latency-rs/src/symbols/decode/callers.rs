@@ -1,8 +1,8 @@
 //! Who calls a function. However a call ends, it comes back to the instruction after its caller's.
 
-use super::anatomy::through;
 use super::body::Body;
-use super::{Code, Flow, Instruction, Location, Place, decode};
+use super::function_sites::through;
+use super::{Code, CodeSite, Flow, Instruction, Location, decode};
 use sdt_reader::Import;
 use std::collections::{BTreeSet, HashSet};
 use std::ops::Range;
@@ -16,10 +16,10 @@ const POINTER_SECTIONS: [&str; 6] =
 /// A call instruction, and the place that it returns to.
 #[derive(Clone, Debug)]
 pub(crate) struct CallSite {
-    pub call: Place,
-    pub after: Place,
+    pub call: CodeSite,
+    pub after: CodeSite,
     /// The jumps that reach `after` without making the call.
-    pub bypasses: Vec<Place>,
+    pub bypasses: Vec<CodeSite>,
 }
 
 impl CallSite {

@@ -1,22 +1,22 @@
 //! Machine code, reduced to what decides where a probe may go and where a call ends.
 
 mod aarch64;
-mod anatomy;
 mod body;
 mod callers;
 mod code;
 mod frames;
+mod function_sites;
 mod go;
 #[cfg(test)]
 mod tests;
 mod x86;
 
-pub(crate) use anatomy::Anatomy;
 pub(crate) use callers::{CallSite, Callers};
 pub(crate) use code::Code;
+pub(crate) use function_sites::FunctionSites;
 pub(crate) use go::GoFrame;
 
-use crate::model::cost::Cost;
+use crate::model::cost::TrapCost;
 use sdt_reader::Architecture;
 
 /// An address in one of the files that were searched.
@@ -28,10 +28,10 @@ pub(crate) struct Location {
 
 /// An instruction to probe.
 #[derive(Clone, Copy, Debug, PartialEq)]
-pub(crate) struct Place {
+pub(crate) struct CodeSite {
     pub file: usize,
     pub address: u64,
-    pub cost: Cost,
+    pub cost: TrapCost,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -59,7 +59,7 @@ struct Instruction {
     length: u8,
     flow: Flow,
     /// `None` if the kernel refuses to probe it, or would get it wrong.
-    cost: Option<Cost>,
+    cost: Option<TrapCost>,
     /// It may change the stack pointer, or the register that holds the return address.
     moves_stack: bool,
     /// It changes no argument and not the stack pointer: `endbr64`, `bti`, a NOP.
@@ -71,8 +71,8 @@ struct Instruction {
 }
 
 impl Instruction {
-    fn place(&self, file: usize) -> Option<Place> {
-        Some(Place { file, address: self.address, cost: self.cost? })
+    fn place(&self, file: usize) -> Option<CodeSite> {
+        Some(CodeSite { file, address: self.address, cost: self.cost? })
     }
 
     fn end(&self) -> u64 {

@@ -1,6 +1,6 @@
 //! x86-64, through `iced-x86`.
 
-use super::{Cost, Flow, Instruction};
+use super::{Flow, Instruction, TrapCost};
 use iced_x86::{
     Code, Decoder, DecoderOptions, EncodingKind, FlowControl, InstructionInfoFactory, Mnemonic,
     OpAccess, OpKind, Register,
@@ -108,7 +108,7 @@ fn is_unprobeable(raw: &iced_x86::Instruction, bytes: &[u8]) -> bool {
     is_refused || is_misread || is_patched_badly || is_repeated || is_far || is_stepped_badly
 }
 
-fn cost(raw: &iced_x86::Instruction, bytes: &[u8]) -> Option<Cost> {
+fn cost(raw: &iced_x86::Instruction, bytes: &[u8]) -> Option<TrapCost> {
     if is_unprobeable(raw, bytes) {
         return None;
     }
@@ -117,7 +117,7 @@ fn cost(raw: &iced_x86::Instruction, bytes: &[u8]) -> Option<Cost> {
         || raw.is_jcc_short_or_near()
         || raw.is_jmp_short_or_near()
         || raw.is_call_near();
-    Some(if is_emulated { Cost::Emulated } else { Cost::Stepped })
+    Some(if is_emulated { TrapCost::Emulated } else { TrapCost::Stepped })
 }
 
 fn address_taken(raw: &iced_x86::Instruction) -> Option<u64> {

@@ -2,7 +2,7 @@
 
 use crate::os::procfs::setting;
 use crate::os::sys::counter::Counter;
-use crate::os::sys::perf::{Config, PerfEvent, Source, Subject};
+use crate::os::sys::perf::{Config, PerfEvent, PerfEventKind, Subject};
 
 /// The hypervisor's name, if this is a virtual machine.
 #[cfg(target_arch = "x86_64")]
@@ -52,7 +52,7 @@ pub(super) fn steal_time(cpu: u32) -> Option<u64> {
 pub(super) fn smi_counter(tid: u32) -> Option<PerfEvent> {
     let read = |file: &str| setting(&format!("/sys/bus/event_source/devices/msr/{file}"));
     let config = u64::from_str_radix(read("events/smi")?.strip_prefix("event=0x")?, 16).ok()?;
-    let source = Source::Count {
+    let source = PerfEventKind::Count {
         counter: Counter { kind: read("type")?.parse().ok()?, config },
         is_pinned: false,
     };

@@ -190,7 +190,7 @@ impl Gap {
 
 /// One CPU's windows so far.
 #[derive(Default)]
-pub(super) struct Tally {
+pub(super) struct CpuTally {
     pub loops: u64,
     pub sampled: u64,
     /// Of every gap, whatever the report is narrowed to.
@@ -202,7 +202,7 @@ pub(super) struct Tally {
     gaps: Vec<Gap>,
 }
 
-impl Tally {
+impl CpuTally {
     pub fn add_window(&mut self, at_ns: u64, length: u64, gaps: &[Gap]) {
         self.sampled += length;
         self.windows.extend((self.windows.len() < MAX_LISTED).then_some([at_ns, length]));
@@ -285,7 +285,7 @@ mod tests {
         let gaps = Vec::from_iter((1..=30_000).filter_map(|length| {
             Gap::new(0, 30_000 - length, vec![share(Cause::Irq, length)], &[], 0)
         }));
-        let mut tally = Tally::default();
+        let mut tally = CpuTally::default();
         gaps.chunks(7000).for_each(|window| tally.add_window(0, 1, window));
         let report = tally.report(0, 1, None);
         assert_eq!(

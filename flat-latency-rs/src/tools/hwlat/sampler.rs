@@ -1,7 +1,7 @@
 //! A thread that stays on one CPU, and spins when it is told to.
 
-use super::spin::{Limits, Spun, spin};
-use crate::model::error::{Context, Error, Result};
+use super::spin::{SpinLimits, Spun, spin};
+use crate::model::error::{Error, OrCannot, Result};
 use crate::os::clock::{Clock, Instant, raw_nanos};
 use crate::os::sys::{self, realtime};
 use flat::__private::layout::clock::{COUNTER, MONOTONIC};
@@ -18,7 +18,7 @@ const NEARBY_BYTES: usize = 8192;
 
 /// Times are on the perf engine's clock.
 #[derive(Clone, Copy)]
-pub(super) struct Order {
+pub(super) struct SpinOrder {
     pub clock: Clock,
     pub start: u64,
     pub width: u64,
@@ -52,7 +52,7 @@ pub(super) struct Sampler {
     pub cpu: u32,
     pub tid: u32,
     pub is_locked: bool,
-    orders: Option<mpsc::Sender<Order>>,
+    orders: Option<mpsc::Sender<SpinOrder>>,
     pub results: mpsc::Receiver<Sampled>,
     thread: Option<JoinHandle<()>>,
 }
@@ -89,7 +89,7 @@ impl Sampler {
         Ok(Self { cpu, tid, is_locked, orders: Some(orders), results, thread: Some(thread) })
     }
 
-    pub fn order(&self, order: Order) -> Result<()> {
+    pub fn order(&self, order: SpinOrder) -> Result<()> {
         self.orders.as_ref().and_then(|orders| orders.send(order).ok()).ok_or_else(failed)
     }
 }
@@ -106,10 +106,10 @@ pub(super) fn failed() -> Error {
 }
 
 #[inline(never)]
-fn sample(cpu: u32, order: Order, stop: &AtomicBool, gaps: &mut [[u64; 2]]) -> Sampled {
-    let Order { clock, start, width, threshold } = order;
+fn sample(cpu: u32, order: SpinOrder, stop: &AtomicBool, gaps: &mut [[u64; 2]]) -> Sampled {
+    let SpinOrder { clock, start, width, threshold } = order;
     std::thread::sleep(Duration::from_nanos(start.saturating_sub(sys::now())));
-    let limits = Limits {
+    let limits = SpinLimits {
         threshold: clock.ticks(threshold),
         width: clock.ticks(width),
         check_every: clock.ticks(CHECK_EVERY),

@@ -3,12 +3,12 @@
 //! It has no thread of its own. The caller sleeps while a CPU is sampled, unless a ring needs
 //! draining, so that it takes as little as it can from what it measures.
 
-use super::report::Tally;
-use super::sampler::{Order, Sampled, Sampler, Shared, failed};
+use super::report::CpuTally;
+use super::sampler::{Sampled, Sampler, Shared, SpinOrder, failed};
 use super::timeline::Timeline;
 use super::{Cause, Gap, Hwlat, Report, Schedule, Share, machine};
 use crate::engine::perf::{PerfEngine, Setup};
-use crate::model::error::{Context, Error, Result};
+use crate::model::error::{Error, OrCannot, Result};
 use crate::model::event::{EventKind, Task};
 use crate::model::phrases::some_of;
 use crate::os::clock::Clock;
@@ -16,7 +16,7 @@ use crate::os::procfs;
 use crate::os::sys::perf::PerfEvent;
 use crate::os::sys::{self, realtime};
 use crate::os::target::Scope;
-use crate::plan::{Row, resolve};
+use crate::plan::{PlannedProbe, resolve};
 use crate::results::report::Header;
 use flat::__private::{Count, Nanos};
 use nix::poll::{PollFd, PollFlags, PollTimeout, poll};
@@ -54,14 +54,14 @@ pub struct Window {
 struct Cpu {
     sampler: Sampler,
     timeline: Timeline,
-    tally: Tally,
+    tally: CpuTally,
     smi: Option<PerfEvent>,
 }
 
 /// The kernel's view of the samplers.
 struct Observer {
     engine: PerfEngine,
-    rows: Vec<Row>,
+    probes: Vec<PlannedProbe>,
     softirqs: Vec<String>,
 }
 
@@ -154,7 +154,7 @@ impl Sampling {
             smi: machine::smi_counter(sampler.tid),
             sampler,
             timeline: Timeline::default(),
-            tally: Tally::default(),
+            tally: CpuTally::default(),
         };
         let cpus = samplers.into_iter().map(cpu).collect();
         Ok(Self {
@@ -222,7 +222,8 @@ impl Sampling {
         }
         let width =
             self.schedule.width.min(deadline.saturating_sub(start).max(super::SHORTEST_WIDTH));
-        let order = Order { clock: self.clock, start, width, threshold: self.schedule.threshold };
+        let order =
+            SpinOrder { clock: self.clock, start, width, threshold: self.schedule.threshold };
         self.cpus[chosen.clone()].iter().try_for_each(|cpu| cpu.sampler.order(order))?;
         let results =
             chosen.clone().map(|index| self.wait_for(index)).collect::<Result<Vec<_>>>()?;
@@ -269,13 +270,13 @@ impl Sampling {
     }
 
     fn drain(&mut self) {
-        let Some(Observer { engine, rows, softirqs }) = &mut self.observer else { return };
+        let Some(Observer { engine, probes, softirqs }) = &mut self.observer else { return };
         engine.drain(sys::now(), |event| {
             let concerned = self
                 .cpus
                 .iter_mut()
                 .filter(|cpu| event.kind == EventKind::Gap || cpu.sampler.tid == event.at.task.tid);
-            concerned.for_each(|cpu| cpu.timeline.accept(event, rows, softirqs));
+            concerned.for_each(|cpu| cpu.timeline.accept(event, probes, softirqs));
         });
     }
 
@@ -394,6 +395,6 @@ impl Observer {
         let setup =
             Setup { buffer_size: Some(1 << 20), reader: std::process::id(), calibrates: false };
         let engine = PerfEngine::attach(&plan, &Scope::Pinned(pinned.collect()), setup)?;
-        Ok(Self { engine, rows: plan.rows, softirqs: machine::softirq_names() })
+        Ok(Self { engine, probes: plan.probes, softirqs: machine::softirq_names() })
     }
 }

@@ -8,7 +8,7 @@ use std::ops::Range;
 
 /// All in ticks.
 #[derive(Clone, Copy)]
-pub(super) struct Limits {
+pub(super) struct SpinLimits {
     /// The longest step that is no gap.
     pub threshold: u64,
     pub width: u64,
@@ -30,7 +30,7 @@ pub(super) struct Spun {
 #[inline(always)]
 pub(super) fn spin(
     mut now: impl FnMut() -> u64,
-    limits: Limits,
+    limits: SpinLimits,
     should_stop: impl Fn() -> bool,
     gaps: &mut [[u64; 2]],
 ) -> Spun {
@@ -69,7 +69,7 @@ mod tests {
     use super::*;
     use proptest::prelude::*;
 
-    const LIMITS: Limits = Limits { threshold: 10, width: 1000, check_every: 100 };
+    const LIMITS: SpinLimits = SpinLimits { threshold: 10, width: 1000, check_every: 100 };
 
     fn run(readings: &[u64], room: usize, should_stop: bool) -> (Spun, Vec<[u64; 2]>) {
         let (mut readings, mut gaps) =

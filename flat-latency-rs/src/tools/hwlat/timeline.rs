@@ -5,10 +5,10 @@
 //! Whatever is left of a gap is unattributed.
 
 use super::{Cause, Share};
-use crate::model::event::{Context, Event, EventKind, Hit};
+use crate::model::event::{Event, EventKind, Hit, InterruptLevel};
 use crate::model::purpose::Purpose;
 use crate::model::step::Step;
-use crate::plan::Row;
+use crate::plan::PlannedProbe;
 use std::collections::VecDeque;
 use std::ops::Range;
 use std::sync::Arc;
@@ -42,10 +42,10 @@ pub(super) struct Timeline {
 
 impl Timeline {
     /// `softirqs` are their names, by number.
-    pub fn accept(&mut self, event: &Event, rows: &[Row], softirqs: &[String]) {
+    pub fn accept(&mut self, event: &Event, probes: &[PlannedProbe], softirqs: &[String]) {
         let time = event.at.time;
         match event.kind {
-            EventKind::Hit(ref hit) => self.hit(time, hit, &rows[hit.row], softirqs),
+            EventKind::Hit(ref hit) => self.hit(time, hit, &probes[hit.probe], softirqs),
             EventKind::SwitchedOut { .. } => {
                 let successor = self.successor.take().unwrap_or(Taker::nameless(Cause::Thread));
                 self.change(time, |holders| *holders = vec![successor]);
@@ -59,23 +59,23 @@ impl Timeline {
         }
     }
 
-    fn hit(&mut self, time: u64, hit: &Hit, row: &Row, softirqs: &[String]) {
+    fn hit(&mut self, time: u64, hit: &Hit, probe: &PlannedProbe, softirqs: &[String]) {
         let text = |field| hit.text(field).map(String::from_utf8_lossy);
-        match (row.purpose, hit.step) {
-            (Purpose::Interrupt(Context::Nmi), _) => {
+        match (probe.purpose, hit.step) {
+            (Purpose::Interrupt(InterruptLevel::Nmi), _) => {
                 let start = time.saturating_sub(hit.number("delta_ns").unwrap_or(0));
                 self.change(start, |holders| holders.push(Taker::new(Cause::Nmi, "nmi")));
                 self.change(time, |holders| drop(holders.pop()));
             }
-            (Purpose::Interrupt(context), Step::Begin) => {
-                let taker = match context {
-                    Context::Softirq => Taker::new(
+            (Purpose::Interrupt(level), Step::Begin) => {
+                let taker = match level {
+                    InterruptLevel::Softirq => Taker::new(
                         Cause::Softirq,
                         hit.number("vec")
                             .and_then(|number| softirqs.get(number as usize))
-                            .unwrap_or(&row.name),
+                            .unwrap_or(&probe.name),
                     ),
-                    _ => Taker::new(Cause::Irq, text("name").as_deref().unwrap_or(&row.name)),
+                    _ => Taker::new(Cause::Irq, text("name").as_deref().unwrap_or(&probe.name)),
                 };
                 self.change(time, |holders| holders.push(taker));
             }
@@ -163,25 +163,24 @@ mod tests {
         ("next_comm", Reading::Text { bytes: b"rival", is_cut: false }),
     ];
 
-    fn hit(row: usize, step: Step) -> EventKind<'static> {
-        EventKind::Hit(Hit { shown: &FIELDS, ..Hit::new(row, step, CallId::Thread) })
+    fn hit(probe: usize, step: Step) -> EventKind<'static> {
+        EventKind::Hit(Hit { shown: &FIELDS, ..Hit::new(probe, step, CallId::Thread) })
     }
 
     fn timeline(events: &[(u64, EventKind)]) -> Timeline {
-        let purposes = [Context::Irq, Context::Softirq, Context::Nmi]
+        let purposes = [InterruptLevel::Irq, InterruptLevel::Softirq, InterruptLevel::Nmi]
             .map(Purpose::Interrupt)
             .into_iter()
             .chain([Purpose::Cause(crate::model::purpose::Cause::Switch)]);
-        let rows =
-            Vec::from_iter(purposes.map(|purpose| Row {
-                purpose,
-                ..Row::of_kernel("timer".into(), Kind::Tracepoint)
-            }));
+        let probes = Vec::from_iter(purposes.map(|purpose| PlannedProbe {
+            purpose,
+            ..PlannedProbe::of_kernel("timer".into(), Kind::Tracepoint)
+        }));
         let mut timeline = Timeline::default();
         for &(time, kind) in events {
             timeline.accept(
                 &Event { at: Moment { time, ..Moment::default() }, kind },
-                &rows,
+                &probes,
                 &["HI".into(), "NET".into()],
             );
         }
@@ -232,7 +231,7 @@ mod tests {
     proptest! {
         #[test]
         fn the_shares_add_up_to_the_gap(steps in prop::collection::vec((0..30_u64, 0..8_usize), 0..40), mut edges in prop::collection::vec(0..900_u64, 0..20), allowance in 0..9_u64) {
-            let kinds = [TIMER, SOFTIRQ].map(|row| [hit(row, Step::Begin), hit(row, Step::End)]).concat();
+            let kinds = [TIMER, SOFTIRQ].map(|probe| [hit(probe, Step::Begin), hit(probe, Step::End)]).concat();
             let others = [hit(NMI, Step::Point), EventKind::SwitchedOut { is_preempted: true }, EventKind::SwitchedIn, EventKind::Gap];
             let kinds = [&kinds[..], &others].concat();
             let mut timeline = timeline(&Vec::from_iter(steps.iter().scan(0, |time, (step, kind)| { *time += step; Some((*time, kinds[*kind])) })));

@@ -9,12 +9,12 @@ use std::os::unix::fs::FileExt;
 use std::sync::Arc;
 
 #[derive(Clone)]
-pub(super) struct Words {
+pub(super) struct RemoteMemory {
     pub file: Arc<File>,
     base: u64,
 }
 
-impl Words {
+impl RemoteMemory {
     pub fn new(file: Arc<File>, base: u64) -> Self {
         Self { file, base }
     }

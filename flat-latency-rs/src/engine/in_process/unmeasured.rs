@@ -7,13 +7,13 @@ use std::collections::BTreeSet;
 use std::sync::Arc;
 
 #[derive(Default)]
-pub(super) struct Gaps {
+pub(super) struct UnmeasuredProcesses {
     /// Found only after they had started a program or loaded a library.
     pub found_late: BTreeSet<u32>,
     pub executed: BTreeSet<u32>,
     /// Gone with an arena that had not been read to the end.
     pub cut_short: BTreeSet<u32>,
-    /// One entry for each link that ended with no farewell seen, as after an `exec` and an exit.
+    /// One entry for each connection that ended with no clean exit seen, as after an `exec` and an exit.
     pub vanished: Vec<u32>,
     pub has_reaped_children: bool,
     pub refusals: BTreeSet<String>,
@@ -28,7 +28,7 @@ pub(super) fn why_unloadable(file: &OpenFile) -> String {
     )
 }
 
-impl Gaps {
+impl UnmeasuredProcesses {
     pub fn add_unloadable(&mut self, file: Arc<OpenFile>) {
         if self.unloadable.iter().all(|known| known.id != file.id) {
             self.unloadable.push(file);

@@ -1,6 +1,6 @@
-//! The figures of each row, split into groups.
+//! The figures of each probe, split into groups.
 
-use super::{Comm, Ending, Fate, Scene};
+use super::{CallEnd, CallOutcome, Comm, EventContext};
 use crate::model::event::{Hit, Reading, Style};
 use crate::results::report::{Figures, Group, Value};
 use crate::spec::By;
@@ -8,13 +8,13 @@ use flat::__private::Tally;
 use rustc_hash::FxHashMap;
 use std::collections::{BTreeMap, HashMap};
 
-/// The most groups of one row. Further keys share the group `(other)`.
+/// The most groups of one probe. Further keys share the group `(other)`.
 pub(crate) const MAX_GROUPS: usize = 1024;
 /// The most groups of a run, since each holds a histogram.
 const MAX_GROUPS_IN_ALL: usize = 16 * 1024;
 const LONGEST_KEY: usize = 256;
 
-/// The groups that every row has.
+/// The groups that every probe has.
 const NO_KEY: usize = 0;
 const OTHER: usize = 1;
 const UNREADABLE: usize = 2;
@@ -27,7 +27,7 @@ pub(crate) struct Labelled<T> {
     pub figures: T,
 }
 
-/// One row's groups.
+/// One probe's groups.
 #[derive(Debug)]
 pub(crate) struct Groups<T> {
     pub all: Vec<Labelled<T>>,
@@ -97,23 +97,23 @@ impl Grouping {
         Self { by, groups_in_all: 0 }
     }
 
-    /// The index of the group for what happens in `scene`, with this argument.
+    /// The index of the group for what happens in `context`, with this argument.
     #[inline]
     pub fn index<T: Default>(
         &mut self,
         groups: &mut Groups<T>,
-        scene: Option<&Scene>,
+        context: Option<&EventContext>,
         argument: Option<Reading>,
     ) -> usize {
         let number = |value: u32| Some(Reading::Number(value.into(), Style::Unsigned));
-        let (key, name) = match (&self.by, scene) {
-            (Some(By::Process), Some(scene)) => {
-                (number(scene.at.task.pid), Some(scene.names.process))
+        let (key, name) = match (&self.by, context) {
+            (Some(By::Process), Some(context)) => {
+                (number(context.at.task.pid), Some(context.names.process))
             }
-            (Some(By::Thread), Some(scene)) => {
-                (number(scene.at.task.shown_tid()), Some(scene.names.thread))
+            (Some(By::Thread), Some(context)) => {
+                (number(context.at.task.shown_tid()), Some(context.names.thread))
             }
-            (Some(By::Cpu), Some(scene)) => (number(scene.at.cpu), None),
+            (Some(By::Cpu), Some(context)) => (number(context.at.cpu), None),
             _ => (argument, None),
         };
         let (key, known) = match key {
@@ -155,25 +155,25 @@ impl Grouping {
     }
 }
 
-pub(crate) struct Ledger {
-    pub rows: Vec<Groups<Tally>>,
+pub(crate) struct Aggregator {
+    pub probes: Vec<Groups<Tally>>,
     pub grouping: Grouping,
 }
 
-impl Ledger {
-    pub fn new(rows: usize, grouping: Grouping) -> Self {
-        Self { rows: (0..rows).map(|_| Groups::default()).collect(), grouping }
+impl Aggregator {
+    pub fn new(probes: usize, grouping: Grouping) -> Self {
+        Self { probes: (0..probes).map(|_| Groups::default()).collect(), grouping }
     }
 
     #[inline]
-    pub fn group(&mut self, scene: &Scene, hit: &Hit) -> usize {
-        self.grouping.index(&mut self.rows[hit.row], Some(scene), hit.argument)
+    pub fn group(&mut self, context: &EventContext, hit: &Hit) -> usize {
+        self.grouping.index(&mut self.probes[hit.probe], Some(context), hit.argument)
     }
 
     /// Returns the call's group, unless the arguments at its end filter it out.
     #[inline]
-    pub fn record(&mut self, mut group: usize, ending: &Ending) -> Option<usize> {
-        let groups = &mut self.rows[ending.row];
+    pub fn record(&mut self, mut group: usize, ending: &CallEnd) -> Option<usize> {
+        let groups = &mut self.probes[ending.probe];
         match ending.hit {
             Some(Hit { is_wanted: false, .. }) => return None,
             Some(Hit { argument: key @ Some(_), .. }) => {
@@ -187,15 +187,15 @@ impl Ledger {
 }
 
 #[inline]
-pub(super) fn count(tally: &mut Tally, ending: &Ending) {
-    match ending.fate {
-        Fate::Completed => {
+pub(super) fn count(tally: &mut Tally, ending: &CallEnd) {
+    match ending.outcome {
+        CallOutcome::Completed => {
             tally.completed.record(ending.length);
             tally.polls.merge(&ending.polls);
         }
-        Fate::Unwound => tally.add_unwound(Some(ending.length)),
-        Fate::Replaced => tally.add_unwound(None),
-        Fate::Unfinished => tally.add_unfinished(ending.length),
-        Fate::Forgotten => {}
+        CallOutcome::Unwound => tally.add_unwound(Some(ending.length)),
+        CallOutcome::Replaced => tally.add_unwound(None),
+        CallOutcome::Unfinished => tally.add_unfinished(ending.length),
+        CallOutcome::Forgotten => {}
     }
 }

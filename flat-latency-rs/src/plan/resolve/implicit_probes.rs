@@ -1,18 +1,18 @@
-//! The rows that nobody named, which a gate or a view needs in order to be right.
+//! The probes that nobody named, which a gate or a view needs in order to be right.
 
 use super::builder::add_once;
-use super::tracepoints::Tracepoint;
+use super::tracepoints::KnownTracepoint;
 use super::{Recording, Request, Resolver, values};
 use crate::model::error::{Error, Result};
-use crate::model::event::Context;
+use crate::model::event::InterruptLevel;
 use crate::model::kind::Kind;
 use crate::model::purpose::{Cause, Purpose};
 use crate::model::step::Step;
 use crate::os::kernel::syscalls::{BLOCKING_FUTEX_OPERATIONS, WAKING_FUTEX_OPERATIONS};
 use crate::os::sys::counter::Counter;
-use crate::plan::{Action, Pairing, Plan, Row, Tap};
-use crate::spec::{Arg, Interrupt, Options, View, Which};
-use crate::symbols::decode::{Anatomy, Location};
+use crate::plan::{Action, KernelEvent, Pairing, Plan, PlannedProbe};
+use crate::spec::{Arg, ArgName, Interrupt, Options, View};
+use crate::symbols::decode::{FunctionSites, Location};
 
 /// Where control lands, or is about to, when frames are left without a return.
 const LANDINGS: [(&str, Step); 8] = [
@@ -29,14 +29,14 @@ const LANDINGS: [(&str, Step); 8] = [
 
 /// The tracepoints around each kind of handler, without `_entry` and `_exit`. The vectors are
 /// x86's; other machines have no tracepoint for them, and need none. The kernel refuses `irq_work`.
-const HANDLERS: [(Context, &str); 7] = [
-    (Context::Irq, "irq:irq_handler"),
-    (Context::Irq, "irq_vectors:local_timer"),
-    (Context::Irq, "irq_vectors:reschedule"),
-    (Context::Irq, "irq_vectors:call_function"),
-    (Context::Irq, "irq_vectors:call_function_single"),
-    (Context::Irq, "irq_vectors:thermal_apic"),
-    (Context::Softirq, "irq:softirq"),
+const HANDLERS: [(InterruptLevel, &str); 7] = [
+    (InterruptLevel::Irq, "irq:irq_handler"),
+    (InterruptLevel::Irq, "irq_vectors:local_timer"),
+    (InterruptLevel::Irq, "irq_vectors:reschedule"),
+    (InterruptLevel::Irq, "irq_vectors:call_function"),
+    (InterruptLevel::Irq, "irq_vectors:call_function_single"),
+    (InterruptLevel::Irq, "irq_vectors:thermal_apic"),
+    (InterruptLevel::Softirq, "irq:softirq"),
 ];
 
 /// The frames that a lock's own code takes, before the callers that are shown.
@@ -56,10 +56,10 @@ pub(crate) fn interrupts() -> Result<Plan> {
     };
     let mut resolver = Resolver::new(&request, &[], 0);
     resolver.kernel.tracefs()?;
-    resolver.add_handlers(Context::Irq)?;
-    resolver.add_handlers(Context::Softirq)?;
+    resolver.add_handlers(InterruptLevel::Irq)?;
+    resolver.add_handlers(InterruptLevel::Softirq)?;
     if let Ok(nmi) = resolver.tracepoint("nmi:nmi_handler") {
-        resolver.add_point(Purpose::Interrupt(Context::Nmi), &nmi, &["delta_ns"])?;
+        resolver.add_point(Purpose::Interrupt(InterruptLevel::Nmi), &nmi, &["delta_ns"])?;
     }
     resolver.add_switches()?;
     Ok(resolver.builder.plan)
@@ -73,22 +73,22 @@ fn futex_filter(operations: &[u64]) -> String {
 }
 
 impl Resolver<'_> {
-    pub(super) fn add_support(&mut self) -> Result<()> {
+    pub(super) fn add_implicit_probes(&mut self) -> Result<()> {
         let options = self.request.options;
-        for (interrupt, context) in
-            [(Interrupt::Irq, Context::Irq), (Interrupt::Softirq, Context::Softirq)]
+        for (interrupt, level) in
+            [(Interrupt::Irq, InterruptLevel::Irq), (Interrupt::Softirq, InterruptLevel::Softirq)]
         {
             if options.gate.excluded.contains(&interrupt) {
-                self.add_handlers(context)?;
+                self.add_handlers(level)?;
             }
         }
         self.add_landings()?;
         self.add_readings()?;
         if options.explains {
-            if let Some(row) = self.builder.plan.rows.iter().find(|row| row.key.is_some()) {
+            if let Some(probe) = self.builder.plan.probes.iter().find(|probe| probe.key.is_some()) {
                 self.builder.warn(format!(
                     "{} is not explained: a span with a --key is on no thread",
-                    row.name
+                    probe.name
                 ));
             }
             self.add_switches()?;
@@ -104,8 +104,8 @@ impl Resolver<'_> {
                 (Cause::MinorFault, Counter::MINOR_FAULTS),
                 (Cause::MajorFault, Counter::MAJOR_FAULTS),
             ] {
-                let row = self.row_for(Purpose::Cause(cause), "page faults", Kind::Counter)?;
-                self.sample_counter(counter, row, "")?;
+                let probe = self.probe_for(Purpose::Cause(cause), "page faults", Kind::Counter)?;
+                self.sample_counter(counter, probe, "")?;
             }
         }
         let has_locks = options.explains || options.view == View::Locks;
@@ -123,46 +123,52 @@ impl Resolver<'_> {
         Ok(())
     }
 
-    pub(super) fn row_for(&mut self, purpose: Purpose, name: &str, kind: Kind) -> Result<usize> {
+    pub(super) fn probe_for(&mut self, purpose: Purpose, name: &str, kind: Kind) -> Result<usize> {
         self.builder.purpose = purpose;
-        self.builder.row(Row::of_kernel(name.into(), kind))
+        self.builder.probe(PlannedProbe::of_kernel(name.into(), kind))
     }
 
     fn add_to(
         &mut self,
-        tracepoint: &Tracepoint,
+        tracepoint: &KnownTracepoint,
         filter: Option<&str>,
         action: Action,
     ) -> Result<()> {
-        self.builder.tap(tracepoint.source(), filter).map(|tap| add_once(&mut tap.actions, action))
+        self.builder
+            .kernel_event(tracepoint.source(), filter)
+            .map(|kernel_event| add_once(&mut kernel_event.actions, action))
     }
 
     fn add_point(
         &mut self,
         purpose: Purpose,
-        tracepoint: &Tracepoint,
+        tracepoint: &KnownTracepoint,
         fields: &[&str],
     ) -> Result<()> {
-        let row = self.row_for(purpose, &tracepoint.0, Kind::Tracepoint)?;
-        self.add_to(tracepoint, None, tracepoint.showing(row, Step::Point, Pairing::Thread, fields))
+        let probe = self.probe_for(purpose, &tracepoint.0, Kind::Tracepoint)?;
+        self.add_to(
+            tracepoint,
+            None,
+            tracepoint.showing(probe, Step::Point, Pairing::Thread, fields),
+        )
     }
 
-    fn add_handlers(&mut self, context: Context) -> Result<()> {
+    fn add_handlers(&mut self, level: InterruptLevel) -> Result<()> {
         self.kernel.tracefs()?;
-        for (_, stem) in HANDLERS.into_iter().filter(|(kind, _)| *kind == context) {
+        for (_, stem) in HANDLERS.into_iter().filter(|(kind, _)| *kind == level) {
             let [Ok(entry), Ok(exit)] =
                 ["entry", "exit"].map(|end| self.tracepoint(&format!("{stem}_{end}")))
             else {
                 continue;
             };
             let name = stem.rsplit(':').next().unwrap_or(stem);
-            let row = self.row_for(Purpose::Interrupt(context), name, Kind::Tracepoint)?;
+            let probe = self.probe_for(Purpose::Interrupt(level), name, Kind::Tracepoint)?;
             self.add_to(
                 &entry,
                 None,
-                entry.showing(row, Step::Begin, Pairing::Thread, &["name", "vec"]),
+                entry.showing(probe, Step::Begin, Pairing::Thread, &["name", "vec"]),
             )?;
-            self.add_to(&exit, None, Action::new(row, Step::End, Pairing::Thread))?;
+            self.add_to(&exit, None, Action::new(probe, Step::End, Pairing::Thread))?;
         }
         Ok(())
     }
@@ -193,16 +199,16 @@ impl Resolver<'_> {
                         .into(),
                 )),
             };
-            let row = self.row_for(Purpose::Cause(Cause::Futex), call, Kind::Syscall)?;
+            let probe = self.probe_for(Purpose::Cause(Cause::Futex), call, Kind::Syscall)?;
             let mut begin = enter.showing(
-                row,
+                probe,
                 Step::Begin,
                 Pairing::Thread,
                 &["uaddr", "waiters", "op", "val"],
             );
-            begin.callers.user = true;
+            begin.stacks.user = true;
             self.add_to(&enter, filter, begin)?;
-            self.add_to(&exit, None, exit.showing(row, Step::End, Pairing::Thread, &["ret"]))?;
+            self.add_to(&exit, None, exit.showing(probe, Step::End, Pairing::Thread, &["ret"]))?;
         }
         Ok(())
     }
@@ -210,36 +216,37 @@ impl Resolver<'_> {
     /// They have an event of their own, so that they cost no copy of the stack.
     fn add_futex_wakes(&mut self) -> Result<()> {
         let enter = self.tracepoint("syscalls:sys_enter_futex")?;
-        let row = self.row_for(Purpose::Cause(Cause::FutexWake), "futex wakes", Kind::Syscall)?;
-        self.builder.plan.taps.push(Tap {
-            actions: vec![enter.showing(row, Step::Point, Pairing::Thread, &["uaddr", "val"])],
+        let probe =
+            self.probe_for(Purpose::Cause(Cause::FutexWake), "futex wakes", Kind::Syscall)?;
+        self.builder.plan.kernel_events.push(KernelEvent {
+            actions: vec![enter.showing(probe, Step::Point, Pairing::Thread, &["uaddr", "val"])],
             filter: Some(futex_filter(&WAKING_FUTEX_OPERATIONS)),
-            ..Tap::new(enter.source())
+            ..KernelEvent::new(enter.source())
         });
         Ok(())
     }
 
     /// A goroutine's time is its thread's only while it is on that thread.
     fn add_goroutine_switches(&mut self) -> Result<()> {
-        let rows = &self.builder.plan.rows;
+        let probes = &self.builder.plan.probes;
         let is_probed = |file: &usize| {
             let binary = self.files[*file].binary;
             binary.is_go()
-                && rows.iter().flat_map(|row| &row.file).any(|it| it.id == binary.open.id)
+                && probes.iter().flat_map(|probe| &probe.file).any(|it| it.id == binary.open.id)
         };
         let programs = Vec::from_iter((0..self.files.len()).filter(is_probed));
-        let goroutine = values::function_argument(&Arg::plain(Which::Index(0)), true, false).ok();
+        let goroutine = values::function_argument(&Arg::plain(ArgName::Index(0)), true, false).ok();
         for (name, cause) in
             [("runtime.schedule", Cause::GoroutineOut), ("runtime.execute", Cause::GoroutineIn)]
         {
             for (file, address) in self.addresses_of(name, &programs) {
-                let Ok(Anatomy { entry, .. }) =
-                    Anatomy::of(self.files, Location { file, address }, true)
+                let Ok(FunctionSites { entry, .. }) =
+                    FunctionSites::of(self.files, Location { file, address }, true)
                 else {
                     continue;
                 };
-                let row = self.row_for(Purpose::Cause(cause), name, Kind::Uprobe)?;
-                let mut action = Action::new(row, Step::Point, Pairing::Thread);
+                let probe = self.probe_for(Purpose::Cause(cause), name, Kind::Uprobe)?;
+                let mut action = Action::new(probe, Step::Point, Pairing::Thread);
                 action.arguments.group.clone_from(&goroutine);
                 self.add_action(&entry, action)?;
             }
@@ -254,16 +261,16 @@ impl Resolver<'_> {
             self.builder.warn("this kernel has no contention tracepoints, which came with Linux 5.19: its own locks are not seen".into());
             return Ok(());
         };
-        let row =
-            self.row_for(Purpose::Cause(Cause::KernelLock), "lock:contention", Kind::Tracepoint)?;
+        let probe =
+            self.probe_for(Purpose::Cause(Cause::KernelLock), "lock:contention", Kind::Tracepoint)?;
         for (tracepoint, step, fields) in
             [(begin, Step::Begin, &["lock_addr", "flags"][..]), (end, Step::End, &[])]
         {
             let lock = tracepoint
                 .field(&Arg::named("lock_addr"))
                 .map_err(|cause| Error::Unsupported(format!("{} {cause}", tracepoint.0)))?;
-            let mut action = tracepoint.showing(row, step, Pairing::ThreadKey(lock), fields);
-            action.callers.kernel = step == Step::Begin;
+            let mut action = tracepoint.showing(probe, step, Pairing::ThreadKey(lock), fields);
+            action.stacks.kernel = step == Step::Begin;
             self.add_to(&tracepoint, None, action)?;
         }
         Ok(())
@@ -273,22 +280,22 @@ impl Resolver<'_> {
     /// unknown, unless what happens next would be taken to be inside it.
     fn add_landings(&mut self) -> Result<()> {
         let options = self.request.options;
-        if !self.builder.plan.rows.iter().any(|row| {
-            row.kind == Kind::Uprobe && row.instant.is_none() && options.encloses(row.purpose)
+        if !self.builder.plan.probes.iter().any(|probe| {
+            probe.kind == Kind::Uprobe && probe.instant.is_none() && options.encloses(probe.purpose)
         }) {
             return Ok(());
         }
-        let buffer = values::function_argument(&Arg::plain(Which::Index(0)), false, false).ok();
+        let buffer = values::function_argument(&Arg::plain(ArgName::Index(0)), false, false).ok();
         let everywhere = Vec::from_iter(0..self.files.len());
         for (name, step) in LANDINGS {
             for (file, address) in self.addresses_of(name, &everywhere) {
-                let Ok(Anatomy { entry, .. }) =
-                    Anatomy::of(self.files, Location { file, address }, true)
+                let Ok(FunctionSites { entry, .. }) =
+                    FunctionSites::of(self.files, Location { file, address }, true)
                 else {
                     continue;
                 };
-                let row = self.row_for(Purpose::Landing, name, Kind::Uprobe)?;
-                let mut action = Action::new(row, step, values::frame(false));
+                let probe = self.probe_for(Purpose::Landing, name, Kind::Uprobe)?;
+                let mut action = Action::new(probe, step, values::frame(false));
                 action.arguments.group = buffer.clone().filter(|_| step != Step::Catch);
                 self.builder.in_file(
                     self.files[file].binary,

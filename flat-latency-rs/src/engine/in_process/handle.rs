@@ -1,9 +1,9 @@
 //! One arena, from the tool's side.
 
-use super::harvest::{Harvest, Places};
+use super::remote_memory::RemoteMemory;
 use super::settings::Settings;
-use super::words::Words;
-use crate::model::error::{Context, Error, Result};
+use super::snapshot::{ArenaSnapshot, WritablePositions};
+use crate::model::error::{Error, OrCannot, Result};
 use crate::os::sys;
 use flat::__private::layout::arena;
 use nix::fcntl::{FallocateFlags, FcntlArg, SealFlag, fallocate, fcntl};
@@ -25,20 +25,20 @@ pub(super) enum Access {
     Keeper,
 }
 
-pub(super) struct Store {
-    pub words: Words,
+pub(super) struct ArenaHandle {
+    pub words: RemoteMemory,
     pub access: Access,
     capacity: usize,
     /// How much was in use at the last reading.
     used: usize,
-    pub harvest: Harvest,
-    places: Places,
+    pub snapshot: ArenaSnapshot,
+    places: WritablePositions,
 }
 
-impl Store {
-    pub fn new(words: Words, access: Access, capacity: usize) -> Self {
-        let (harvest, places) = Default::default();
-        Self { words, access, capacity, used: 0, harvest, places }
+impl ArenaHandle {
+    pub fn new(words: RemoteMemory, access: Access, capacity: usize) -> Self {
+        let (snapshot, places) = Default::default();
+        Self { words, access, capacity, used: 0, snapshot, places }
     }
 
     /// A new one, for a command to inherit.
@@ -56,11 +56,11 @@ impl Store {
         file.set_len(INHERITED_BYTES).or_cannot(action)?;
         let seals = SealFlag::F_SEAL_SHRINK | SealFlag::F_SEAL_GROW;
         fcntl(&file, FcntlArg::F_ADD_SEALS(seals)).or_cannot(action)?;
-        let words = Words::new(Arc::new(file), 0);
-        let store = Self::new(words, Access::File(0), arena::INHERITED_WORDS);
-        store
+        let words = RemoteMemory::new(Arc::new(file), 0);
+        let handle = Self::new(words, Access::File(0), arena::INHERITED_WORDS);
+        handle
             .reset(settings)
-            .then_some(store)
+            .then_some(handle)
             .ok_or(std::io::ErrorKind::OutOfMemory)
             .or_cannot(action)
     }
@@ -130,11 +130,12 @@ impl Store {
             words.append(&mut self.words.read(words.len(), more)?);
         }
         if words.get(arena::RUN) != Some(&settings.run) {
-            self.places = Places::default();
-            self.harvest.is_damaged = true;
+            self.places = WritablePositions::default();
+            self.snapshot.is_damaged = true;
             return None;
         }
-        (self.harvest, self.places) = Harvest::read(&words, settings.lanes, settings.clock.now());
+        (self.snapshot, self.places) =
+            ArenaSnapshot::read(&words, settings.shards, settings.clock.now());
         for (_, flag) in self.places.ignore_flags.iter().filter(|(text, _)| !is_wanted(text)) {
             self.words.set(*flag, 1);
         }
@@ -146,6 +147,6 @@ impl Store {
         for at in self.places.extremes.drain(..) {
             self.words.set(at, 0);
         }
-        self.harvest.forget_extremes();
+        self.snapshot.forget_extremes();
     }
 }

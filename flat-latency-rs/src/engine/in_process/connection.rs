@@ -1,10 +1,10 @@
 //! This run's slot in one control block of one process.
 //!
-//! The tool cannot check a word and write to it in one step. So a link is made only to a block that
+//! The tool cannot check a word and write to it in one step. So a connection is made only to a block that
 //! stays mapped for as long as the program runs.
 
+use super::remote_memory::RemoteMemory;
 use super::settings::Settings;
-use super::words::Words;
 use crate::model::error::{Error, Result};
 use crate::os::procfs;
 use flat::__private::layout::{EXIT_PATIENCE_NANOS, RUNS, VERSION, control, first, slot, state};
@@ -30,11 +30,11 @@ fn own_id(pid: u32) -> u64 {
 }
 
 /// A copy of a control block.
-pub(super) struct Snapshot(Vec<u64>);
+pub(super) struct ControlBlock(Vec<u64>);
 
-impl Snapshot {
+impl ControlBlock {
     /// `None` unless it is a block of a known version whose program has started.
-    pub fn of(block: &Words) -> Option<Self> {
+    pub fn of(block: &RemoteMemory) -> Option<Self> {
         let words = block.read(0, control::WORDS)?;
         let has_started = match words[control::VERSION] {
             VERSION => words[control::HOME] != 0,
@@ -121,7 +121,7 @@ fn position(run: usize, field: usize) -> usize {
 
 /// Names an arena of a run.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub(super) enum StoreId {
+pub(super) enum ArenaId {
     Inherited,
     /// By the device and inode of the mapping.
     Standing((String, u64)),
@@ -129,14 +129,14 @@ pub(super) enum StoreId {
     Private(u32, u64),
 }
 
-pub(super) struct Link {
-    block: Words,
+pub(super) struct SlotConnection {
+    block: RemoteMemory,
     run: usize,
     known_as: u64,
     is_first_version: bool,
-    pub store: StoreId,
+    pub handle: ArenaId,
     /// That arena, as the process maps it.
-    pub arena: Words,
+    pub arena: RemoteMemory,
     /// Whether the tool reads the arena through this process, which then waits at its exit.
     pub is_keeper: bool,
     /// Whether it has ended its recording, and the arena was read after that.
@@ -146,20 +146,20 @@ pub(super) struct Link {
     pub is_gone: bool,
 }
 
-impl Link {
+impl SlotConnection {
     pub fn new(
         pid: u32,
-        block: Words,
-        snapshot: &Snapshot,
+        block: RemoteMemory,
+        control_block: &ControlBlock,
         run: usize,
-        (store, arena): (StoreId, Words),
+        (handle, arena): (ArenaId, RemoteMemory),
     ) -> Self {
         Self {
             block,
             run,
             known_as: own_id(pid),
-            is_first_version: snapshot.is_first_version(),
-            store,
+            is_first_version: control_block.is_first_version(),
+            handle,
             arena,
             is_keeper: false,
             has_left: false,
@@ -169,7 +169,7 @@ impl Link {
     }
 
     /// Takes the slot, and leaves its gate shut. `standing` is the index of a standing arena.
-    pub fn arm(&self, before: &Snapshot, standing: usize, settings: &Settings) -> bool {
+    pub fn arm(&self, before: &ControlBlock, standing: usize, settings: &Settings) -> bool {
         let mut fields = vec![
             (slot::EPOCH, before.field(self.run, slot::EPOCH).wrapping_add(1)),
             (slot::LEASE, lease(settings)),
@@ -206,26 +206,26 @@ impl Link {
     }
 
     /// The block, if the slot is still this run's. Nothing is written without this check.
-    fn check(&mut self, settings: &Settings) -> Option<Snapshot> {
-        let snapshot = Snapshot::of(&self.block)
-            .filter(|snapshot| snapshot.field(self.run, slot::RUN) == settings.run);
-        self.is_gone |= snapshot.is_none();
-        snapshot
+    fn check(&mut self, settings: &Settings) -> Option<ControlBlock> {
+        let control_block = ControlBlock::of(&self.block)
+            .filter(|control_block| control_block.field(self.run, slot::RUN) == settings.run);
+        self.is_gone |= control_block.is_none();
+        control_block
     }
 
-    /// Renews the lease, and opens the gate: at first, or again after a lapse.
+    /// Renews the lease, and opens the gate: at first, or again after a heartbeat timeout.
     pub fn renew(&mut self, settings: &Settings) {
-        let Some(snapshot) = self.check(settings) else { return };
+        let Some(control_block) = self.check(settings) else { return };
         self.set(slot::LEASE, lease(settings));
-        if snapshot.field(self.run, slot::KNOWN_AS) == 0 {
+        if control_block.field(self.run, slot::KNOWN_AS) == 0 {
             self.set(slot::KNOWN_AS, self.known_as);
         }
         if !self.is_first_version {
             // The library may have been loaded again.
-            self.has_left &= snapshot.0[control::USERS] == 0;
+            self.has_left &= control_block.0[control::USERS] == 0;
             self.announce_keeping();
         }
-        if !snapshot.is_open(self.run) {
+        if !control_block.is_open(self.run) {
             self.set_gate(true);
         }
     }
@@ -248,9 +248,9 @@ impl Link {
 
     /// What the process has written, if it is waiting for its last reading.
     pub fn request(&mut self, settings: &Settings) -> Option<u64> {
-        let snapshot = self.check(settings)?;
-        let request = snapshot.field(self.run, slot::EXITING);
-        let is_answered = snapshot.field(self.run, slot::ANSWER) == self.answer_to(request);
+        let control_block = self.check(settings)?;
+        let request = control_block.field(self.run, slot::EXITING);
+        let is_answered = control_block.field(self.run, slot::ANSWER) == self.answer_to(request);
         (request != 0 && !is_answered).then_some(request)
     }
 
@@ -275,7 +275,7 @@ impl Link {
     }
 
     /// Whether it has been seen to end in order, which the arena does not show.
-    pub fn has_said_farewell(&self) -> bool {
+    pub fn has_exited_cleanly(&self) -> bool {
         self.is_first_version && self.has_left
     }
 

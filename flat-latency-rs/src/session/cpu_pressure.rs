@@ -15,7 +15,7 @@ const PROCESSES: usize = 16;
 const THREADS: usize = 64;
 
 #[derive(Default)]
-pub(super) struct Limits {
+pub(super) struct CpuPressure {
     /// Each thread's waits at the last search, by the scheduler's account and by ours.
     threads: BTreeMap<u32, (u64, Waited)>,
     /// Since the last report: the waits for a CPU that only the scheduler saw, and the blocked time that may hold them.
@@ -28,7 +28,7 @@ pub(super) struct Limits {
     is_hidden: bool,
 }
 
-impl Limits {
+impl CpuPressure {
     pub fn search(
         &mut self,
         processes: impl Iterator<Item = u32>,

@@ -9,14 +9,14 @@ use std::collections::{BTreeMap, HashMap};
 
 /// A histogram as the target keeps it. Counts only grow; extremes are those since the last reset.
 #[derive(Clone, Debug, Default, PartialEq)]
-struct Series {
+struct BucketCounts {
     counts: BTreeMap<usize, u64>,
     excess: u64,
     inverted_min: u64,
     max: u64,
 }
 
-impl Series {
+impl BucketCounts {
     fn add_count(&mut self, bucket: usize, count: u64) {
         let total = self.counts.entry(bucket).or_default();
         *total = total.saturating_add(count);
@@ -48,19 +48,19 @@ impl Series {
 
 /// All that was recorded of one function.
 #[derive(Clone, Debug, Default, PartialEq)]
-pub(crate) struct Recorded {
+pub(crate) struct FunctionTotals {
     pub flags: u64,
-    completed: Series,
-    unwound: Series,
+    completed: BucketCounts,
+    unwound: BucketCounts,
     polls: Polls,
     /// The calls under way, and the age in ticks of the oldest that is listed.
     pub open: u64,
     pub oldest_open: u64,
-    /// How many lanes it ran on.
-    pub lanes: usize,
+    /// How many shards it ran on.
+    pub shards: usize,
 }
 
-impl Recorded {
+impl FunctionTotals {
     pub fn merge(&mut self, other: &Self) {
         self.flags |= other.flags;
         self.completed.merge(&other.completed);
@@ -68,7 +68,7 @@ impl Recorded {
         self.polls.merge(&other.polls);
         self.open = self.open.saturating_add(other.open);
         self.oldest_open = self.oldest_open.max(other.oldest_open);
-        self.lanes = self.lanes.max(other.lanes);
+        self.shards = self.shards.max(other.shards);
     }
 
     /// The calls that have ended since `earlier`.
@@ -98,12 +98,12 @@ impl Recorded {
 
 /// The figures of one arena, or of several added up.
 #[derive(Clone, Debug, Default, PartialEq)]
-pub(crate) struct Harvest {
+pub(crate) struct ArenaSnapshot {
     /// By the functions' text in the arena.
-    pub functions: BTreeMap<String, Recorded>,
+    pub functions: BTreeMap<String, FunctionTotals>,
     pub lost: u64,
-    pub lapses: u64,
-    pub farewells: u64,
+    pub heartbeat_timeouts: u64,
+    pub clean_exits: u64,
     pub joins: u64,
     pub has_turned_away: bool,
     pub is_damaged: bool,
@@ -111,53 +111,53 @@ pub(crate) struct Harvest {
 
 /// Where in an arena the tool writes.
 #[derive(Default)]
-pub(crate) struct Places {
+pub(crate) struct WritablePositions {
     /// The flag of each function that is not yet ignored.
     pub ignore_flags: Vec<(String, usize)>,
     pub extremes: Vec<usize>,
 }
 
-impl Harvest {
+impl ArenaSnapshot {
     pub fn merge(&mut self, other: &Self) {
         for (text, recorded) in &other.functions {
             self.functions.entry(text.clone()).or_default().merge(recorded);
         }
         self.lost = self.lost.saturating_add(other.lost);
-        self.lapses = self.lapses.saturating_add(other.lapses);
-        self.farewells = self.farewells.saturating_add(other.farewells);
+        self.heartbeat_timeouts = self.heartbeat_timeouts.saturating_add(other.heartbeat_timeouts);
+        self.clean_exits = self.clean_exits.saturating_add(other.clean_exits);
         self.joins = self.joins.saturating_add(other.joins);
         self.has_turned_away |= other.has_turned_away;
         self.is_damaged |= other.is_damaged;
     }
 
     pub fn forget_extremes(&mut self) {
-        self.functions.values_mut().for_each(Recorded::forget_extremes);
+        self.functions.values_mut().for_each(FunctionTotals::forget_extremes);
     }
 
     /// `words` is the used part of an arena, copied at or before the tick `now`.
-    pub fn read(words: &[u64], lanes: usize, now: u64) -> (Self, Places) {
-        let mut reader = Reader {
+    pub fn read(words: &[u64], shards: usize, now: u64) -> (Self, WritablePositions) {
+        let mut reader = ArenaParser {
             words,
-            lanes,
+            shards,
             budget: words.len(),
-            harvest: Self::default(),
-            places: Places::default(),
+            snapshot: Self::default(),
+            places: WritablePositions::default(),
         };
-        reader.harvest.is_damaged = reader.all(now).is_none();
-        (reader.harvest, reader.places)
+        reader.snapshot.is_damaged = reader.all(now).is_none();
+        (reader.snapshot, reader.places)
     }
 }
 
-struct Reader<'a> {
+struct ArenaParser<'a> {
     words: &'a [u64],
-    lanes: usize,
+    shards: usize,
     /// Blocks never overlap, so a sound arena is read at most once.
     budget: usize,
-    harvest: Harvest,
-    places: Places,
+    snapshot: ArenaSnapshot,
+    places: WritablePositions,
 }
 
-impl<'a> Reader<'a> {
+impl<'a> ArenaParser<'a> {
     fn block(&mut self, at: usize, length: usize) -> Option<&'a [u64]> {
         self.budget = self.budget.checked_sub(length)?;
         self.words.get(at..)?.get(..length)
@@ -165,10 +165,11 @@ impl<'a> Reader<'a> {
 
     fn all(&mut self, now: u64) -> Option<()> {
         let fixed = self.block(0, arena::FIRST_BLOCK)?;
-        (self.harvest.lost, self.harvest.lapses) = (fixed[arena::LOST], fixed[arena::LAPSES]);
-        self.harvest.farewells = fixed[arena::FAREWELLS];
-        self.harvest.joins = fixed[arena::JOINS];
-        self.harvest.has_turned_away = fixed[arena::TURNED_AWAY] != 0;
+        (self.snapshot.lost, self.snapshot.heartbeat_timeouts) =
+            (fixed[arena::LOST], fixed[arena::LAPSES]);
+        self.snapshot.clean_exits = fixed[arena::FAREWELLS];
+        self.snapshot.joins = fixed[arena::JOINS];
+        self.snapshot.has_turned_away = fixed[arena::TURNED_AWAY] != 0;
 
         let mut open = HashMap::<usize, (u64, u64)>::new();
         let start_mask = u64::MAX >> arena::FUNCTION_BITS;
@@ -194,7 +195,7 @@ impl<'a> Reader<'a> {
 
     /// Returns the next function of the chain.
     fn function(&mut self, at: usize, (open, oldest_open): (u64, u64)) -> Option<usize> {
-        let block = self.block(at, function::CELLS + self.lanes)?;
+        let block = self.block(at, function::CELLS + self.shards)?;
         let length = Some(block[function::TEXT_BYTES] as usize)
             .filter(|length| *length <= function::LONGEST_TEXT)?;
         let text = self
@@ -210,12 +211,12 @@ impl<'a> Reader<'a> {
         let mut cells = Vec::from_iter(
             block[function::CELLS..].iter().filter(|cell| **cell != 0).map(|cell| *cell as usize),
         );
-        let mut recorded = Recorded {
+        let mut recorded = FunctionTotals {
             flags: block[function::FLAGS],
             open,
             oldest_open,
-            lanes: cells.len(),
-            ..Recorded::default()
+            shards: cells.len(),
+            ..FunctionTotals::default()
         };
         cells.sort_unstable();
         cells.dedup();
@@ -235,11 +236,11 @@ impl<'a> Reader<'a> {
             }
         }
         self.places.ignore_flags.push((text.clone(), at + function::IGNORED));
-        self.harvest.functions.entry(text).or_default().merge(&recorded);
+        self.snapshot.functions.entry(text).or_default().merge(&recorded);
         Some(block[function::NEXT] as usize)
     }
 
-    fn series(&mut self, at: usize, into: &mut Series) -> Option<()> {
+    fn series(&mut self, at: usize, into: &mut BucketCounts) -> Option<()> {
         let words = self.block(at, series::WORDS)?;
         into.add_totals(words[series::EXCESS], words[series::MIN], words[series::MAX]);
         self.note_extreme(at + series::MIN);
@@ -293,11 +294,11 @@ mod tests {
 
     #[test]
     fn layout_1_is_read() {
-        let (harvest, _) = Harvest::read(&version_1_arena(), 1, 10 << 10);
-        let recorded = &harvest.functions["f a::f"];
-        let completed = recorded.since(&Recorded::default()).completed;
+        let (snapshot, _) = ArenaSnapshot::read(&version_1_arena(), 1, 10 << 10);
+        let recorded = &snapshot.functions["f a::f"];
+        let completed = recorded.since(&FunctionTotals::default()).completed;
         assert_eq!(
-            (harvest.is_damaged, harvest.lost, recorded.open, recorded.oldest_open),
+            (snapshot.is_damaged, snapshot.lost, recorded.open, recorded.oldest_open),
             (false, 4, 1, 7 << 10)
         );
         assert_eq!(
@@ -310,6 +311,6 @@ mod tests {
     fn a_circular_chain_is_damage() {
         let mut words = version_1_arena();
         words[FUNCTION + function::NEXT] = FUNCTION as u64;
-        assert!(Harvest::read(&words, 1, 0).0.is_damaged);
+        assert!(ArenaSnapshot::read(&words, 1, 0).0.is_damaged);
     }
 }

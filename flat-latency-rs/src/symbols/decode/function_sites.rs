@@ -1,34 +1,34 @@
 //! Where a call of a function begins, and every way by which control leaves the function.
 
-use super::body::{Body, Part};
-use super::{Code, Cost, Flow, GoFrame, Instruction, Location, Place, go};
+use super::body::{Body, BodyPart};
+use super::{Code, CodeSite, Flow, GoFrame, Instruction, Location, TrapCost, go};
 use sdt_reader::Import;
 
 const THROUGH_POINTER: &str = "it ends in a tail call through a pointer";
 
-pub(crate) struct Anatomy {
-    pub entry: Place,
+pub(crate) struct FunctionSites {
+    pub entry: CodeSite,
     /// Its `ret` instructions, those of its cold parts included.
-    pub returns: Vec<Place>,
+    pub returns: Vec<CodeSite>,
     /// Its jumps to other functions, and to its own entry.
     pub jumps: Vec<TailJump>,
     /// Why it may also leave in a way that is in neither list.
-    pub blind_spot: Option<String>,
+    pub missed_exit_reason: Option<String>,
     /// What tells its calls apart, if it is written in Go or in Go's assembly.
     pub go_frame: Option<GoFrame>,
 }
 
 pub(crate) struct TailJump {
-    pub place: Place,
+    pub place: CodeSite,
     /// The next instruction, if the jump is conditional.
-    pub otherwise: Option<Place>,
+    pub otherwise: Option<CodeSite>,
     /// The first instruction of each function that it may lead to.
     pub targets: Vec<Location>,
     /// It arrives in the middle of its target, as hand-written code may.
     pub skips_entry: bool,
 }
 
-impl Anatomy {
+impl FunctionSites {
     /// Fails with the reason why the function cannot be probed.
     pub fn of(files: &[Code], function: Location, needs_arguments: bool) -> Result<Self, String> {
         let Location { file, address } = function;
@@ -43,36 +43,37 @@ impl Anatomy {
         let instructions = &body.parts[0].instructions;
         let from_first = &instructions[instructions.partition_point(|it| it.address < first)..];
         let (entry, cost) = entry_site(from_first, first, needs_arguments)?;
-        let mut anatomy = Self {
-            entry: Place { file, address: entry, cost },
+        let mut function_sites = Self {
+            entry: CodeSite { file, address: entry, cost },
             returns: Vec::new(),
             jumps: Vec::new(),
-            blind_spot: None,
+            missed_exit_reason: None,
             go_frame,
         };
         if !body.is_whole {
-            anatomy.blind("part of its code could not be decoded");
+            function_sites.blind("part of its code could not be decoded");
         }
         if go_frame == Some(GoFrame::StackPointer) && go::may_move_stack(&body) {
-            anatomy.blind("it does not keep its goroutine in R14, and Go may move its stack");
+            function_sites
+                .blind("it does not keep its goroutine in R14, and Go may move its stack");
         }
         for part in &body.parts {
-            anatomy.scan(files, &body, part, first);
+            function_sites.scan(files, &body, part, first);
         }
-        Ok(anatomy)
+        Ok(function_sites)
     }
 
     /// Whether each call that returns does so by one of [`Self::returns`], and enters only once.
     pub fn is_plain(&self) -> bool {
-        self.jumps.is_empty() && self.blind_spot.is_none()
+        self.jumps.is_empty() && self.missed_exit_reason.is_none()
     }
 
     fn blind(&mut self, reason: impl Into<String>) {
-        self.blind_spot.get_or_insert_with(|| reason.into());
+        self.missed_exit_reason.get_or_insert_with(|| reason.into());
     }
 
     /// A jump to `first` passes the entry's probe again.
-    fn scan(&mut self, files: &[Code], body: &Body, part: &Part, first: u64) {
+    fn scan(&mut self, files: &[Code], body: &Body, part: &BodyPart, first: u64) {
         let file = self.entry.file;
         let code = &files[file];
         for (index, instruction) in part.instructions.iter().enumerate() {
@@ -114,10 +115,10 @@ fn entry_site(
     body: &[Instruction],
     address: u64,
     needs_arguments: bool,
-) -> Result<(u64, Cost), &'static str> {
+) -> Result<(u64, TrapCost), &'static str> {
     body.first().filter(|first| first.address == address).ok_or("its code cannot be decoded")?;
     let is_target = |address| body.iter().any(|instruction| instruction.target() == Some(address));
-    let mut best: Option<(u64, Cost)> = None;
+    let mut best: Option<(u64, TrapCost)> = None;
     for instruction in body {
         if let Some(cost) =
             instruction.cost.filter(|cost| best.is_none_or(|(_, best)| *cost < best))
@@ -127,7 +128,7 @@ fn entry_site(
         let is_harmless = instruction.flow == Flow::Next && !instruction.moves_stack;
         let may_skip = instruction.is_hint || (best.is_none() && is_harmless && !needs_arguments);
         if !may_skip
-            || best.is_some_and(|(_, cost)| cost == Cost::Emulated)
+            || best.is_some_and(|(_, cost)| cost == TrapCost::Emulated)
             || is_target(instruction.end())
         {
             break;

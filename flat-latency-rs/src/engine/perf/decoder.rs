@@ -1,12 +1,12 @@
 //! From the records of the rings to events: without duplicates, strangers, this program's own or
 //! the probes' own.
 
-use super::memory::Readable;
+use super::memory::ReadableMemory;
+use super::overhead_model::{LatestHits, OverheadModel};
 use super::record::{self, Record, Sample};
-use super::rings::Entry;
+use super::rings::RingRecord;
 use super::stream::Stream;
-use super::tariff::{Tariff, Warmth};
-use crate::model::event::{Context, Event, EventKind, Hit, Moment, Task};
+use crate::model::event::{Event, EventKind, Hit, InterruptLevel, Moment, Task};
 use crate::model::step::Step;
 use crate::os::kernel::syscalls::{OF_PROBES, RESTORED};
 use crate::os::sys::perf::Inherit;
@@ -20,32 +20,32 @@ struct Previous {
     perf_event: u64,
 }
 
-pub(super) struct Rules {
+pub(super) struct DecoderRules {
     /// Which stream each event's id stands for.
     pub streams: FxHashMap<u64, usize>,
     /// `None` where events watch CPUs rather than threads.
     pub follows: Option<Inherit>,
     /// If set, the events follow children that they should not.
     pub only_processes: Option<Vec<u32>>,
-    /// For each row, whether its hits are passed on.
+    /// For each probe, whether its hits are passed on.
     pub is_live: Vec<bool>,
     pub counters: usize,
     /// When every event was live. Earlier hits may lack their partners.
     pub start: u64,
-    pub tariff: Tariff,
+    pub overhead_model: OverheadModel,
 }
 
-pub(super) struct Sieve {
-    pub rules: Rules,
+pub(super) struct SampleDecoder {
+    pub rules: DecoderRules,
     own_pid: Option<u32>,
     previous: Vec<Previous>,
     /// For each ring.
-    warmth: Vec<Warmth>,
+    latest_hits: Vec<LatestHits>,
     was_blind: bool,
     /// The counters as last read, by CPU and, where events watch threads, by thread.
     readings: FxHashMap<(u32, u32), Vec<u64>>,
     advances: Vec<u64>,
-    pub readable: Readable,
+    pub readable: ReadableMemory,
     pub discarded: u64,
     pub reported_lost: u64,
     /// The processes that have 32 bits, and so number their system calls otherwise.
@@ -56,17 +56,17 @@ pub(super) struct Sieve {
     in_probe: FxHashSet<u32>,
 }
 
-impl Sieve {
-    pub fn new(rules: Rules, rings: usize, narrow: FxHashSet<u32>) -> Self {
+impl SampleDecoder {
+    pub fn new(rules: DecoderRules, rings: usize, narrow: FxHashSet<u32>) -> Self {
         Self {
             own_pid: rules.follows.is_none().then(std::process::id),
             rules,
             previous: vec![Previous::default(); rings],
-            warmth: vec![Warmth::default(); rings],
+            latest_hits: vec![LatestHits::default(); rings],
             was_blind: false,
             readings: FxHashMap::default(),
             advances: Vec::new(),
-            readable: Readable::default(),
+            readable: ReadableMemory::default(),
             discarded: 0,
             in_probe: FxHashSet::default(),
             reported_lost: 0,
@@ -76,7 +76,12 @@ impl Sieve {
     }
 
     #[inline]
-    pub fn accept(&mut self, entry: &Entry, streams: &[Stream], sink: &mut impl FnMut(&Event)) {
+    pub fn accept(
+        &mut self,
+        entry: &RingRecord,
+        streams: &[Stream],
+        sink: &mut impl FnMut(&Event),
+    ) {
         let at = |task| Moment { time: entry.time, task, cpu: entry.cpu };
         if !std::mem::replace(&mut self.was_blind, entry.is_blind) && entry.is_blind {
             sink(&Event { at: at(Task::default()), kind: EventKind::Gap });
@@ -166,7 +171,7 @@ impl Sieve {
     fn sample(
         &mut self,
         mut at: Moment,
-        entry: &Entry,
+        entry: &RingRecord,
         stream: &Stream,
         body: &[u8],
         sink: &mut impl FnMut(&Event),
@@ -183,7 +188,7 @@ impl Sieve {
                 sink(&Event { at, kind: EventKind::Counted(&self.advances) });
             }
         }
-        if at.time < self.rules.start || is_own && stream.context(&sample) == Context::Task {
+        if at.time < self.rules.start || is_own && stream.level(&sample) == InterruptLevel::Task {
             return Some(());
         }
         if !self.narrow.is_empty() && stream.is_of_syscalls() && self.narrow.contains(&at.task.pid)
@@ -196,14 +201,17 @@ impl Sieve {
         if entry.is_blind {
             return None;
         }
-        let mut cost =
-            self.rules.tariff.charge(stream.class(&sample), at.time, &mut self.warmth[entry.ring]);
+        let mut cost = self.rules.overhead_model.charge(
+            stream.class(&sample),
+            at.time,
+            &mut self.latest_hits[entry.ring],
+        );
         if stream.copies_strings() {
             self.readable.load(at.task.pid);
         }
         let is_readable = |address| self.readable.contains(at.task.pid, address);
         stream.decode(&sample, &is_readable, |hit| {
-            if self.rules.is_live.get(hit.row) == Some(&true) {
+            if self.rules.is_live.get(hit.probe) == Some(&true) {
                 let hit = Hit { cost: std::mem::take(&mut cost), ..hit };
                 sink(&Event { at, kind: EventKind::Hit(hit) })
             }

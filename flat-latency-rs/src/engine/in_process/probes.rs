@@ -1,27 +1,27 @@
-//! From the functions that targets record to the rows of a report.
+//! From the functions that targets record to the probes of a report.
 
-use super::harvest::{Harvest, Recorded};
 use super::settings::Settings;
+use super::snapshot::{ArenaSnapshot, FunctionTotals};
 use crate::model::kind::{Engine, Kind};
 use crate::model::phrases::some_of;
 use crate::plan::resolve::makes_future;
-use crate::plan::{Plan, Row};
+use crate::plan::{Plan, PlannedProbe};
 use crate::results::report::{Figures, ProbeReport, Report, Running};
 use crate::spec::pattern::Pattern;
 use flat::__private::layout::{RUNS, function};
 use flat::__private::{Count, calibrate, declared_rust_path};
 use std::collections::{BTreeMap, BTreeSet};
 
-pub(super) struct Rows {
-    /// The functions that were found in the files, which get a row even if they never run.
-    known: Vec<Row>,
+pub(super) struct RecordedProbes {
+    /// The functions that were found in the files, which get a probe even if they never run.
+    known: Vec<PlannedProbe>,
     patterns: Vec<String>,
     /// The patterns that have matched nothing so far.
     unmatched: BTreeSet<String>,
     floor: u64,
     cost: u64,
     /// The totals at the last report.
-    reported: BTreeMap<String, Recorded>,
+    reported: BTreeMap<String, FunctionTotals>,
     reported_lost: u64,
 }
 
@@ -30,16 +30,16 @@ fn name_of(text: &str) -> (&str, String) {
     (stem, declared_rust_path(path))
 }
 
-impl Rows {
+impl RecordedProbes {
     pub fn new(plan: &Plan, settings: &Settings) -> Self {
         let (arena, cost) = calibrate(&settings.header());
-        let empty = Harvest::read(&arena, settings.lanes, 0)
+        let empty = ArenaSnapshot::read(&arena, settings.shards, 0)
             .0
             .functions
             .into_values()
             .next()
             .unwrap_or_default();
-        let floor = empty.since(&Recorded::default()).completed.percentile(50.0);
+        let floor = empty.since(&FunctionTotals::default()).completed.percentile(50.0);
         let unmatched =
             plan.recorded_patterns.iter().filter(|_| plan.recorded.is_empty()).cloned().collect();
         let mut known = plan.recorded.clone();
@@ -62,7 +62,7 @@ impl Rows {
                 "annotated functions named {} in the programs that the command starts",
                 some_of(&self.patterns)
             ),
-            known => some_of(&Vec::from_iter(known.iter().map(|row| &row.name))),
+            known => some_of(&Vec::from_iter(known.iter().map(|probe| &probe.name))),
         }
     }
 
@@ -70,9 +70,9 @@ impl Rows {
         !self.known.is_empty()
     }
 
-    fn known(&self, name: &str) -> Option<&Row> {
+    fn known(&self, name: &str) -> Option<&PlannedProbe> {
         self.known
-            .binary_search_by(|row| row.name.as_str().cmp(name))
+            .binary_search_by(|probe| probe.name.as_str().cmp(name))
             .ok()
             .map(|index| &self.known[index])
     }
@@ -87,55 +87,61 @@ impl Rows {
 
     pub fn report(
         &mut self,
-        all: &Harvest,
+        all: &ArenaSnapshot,
         settings: &Settings,
         is_final: bool,
         report: &mut Report,
     ) {
-        let rowed = self.known.iter().map(|row| &row.name).chain(self.reported.keys());
-        let mut totals = BTreeMap::from_iter(rowed.map(|name| (name.clone(), Recorded::default())));
+        let rowed = self.known.iter().map(|probe| &probe.name).chain(self.reported.keys());
+        let mut totals =
+            BTreeMap::from_iter(rowed.map(|name| (name.clone(), FunctionTotals::default())));
         for (text, recorded) in &all.functions {
             if self.wants(text) {
                 totals.entry(name_of(text).1).or_default().merge(recorded);
             }
         }
 
-        let (mut calls, mut lanes) = (0_u64, 0);
+        let (mut calls, mut shards) = (0_u64, 0);
         for (name, total) in &totals {
-            let row = self.known(name);
-            let mut tally = total.since(self.reported.get(name).unwrap_or(&Recorded::default()));
+            let probe = self.known(name);
+            let mut tally =
+                total.since(self.reported.get(name).unwrap_or(&FunctionTotals::default()));
             let (open, oldest) = (total.open, settings.clock.nanos(total.oldest_open));
             if is_final {
                 (tally.unfinished, tally.oldest_unfinished) = (open, oldest);
             }
-            (calls, lanes) = (
+            (calls, shards) = (
                 calls.saturating_add(tally.completed.count()).saturating_add(tally.polls.count),
-                lanes.max(total.lanes),
+                shards.max(total.shards),
             );
             let mut figures = Figures::of(
                 &tally,
-                row.is_some_and(|row| row.is_future) || total.flags & function::FLAG_FUTURE != 0,
+                probe.is_some_and(|probe| probe.is_future)
+                    || total.flags & function::FLAG_FUTURE != 0,
             );
             figures.running = (open > 0 && !is_final)
                 .then_some(Running { running: open, oldest_running_ns: oldest });
-            let file = row.and_then(|row| row.file.as_ref()).map(|file| file.name());
+            let file = probe.and_then(|probe| probe.file.as_ref()).map(|file| file.name());
             report.probes.push(ProbeReport {
                 file,
                 ..ProbeReport::new(name, Kind::Probe, Engine::InProcess, self.floor, figures)
             });
             report.coverage.warnings.extend(
-                (row.is_none() && total.flags & function::FLAG_MAKES_FUTURE != 0)
+                (probe.is_none() && total.flags & function::FLAG_MAKES_FUTURE != 0)
                     .then(|| makes_future(name)),
             );
         }
         self.reported = totals;
-        self.known.iter().flat_map(|row| &row.file).for_each(|file| report.coverage.add_file(file));
-        let busy = report.coverage.duration_ns.saturating_mul(lanes.max(1) as u64);
+        self.known
+            .iter()
+            .flat_map(|probe| &probe.file)
+            .for_each(|file| report.coverage.add_file(file));
+        let busy = report.coverage.duration_ns.saturating_mul(shards.max(1) as u64);
         report.coverage.add_overhead(calls.saturating_mul(self.cost), busy);
         self.report_shortfalls(all, is_final, report);
     }
 
-    fn report_shortfalls(&mut self, all: &Harvest, is_final: bool, report: &mut Report) {
+    fn report_shortfalls(&mut self, all: &ArenaSnapshot, is_final: bool, report: &mut Report) {
         let lost = all.lost.saturating_sub(std::mem::replace(&mut self.reported_lost, all.lost));
         report.coverage.lost_events = report.coverage.lost_events.saturating_add(lost);
         let coverage = &mut report.coverage;

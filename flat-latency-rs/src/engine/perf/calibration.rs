@@ -7,15 +7,17 @@ use super::open_error;
 use super::record::{Record, Sample};
 use super::rings::Rings;
 use super::stream::{Stream, Streams};
-use crate::model::cost::Cost;
-use crate::model::error::{Context, Error, Result};
+use crate::model::cost::TrapCost;
+use crate::model::error::{Error, OrCannot, Result};
 use crate::model::kind::Kind;
 use crate::model::step::{Mark, Step};
 use crate::os::kernel::Tracefs;
-use crate::os::sys::perf::{Config, PerfEvent, Sideband, Source, Subject};
+use crate::os::sys::perf::{Config, PerfEvent, PerfEventKind, Sideband, Subject};
 use crate::os::sys::stubs::Stub;
 use crate::os::{procfs, sys};
-use crate::plan::{Action, Pairing, Place, Plan, Row, Site, Tap, TapSource};
+use crate::plan::{
+    Action, KernelEvent, KernelEventSource, Pairing, Place, Plan, PlannedProbe, Site,
+};
 use crate::symbols::binaries::Binary;
 use std::collections::BTreeSet;
 use std::sync::Arc;
@@ -32,7 +34,7 @@ const TRIVIAL_FUNCTION: &str =
 
 /// What probing adds, in nanoseconds.
 #[derive(Clone, Copy, Debug, Default)]
-pub(crate) struct Price {
+pub(crate) struct Overhead {
     /// The part that lies between a call's two timestamps.
     pub floor: u64,
     /// What the target pays for each hit.
@@ -43,17 +45,17 @@ pub(crate) struct Price {
     pub miss: u64,
 }
 
-/// An empty call that is probed as some row is.
+/// An empty call that is probed as some probe is.
 #[derive(Clone, Copy, PartialEq)]
-pub(crate) enum Trial {
+pub(crate) enum CalibrationCase {
     /// With the costs of its beginning and its end.
-    User([Cost; 2]),
+    User([TrapCost; 2]),
     Kprobe,
     Tracepoint,
 }
 
-impl Trial {
-    /// One for each row, and then one for each class of site.
+impl CalibrationCase {
+    /// One for each probe, and then one for each class of site.
     pub fn of_plan(plan: &Plan) -> Vec<Self> {
         let mut classes = BTreeSet::new();
         for site in &plan.sites {
@@ -61,18 +63,19 @@ impl Trial {
                 classes.insert(cost);
             }
         }
-        if plan.rows.iter().any(|row| row.may_jump) || classes.contains(&Cost::Trampoline) {
-            classes.extend([Cost::Emulated, Cost::Stepped]);
+        if plan.probes.iter().any(|probe| probe.may_jump) || classes.contains(&TrapCost::Trampoline)
+        {
+            classes.extend([TrapCost::Emulated, TrapCost::Stepped]);
         }
-        Self::of_rows(plan).into_iter().chain(classes.into_iter().map(Self::of_class)).collect()
+        Self::of_probes(plan).into_iter().chain(classes.into_iter().map(Self::of_class)).collect()
     }
 
-    pub(super) fn of_class(cost: Cost) -> Self {
-        Self::User([if cost == Cost::Trampoline { Cost::Emulated } else { cost }, cost])
+    pub(super) fn of_class(cost: TrapCost) -> Self {
+        Self::User([if cost == TrapCost::Trampoline { TrapCost::Emulated } else { cost }, cost])
     }
 
-    fn of_rows(plan: &Plan) -> Vec<Self> {
-        let mut costs = vec![[None; 2]; plan.rows.len()];
+    fn of_probes(plan: &Plan) -> Vec<Self> {
+        let mut costs = vec![[None; 2]; plan.probes.len()];
         for site in &plan.sites {
             let Place::User { cost, .. } = site.place else { continue };
             for action in &site.actions {
@@ -81,20 +84,21 @@ impl Trial {
                     Step::End | Step::Tail(Mark::Return(_) | Mark::Returned(_)) => true,
                     _ => continue,
                 };
-                let known = &mut costs[action.row][usize::from(is_end)];
+                let known = &mut costs[action.probe][usize::from(is_end)];
                 *known = Some(cost).max(*known);
             }
         }
-        let trial = |(row, [begin, end]): (&Row, [Option<Cost>; 2])| match row.kind {
+        let case = |(probe, [begin, end]): (&PlannedProbe, [Option<TrapCost>; 2])| match probe.kind
+        {
             Kind::Kprobe => Self::Kprobe,
             Kind::Syscall | Kind::Tracepoint | Kind::Counter => Self::Tracepoint,
             // Every kernel can probe the stub with a plain NOP.
             _ => Self::User(
-                [begin, end.or(begin.filter(|cost| *cost == Cost::TrapFree))]
-                    .map(|cost| cost.unwrap_or(Cost::Emulated)),
+                [begin, end.or(begin.filter(|cost| *cost == TrapCost::TrapFree))]
+                    .map(|cost| cost.unwrap_or(TrapCost::Emulated)),
             ),
         };
-        plan.rows.iter().zip(costs).map(trial).collect()
+        plan.probes.iter().zip(costs).map(case).collect()
     }
 
     fn call(self) {
@@ -133,36 +137,36 @@ impl Trial {
 }
 
 pub(super) struct Calibration {
-    /// With what each costs unprobed. Their rows follow the plan's.
-    trials: Vec<(Trial, u64)>,
-    first_row: usize,
-    /// For each row, which trial resembles it.
-    trial_of_row: Vec<usize>,
+    /// With what each costs unprobed. Their probes follow the plan's.
+    cases: Vec<(CalibrationCase, u64)>,
+    first_probe: usize,
+    /// For each probe, which case resembles it.
+    case_of_probe: Vec<usize>,
     pub sites: Vec<Site>,
 }
 
 impl Calibration {
-    /// `wanted` has each row's trial.
-    pub fn new(wanted: Vec<Trial>) -> Result<Self> {
+    /// `wanted` has each probe's case.
+    pub fn new(wanted: Vec<CalibrationCase>) -> Result<Self> {
         let mut calibration = Self {
-            trials: Vec::new(),
-            first_row: wanted.len(),
-            trial_of_row: Vec::new(),
+            cases: Vec::new(),
+            first_probe: wanted.len(),
+            case_of_probe: Vec::new(),
             sites: Vec::new(),
         };
-        for trial in wanted {
-            let known = calibration.trials.iter().position(|(known, _)| *known == trial);
-            calibration.trial_of_row.push(known.unwrap_or(calibration.trials.len()));
+        for case in wanted {
+            let known = calibration.cases.iter().position(|(known, _)| *known == case);
+            calibration.case_of_probe.push(known.unwrap_or(calibration.cases.len()));
             if known.is_none() {
-                calibration.add(trial)?;
+                calibration.add(case)?;
             }
         }
         Ok(calibration)
     }
 
-    fn add(&mut self, trial: Trial) -> Result<()> {
-        let places = match trial {
-            Trial::User(costs @ [begin, end]) => {
+    fn add(&mut self, case: CalibrationCase) -> Result<()> {
+        let places = match case {
+            CalibrationCase::User(costs @ [begin, end]) => {
                 let addresses = Stub::like(begin, end).sites();
                 addresses
                     .into_iter()
@@ -170,59 +174,61 @@ impl Calibration {
                     .map(|(address, cost)| own_place(address, cost))
                     .collect::<Result<_>>()?
             }
-            Trial::Kprobe => [false, true]
+            CalibrationCase::Kprobe => [false, true]
                 .map(|at_return| Place::Kernel { function: TRIVIAL_FUNCTION.into(), at_return })
                 .into(),
-            Trial::Tracepoint => Vec::new(),
+            CalibrationCase::Tracepoint => Vec::new(),
         };
-        let actions = self.actions(self.trials.len());
+        let actions = self.actions(self.cases.len());
         for (place, action) in places.into_iter().zip(actions) {
-            // Two trials may share a stub's site, which must then serve both.
+            // Two cases may share a stub's site, which must then serve both.
             match self.sites.iter_mut().find(|site| is_same_place(&site.place, &place)) {
                 Some(site) => site.actions.push(action),
                 None => self.sites.push(Site { place, actions: vec![action] }),
             }
         }
-        self.trials.push((trial, trial.time()));
+        self.cases.push((case, case.time()));
         Ok(())
     }
 
-    fn actions(&self, trial: usize) -> [Action; 2] {
+    fn actions(&self, case: usize) -> [Action; 2] {
         [Step::Begin, Step::End]
-            .map(|step| Action::new(self.first_row + trial, step, Pairing::Thread))
+            .map(|step| Action::new(self.first_probe + case, step, Pairing::Thread))
     }
 
-    /// The price of each row.
-    pub fn measure(&self, streams: &Streams) -> Result<Vec<Price>> {
-        let price = |(index, &(trial, _)): (usize, &(Trial, u64))| {
-            let serves = |stream: &&Stream| stream.has_row(self.first_row + index);
-            match trial {
-                Trial::User(_) => self.run(index, streams.all.iter().filter(serves))?.ok_or_else(|| {
+    /// The price of each probe.
+    pub fn measure(&self, streams: &Streams) -> Result<Vec<Overhead>> {
+        let overhead = |(index, &(case, _)): (usize, &(CalibrationCase, u64))| {
+            let serves = |stream: &&Stream| stream.has_probe(self.first_probe + index);
+            match case {
+                CalibrationCase::User(_) => self.run(index, streams.all.iter().filter(serves))?.ok_or_else(|| {
                     Error::Unsupported("the kernel accepts probes but does not fire them, even on this program's own code".into())
                 }),
                 // A kernel without these still has what was asked for, at a price that is not known.
-                Trial::Kprobe => Ok(self.run(index, streams.all.iter().filter(serves))?.unwrap_or_default()),
-                Trial::Tracepoint => {
+                CalibrationCase::Kprobe => Ok(self.run(index, streams.all.iter().filter(serves))?.unwrap_or_default()),
+                CalibrationCase::Tracepoint => {
                     let streams = self.syscall_streams(index);
                     Ok(streams.and_then(|streams| self.run(index, streams.iter())).ok().flatten().unwrap_or_default())
                 }
             }
         };
-        let prices = self.trials.iter().enumerate().map(price).collect::<Result<Vec<_>>>()?;
-        Ok(self.trial_of_row.iter().map(|trial| prices[*trial]).collect())
+        let overheads = self.cases.iter().enumerate().map(overhead).collect::<Result<Vec<_>>>()?;
+        Ok(self.case_of_probe.iter().map(|case| overheads[*case]).collect())
     }
 
-    fn syscall_streams(&self, trial: usize) -> Result<Vec<Stream>> {
+    fn syscall_streams(&self, case: usize) -> Result<Vec<Stream>> {
         let tracefs = Tracefs::open()?;
         let stream = |(name, action): (&str, Action)| {
-            let mut tap =
-                Tap::new(TapSource::Tracepoint(name.into(), Arc::new(tracefs.format(name)?)));
-            tap.by_syscall.insert(libc::SYS_getppid as u64, vec![action]);
-            Ok(Stream::of_tap(&tap, &Plan::default()))
+            let mut kernel_event = KernelEvent::new(KernelEventSource::Tracepoint(
+                name.into(),
+                Arc::new(tracefs.format(name)?),
+            ));
+            kernel_event.by_syscall.insert(libc::SYS_getppid as u64, vec![action]);
+            Ok(Stream::of_kernel_event(&kernel_event, &Plan::default()))
         };
         crate::os::kernel::syscalls::TRACEPOINTS
             .into_iter()
-            .zip(self.actions(trial))
+            .zip(self.actions(case))
             .map(stream)
             .collect()
     }
@@ -232,13 +238,13 @@ impl Calibration {
         &self,
         index: usize,
         streams: impl Iterator<Item = &'a Stream>,
-    ) -> Result<Option<Price>> {
-        let (tid, (trial, unprobed)) = (sys::thread_id(), self.trials[index]);
+    ) -> Result<Option<Overhead>> {
+        let (tid, (case, unprobed)) = (sys::thread_id(), self.cases[index]);
         let mut rings = Rings::open(tid, &[None], super::smallest_ring(), 0)?;
         let mut events = Vec::new();
         for stream in streams {
             let mut source = stream.source(Sideband::default());
-            if let Source::Samples { shape, .. } = &mut source {
+            if let PerfEventKind::Samples { shape, .. } = &mut source {
                 shape.counters = false;
             }
             let event = PerfEvent::open(Config::plain(source), Subject::Thread(tid), None, None)
@@ -254,7 +260,7 @@ impl Calibration {
         let (mut floors, mut calls) =
             (Vec::with_capacity(BATCH * BATCHES), Vec::with_capacity(BATCHES));
         for _ in 0..BATCHES {
-            calls.push(trial.time_batch());
+            calls.push(case.time_batch());
             let mut begun = None;
             rings.drain(sys::now(), |entry| {
                 let Record::Sample { event, body, .. } = entry.record else { return };
@@ -267,19 +273,19 @@ impl Calibration {
                     return;
                 };
                 stream.decode(&sample, &|_| false, |hit| match hit.step {
-                    _ if hit.row != self.first_row + index => {}
+                    _ if hit.probe != self.first_probe + index => {}
                     Step::Begin => begun = Some(entry.time),
                     _ => floors.extend(begun.take().map(|begun| entry.time.saturating_sub(begun))),
                 });
             });
         }
-        let cold_call = trial.time_cold();
-        let miss = if trial == Trial::Tracepoint {
-            Trial::Kprobe.time().saturating_sub(unprobed)
+        let cold_call = case.time_cold();
+        let miss = if case == CalibrationCase::Tracepoint {
+            CalibrationCase::Kprobe.time().saturating_sub(unprobed)
         } else {
             0
         };
-        Ok(median(floors).zip(median(calls)).map(|(floor, call)| Price {
+        Ok(median(floors).zip(median(calls)).map(|(floor, call)| Overhead {
             floor,
             hit: call.saturating_sub(unprobed) / 2,
             cold: cold_call.saturating_sub(call),
@@ -288,7 +294,7 @@ impl Calibration {
     }
 }
 
-fn own_place(address: u64, cost: Cost) -> Result<Place> {
+fn own_place(address: u64, cost: TrapCost) -> Result<Place> {
     let pid = std::process::id();
     let mappings = procfs::mappings(pid)?;
     let mapping = mappings.iter().find(|mapping| mapping.addresses.contains(&address));
@@ -301,7 +307,7 @@ fn own_place(address: u64, cost: Cost) -> Result<Place> {
 
 fn is_same_place(one: &Place, other: &Place) -> bool {
     let key = |place: &Place| match place {
-        Place::User { offset, cost, .. } => Some((*offset, *cost == Cost::Trampoline)),
+        Place::User { offset, cost, .. } => Some((*offset, *cost == TrapCost::Trampoline)),
         Place::Kernel { .. } => None,
     };
     key(one).is_some() && key(one) == key(other)

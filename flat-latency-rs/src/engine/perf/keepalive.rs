@@ -1,4 +1,4 @@
-//! Keeps uprobes in every process on a kernel that refuses [`Source::Anchor`].
+//! Keeps uprobes in every process on a kernel that refuses [`PerfEventKind::ContextSwapGuard`].
 //!
 //! The scheduler swaps the events of two tasks when one set is an exact copy of the other. The
 //! kernel picks the processes that get uprobes by each event's first task, so after a swap, one
@@ -13,33 +13,33 @@ use crate::model::error::Result;
 use crate::model::event::EventKind;
 use crate::os::perf_events::open;
 use crate::os::sys::counter::Counter;
-use crate::os::sys::perf::{Config, Inherit, PerfEvent, Shape, Sideband, Source, Subject};
+use crate::os::sys::perf::{Config, Inherit, PerfEvent, PerfEventKind, Shape, Sideband, Subject};
 use crate::os::sys::{self, features};
 use crate::os::target::Scope;
 use rustc_hash::FxHashMap;
 
-pub(crate) const UNANCHORED: &str = "on this kernel, a child that starts threads or processes in \
+pub(crate) const MAY_LOSE_UPROBES: &str = "on this kernel, a child that starts threads or processes in \
     its first moments can lose its user probes for a moment, and calls then go uncounted. Use Linux \
     6.12 or later, or name the child with -p";
 
 /// Fields drop in order.
-pub(super) struct Pins {
-    /// Each pinned task's events, and when it got them.
-    pinned: FxHashMap<u32, (Vec<PerfEvent>, u64)>,
-    bells: Vec<PerfEvent>,
+pub(super) struct UprobeKeepalive {
+    /// Each guarded task's events, and when it got them.
+    kept_alive: FxHashMap<u32, (Vec<PerfEvent>, u64)>,
+    fork_watchers: Vec<PerfEvent>,
     /// These wake the reader at each fork.
     pub rings: Rings,
-    uprobes: Vec<Source>,
-    /// See [`UNANCHORED`].
+    uprobes: Vec<PerfEventKind>,
+    /// See [`MAY_LOSE_UPROBES`].
     pub was_late: bool,
 }
 
-impl Pins {
+impl UprobeKeepalive {
     pub fn new(streams: &[Stream], cpus: &[Option<u32>], reader: u32) -> Result<Self> {
         let uprobes = streams.iter().filter(|stream| stream.is_uprobe);
         Ok(Self {
-            pinned: FxHashMap::default(),
-            bells: Vec::new(),
+            kept_alive: FxHashMap::default(),
+            fork_watchers: Vec::new(),
             rings: Rings::open_waking(reader, cpus, super::smallest_ring(), 0, 1)?,
             uprobes: uprobes.map(|stream| stream.source(Sideband::default())).collect(),
             was_late: false,
@@ -49,18 +49,18 @@ impl Pins {
     /// For a thread that is there at the start.
     pub fn watch(&mut self, tid: u32, scope: &Scope) -> nix::Result<()> {
         let sideband = Sideband { lifecycle: true, ..Sideband::default() };
-        let source = Source::Samples {
+        let source = PerfEventKind::Samples {
             counter: Counter::DUMMY,
             period: 1,
             shape: Shape::default(),
             sideband,
         };
         for ring in self.rings.rings.iter().filter(|_| scope.has_descendants()) {
-            let bell = open(scope.config(source), Subject::Thread(tid), ring.cpu, None)?;
-            bell.redirect(&ring.owner).and_then(|()| bell.enable())?;
-            self.bells.push(bell);
+            let watcher = open(scope.config(source), Subject::Thread(tid), ring.cpu, None)?;
+            watcher.redirect(&ring.owner).and_then(|()| watcher.enable())?;
+            self.fork_watchers.push(watcher);
         }
-        self.pinned.insert(tid, (pin(tid, &self.uprobes)?, 0));
+        self.kept_alive.insert(tid, (keep_alive(tid, &self.uprobes)?, 0));
         Ok(())
     }
 
@@ -68,18 +68,18 @@ impl Pins {
         self.rings.drain(sys::now(), |entry| match entry.record {
             Record::Lifecycle(task, EventKind::Started { parent }) => {
                 self.was_late |=
-                    self.pinned.get(&parent.pid).is_some_and(|(_, since)| *since > entry.time);
-                // Only a first thread can be pinned on such a kernel.
-                let is_unpinned = !self.pinned.contains_key(&parent.tid)
+                    self.kept_alive.get(&parent.pid).is_some_and(|(_, since)| *since > entry.time);
+                // Only a first thread can be guarded on such a kernel.
+                let is_unguarded = !self.kept_alive.contains_key(&parent.tid)
                     && !features::can_inherit_threads_alone();
-                self.was_late |= is_unpinned && task.pid != parent.pid;
-                if task.pid == task.tid && !self.pinned.contains_key(&task.pid) {
-                    let pins = pin(task.pid, &self.uprobes);
-                    let since = if pins.is_ok() { sys::now() } else { u64::MAX };
-                    self.pinned.insert(task.pid, (pins.unwrap_or_default(), since));
+                self.was_late |= is_unguarded && task.pid != parent.pid;
+                if task.pid == task.tid && !self.kept_alive.contains_key(&task.pid) {
+                    let keepalive = keep_alive(task.pid, &self.uprobes);
+                    let since = if keepalive.is_ok() { sys::now() } else { u64::MAX };
+                    self.kept_alive.insert(task.pid, (keepalive.unwrap_or_default(), since));
                 }
             }
-            Record::Lifecycle(task, EventKind::Exited) => drop(self.pinned.remove(&task.tid)),
+            Record::Lifecycle(task, EventKind::Exited) => drop(self.kept_alive.remove(&task.tid)),
             Record::Lost(_) => self.was_late = true,
             _ => {}
         });
@@ -87,9 +87,11 @@ impl Pins {
 }
 
 /// None of them is ever enabled. The last makes its later threads unlike their children too.
-fn pin(tid: u32, uprobes: &[Source]) -> nix::Result<Vec<PerfEvent>> {
-    let for_threads =
-        Config { inherit: Inherit::Threads, ..Config::plain(Source::RingOwner { wake_bytes: 0 }) };
+fn keep_alive(tid: u32, uprobes: &[PerfEventKind]) -> nix::Result<Vec<PerfEvent>> {
+    let for_threads = Config {
+        inherit: Inherit::Threads,
+        ..Config::plain(PerfEventKind::RingOwner { wake_bytes: 0 })
+    };
     let for_threads = features::can_inherit_threads_alone().then_some(for_threads);
     let configs = uprobes.iter().copied().map(Config::plain).chain(for_threads);
     configs.map(|config| open(config, Subject::Thread(tid), None, None)).collect()
