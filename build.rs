@@ -1,5 +1,4 @@
-//! Decides once whether this target can have markers (`flat_supported`), and whether this build
-//! does (`flat_live`).
+//! Decides once whether this build has markers (`flat_live`).
 
 use std::env::var;
 
@@ -12,10 +11,7 @@ fn main() {
     let switched_off = var("CARGO_FEATURE_OFF").is_ok() || var("CARGO_CFG_MIRI").is_ok();
 
     println!("cargo::rerun-if-changed=build.rs");
-    println!("cargo::rustc-check-cfg=cfg(flat_live, flat_supported)");
-    if supported {
-        println!("cargo::rustc-cfg=flat_supported");
-    }
+    println!("cargo::rustc-check-cfg=cfg(flat_live)");
     if supported && !switched_off {
         println!("cargo::rustc-cfg=flat_live");
     }

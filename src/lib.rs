@@ -48,8 +48,7 @@ mod marker;
 mod once;
 mod path;
 mod pattern;
-#[cfg(flat_supported)]
-#[doc(hidden)]
+#[cfg(flat_live)]
 mod recorder;
 
 pub use hooks::{
@@ -145,7 +144,5 @@ pub mod __private {
     pub use crate::marker::{call::*, function::Function, future::*};
     pub use crate::path::{declared_rust_path, normalize_rust_path, without_groups};
     pub use crate::pattern::{is_glob, matches, names_function};
-    #[cfg(flat_supported)]
-    pub use crate::recorder::{calibrate, clock, layout};
     pub use sdt_macros::{enabled, mark, mark_lazy};
 }

@@ -7,7 +7,9 @@ mod units;
 
 pub use budget::Summary;
 pub use chart::{Chart, Scale};
-pub use histogram::{BUCKETS, Bucket, Histogram, bucket_excess, bucket_index};
+pub use flat_recorder::grid::bucket_index;
+pub use flat_recorder::polls::Polls;
+pub use histogram::{Bucket, Histogram};
 pub use units::{Count, Nanos};
 
 /// All that is known about the calls of one function or span. Times are nanoseconds.
@@ -48,27 +50,5 @@ impl Tally {
 
     pub fn is_empty(&self) -> bool {
         self.completed.count() == 0 && self.unwound == 0 && self.unfinished == 0
-    }
-}
-
-/// The time that futures spent being polled.
-#[derive(Clone, Copy, Debug, Default, PartialEq)]
-pub struct Polls {
-    pub count: u64,
-    pub busy: u64,
-    pub longest: u64,
-}
-
-impl Polls {
-    #[inline]
-    pub fn add(&mut self, length: u64) {
-        self.merge(&Self { count: 1, busy: length, longest: length });
-    }
-
-    #[inline]
-    pub fn merge(&mut self, other: &Self) {
-        self.count = self.count.saturating_add(other.count);
-        self.busy = self.busy.saturating_add(other.busy);
-        self.longest = self.longest.max(other.longest);
     }
 }

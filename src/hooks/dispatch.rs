@@ -201,7 +201,7 @@ pub(super) fn remove(subscriber: &Arc<Subscriber>) {
 fn set_gate(is_open: bool) {
     HAS_SUBSCRIBERS.store(is_open, Relaxed);
     #[cfg(flat_live)]
-    crate::recorder::refresh_gate();
+    crate::recorder::refresh_enable_mask();
 }
 
 /// In the child of a fork, where another thread may have held any of the locks.

@@ -7,7 +7,7 @@ use super::function::Function;
 use super::operands::{List, Operands, Returned, Shape};
 use super::value::Value;
 use crate::hooks::{self, HookedCall};
-use crate::recorder::{ThisProcess, Timing, is_watched, own_control};
+use crate::recorder::{ThisProcess, Timing, is_watched};
 use core::marker::PhantomData;
 use core::mem::ManuallyDrop;
 use std::thread::panicking;
@@ -87,7 +87,7 @@ impl Running {
     fn begin(place: &mut ManuallyDrop<Option<Self>>, function: &'static Function) {
         *place = ManuallyDrop::new(Some(Self::default()));
         let Some(running) = &mut **place else { return };
-        running.timing.begin(own_control(), ThisProcess, function);
+        running.timing.begin(ThisProcess, function);
     }
 
     /// Returns whether that was all there was to do.
@@ -98,7 +98,7 @@ impl Running {
 
     #[inline(never)]
     fn end(&mut self, is_future: bool, unwound: bool) {
-        self.timing.end(own_control(), ThisProcess, is_future, unwound);
+        self.timing.end(ThisProcess, is_future, unwound);
         if let Some(hooked) = self.hooked.take() {
             hooked.end(unwound);
         }
@@ -188,7 +188,7 @@ impl<F: Sites, R: Report> Call<F, R> {
         let Some(running) = &mut *self.running else { return };
         running.hooked.iter_mut().for_each(|hooked| hooked.resume());
         if running.timing.is_active() {
-            running.timing.resume(own_control());
+            running.timing.resume(ThisProcess);
         }
     }
 
@@ -197,7 +197,7 @@ impl<F: Sites, R: Report> Call<F, R> {
     pub(super) fn suspend(&mut self) {
         let Some(running) = &mut *self.running else { return };
         if running.timing.is_active() {
-            running.timing.suspend(own_control());
+            running.timing.suspend(ThisProcess);
         }
         running.hooked.iter_mut().for_each(|hooked| hooked.suspend());
         F::suspended(self.identity());

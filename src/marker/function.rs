@@ -2,7 +2,7 @@
 
 use crate::once::LeakedOnce;
 use crate::path::declared_rust_path;
-use core::sync::atomic::AtomicU64;
+use flat_recorder::host::{self, PositionCache};
 
 const FLAG_FUTURE: u8 = 2;
 
@@ -12,8 +12,7 @@ pub struct Function {
     pub(crate) stem: &'static str,
     /// Those of its site records.
     pub(crate) flags: u8,
-    /// For each run, an epoch above the function's position in that run's arena.
-    pub(crate) blocks: [AtomicU64; 4],
+    positions: PositionCache,
     /// The `type_name` of an item nested in it.
     nested: fn() -> &'static str,
     path: LeakedOnce<String>,
@@ -21,13 +20,7 @@ pub struct Function {
 
 impl Function {
     pub const fn new(stem: &'static str, flags: u8, nested: fn() -> &'static str) -> Self {
-        Self {
-            stem,
-            flags,
-            blocks: [const { AtomicU64::new(0) }; 4],
-            nested,
-            path: LeakedOnce::new(),
-        }
+        Self { stem, flags, positions: PositionCache::new(), nested, path: LeakedOnce::new() }
     }
 
     /// The path with generic arguments. It does not allocate.
@@ -46,5 +39,24 @@ impl Function {
 
     pub(crate) fn is_future(&self) -> bool {
         self.flags & FLAG_FUTURE != 0
+    }
+}
+
+impl host::Function for Function {
+    fn stem(&self) -> &str {
+        self.stem
+    }
+
+    fn path(&self) -> &str {
+        self.raw_path()
+    }
+
+    fn flags(&self) -> u64 {
+        self.flags.into()
+    }
+
+    #[inline(always)]
+    fn positions(&self) -> &PositionCache {
+        &self.positions
     }
 }

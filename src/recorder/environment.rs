@@ -5,14 +5,14 @@
 
 #![allow(unsafe_code)]
 
-use super::arena::Arena;
-use super::clock::has_rdpid;
-use super::control::Control;
 use super::home::{ThisProcess, map};
-use super::layout::{RUNS, arena, control, slot, state};
-use super::timing::Arenas;
 use core::ffi::CStr;
 use core::sync::atomic::Ordering::*;
+use flat_recorder::arena::Arena;
+use flat_recorder::clock::has_rdpid;
+use flat_recorder::control::Control;
+use flat_recorder::host::Host;
+use flat_recorder::layout::{RUNS, VERSION, arena, control, slot, state};
 use std::fs::File;
 use std::io::{Read, Write};
 use std::os::fd::{AsRawFd, FromRawFd, OwnedFd, RawFd};
@@ -57,8 +57,8 @@ fn join(home: Control, tool: u64, inherited: RawFd, inode: u64) -> Option<()> {
     }
 
     let clock_fits =
-        home.runs() == 0 || home.0[control::CLOCK].load(Relaxed) == header[arena::CLOCK];
-    let free = (0..RUNS).find(|run| clock_fits && !home.is_open(*run));
+        home.enabled_runs() == 0 || home.0[control::CLOCK].load(Relaxed) == header[arena::CLOCK];
+    let free = (0..RUNS).find(|run| clock_fits && !home.is_enabled(*run));
     let place = free.and_then(|run| Some((run, map(ARENA_BYTES, libc::MAP_SHARED, memory)?)));
     let Some((run, address)) = place else {
         // SAFETY: it writes one word of the arena from a valid buffer.
@@ -78,8 +78,8 @@ fn join(home: Control, tool: u64, inherited: RawFd, inode: u64) -> Option<()> {
     ] {
         home.slot(run, field).store(word, Release);
     }
-    home.set_gate(run, true);
-    Arena(ThisProcess.current(run)?).add(arena::JOINS, 1);
+    home.set_enabled(run, true);
+    Arena(ThisProcess.arena(run)?).add(arena::JOINS, 1);
     Some(())
 }
 
@@ -89,7 +89,7 @@ fn read_header(memory: RawFd) -> Option<[u64; arena::HEADER_WORDS]> {
     // SAFETY: `header` is valid to write for its size.
     let length =
         unsafe { libc::pread(memory, header.as_mut_ptr().cast(), size_of_val(&header), 0) };
-    let is_known = header[arena::VERSION] == arena::VERSION_VALUE;
+    let is_known = header[arena::VERSION] == VERSION;
     (length == size_of_val(&header) as isize && is_known).then_some(header)
 }
 

@@ -9,17 +9,21 @@
 
 #![allow(unsafe_code)]
 
-use super::control::Control;
-use super::layout::{RUNS, VERSION, arena, control, slot, state};
-use super::timing::Arenas;
+use super::private::turn_first_tool_away;
 use core::ffi::{CStr, c_char, c_int, c_void};
 use core::ptr::{from_ref, null, null_mut, with_exposed_provenance};
 use core::sync::atomic::{AtomicPtr, AtomicU64, Ordering::*};
+use flat_recorder::control::Control;
+use flat_recorder::host::Host;
+use flat_recorder::layout::{RUNS, VERSION, arena, capability, control, slot, state};
 use std::io::Write;
 
 /// The name under which the home's address is kept. It ends in the layout's version.
-const DOMAIN: &CStr = c"flat-recorder-home-2";
+const DOMAIN: &CStr = c"flat-recorder-home-1";
 const STANDING_BYTES: usize = arena::STANDING_WORDS * 8;
+const PRIVATE_BYTES: usize = arena::PRIVATE_WORDS * 8;
+/// Zeroes that take no memory until a run writes to them.
+const UNTOUCHED: c_int = libc::MAP_ANONYMOUS | libc::MAP_NORESERVE;
 
 #[repr(C, align(64))]
 struct Block([AtomicU64; control::WORDS]);
@@ -32,17 +36,19 @@ static BLOCK: Block = {
     words[control::MAGIC] = AtomicU64::new(control::MAGIC_VALUE);
     words[control::VERSION] = AtomicU64::new(VERSION);
     words[control::SIZE] = AtomicU64::new(control::WORDS as u64);
+    words[control::CAPABILITIES] = AtomicU64::new(capability::ALL);
     Block(words)
 };
 
 /// The home, or until the constructor has run, this copy's idle block.
 static HOME: AtomicPtr<Block> = AtomicPtr::new(from_ref(&BLOCK).cast_mut());
-/// What an idle call tests: the home's gate, or [`ALWAYS_OPEN`] while this copy has hooks.
-static GATE: AtomicPtr<AtomicU64> = AtomicPtr::new(from_ref(&BLOCK.0[control::GATE]).cast_mut());
-static ALWAYS_OPEN: AtomicU64 = AtomicU64::new(1);
+/// What an idle call tests: the home's enable mask, or [`ALWAYS_ENABLED`] while this copy has hooks.
+static ENABLE_MASK: AtomicPtr<AtomicU64> =
+    AtomicPtr::new(from_ref(&BLOCK.0[control::ENABLE_MASK]).cast_mut());
+static ALWAYS_ENABLED: AtomicU64 = AtomicU64::new(1);
 
 #[inline(always)]
-pub(crate) fn own_control() -> Control<'static> {
+pub(super) fn own_control() -> Control<'static> {
     // SAFETY: it points to `BLOCK` or to a home, which is never unmapped.
     Control(unsafe { &(*HOME.load(Acquire)).0 })
 }
@@ -51,38 +57,67 @@ pub(crate) fn own_control() -> Control<'static> {
 #[inline(always)]
 pub(crate) fn is_watched() -> bool {
     // SAFETY: it points to a static or into a home, which is never unmapped.
-    unsafe { &*GATE.load(Relaxed) }.load(Relaxed) != 0
+    unsafe { &*ENABLE_MASK.load(Relaxed) }.load(Relaxed) != 0
 }
 
 /// To be called when the home or the presence of hooks has changed.
-pub(crate) fn refresh_gate() {
-    let gate = if crate::hooks::any() { &ALWAYS_OPEN } else { &own_control().0[control::GATE] };
-    GATE.store(from_ref(gate).cast_mut(), Relaxed);
+pub(crate) fn refresh_enable_mask() {
+    let mask =
+        if crate::hooks::any() { &ALWAYS_ENABLED } else { &own_control().0[control::ENABLE_MASK] };
+    ENABLE_MASK.store(from_ref(mask).cast_mut(), Relaxed);
 }
 
 #[derive(Clone, Copy)]
 pub(crate) struct ThisProcess;
 
-impl Arenas<'static> for ThisProcess {
+impl Host<'static> for ThisProcess {
     #[inline(always)]
-    fn current(self, run: usize) -> Option<&'static [AtomicU64]> {
+    fn control(self) -> Control<'static> {
+        own_control()
+    }
+
+    #[inline(always)]
+    fn arena(self, run: usize) -> Option<&'static [AtomicU64]> {
         let home = own_control();
         let field = |field| home.slot(run, field).load(Acquire) as usize;
-        let (mapping, offset, words) = match home.slot(run, slot::STATE).load(Acquire) {
-            state::INHERITED => (field(slot::MAPPING), 0, arena::INHERITED_WORDS),
-            state::STANDING => (
-                home.0[control::ARENAS].load(Relaxed) as usize,
-                field(slot::ARENA) % RUNS * STANDING_BYTES,
-                arena::STANDING_WORDS,
-            ),
-            _ => return None,
+        let address = |word: usize| home.0[word].load(Relaxed) as usize;
+        let present = home.slot(run, slot::STATE).load(Acquire);
+        let (mapping, offset, words) = if present == state::STANDING {
+            let offset = field(slot::ARENA) % RUNS * STANDING_BYTES;
+            (address(control::STANDING_ARENAS), offset, arena::STANDING_WORDS)
+        } else if present == state::INHERITED {
+            (field(slot::MAPPING), 0, arena::INHERITED_WORDS)
+        } else {
+            (private_arenas(run)?, run % RUNS * PRIVATE_BYTES, arena::PRIVATE_WORDS)
         };
-        // SAFETY: only this crate sets the two addresses, to mappings that are large enough and that
-        // nothing unmaps.
+        // SAFETY: only this crate sets the three addresses of a home, to mappings that are large
+        // enough and that nothing unmaps.
         (mapping != 0).then(|| unsafe {
             core::slice::from_raw_parts(with_exposed_provenance(mapping + offset), words)
         })
     }
+
+    #[inline(never)]
+    fn monotonic(self) -> u64 {
+        let mut time = libc::timespec { tv_sec: 0, tv_nsec: 0 };
+        // SAFETY: `time` is valid to write.
+        unsafe { libc::clock_gettime(libc::CLOCK_MONOTONIC, &mut time) };
+        time.tv_sec as u64 * 1_000_000_000 + time.tv_nsec as u64
+    }
+}
+
+/// The address of the private arenas, if this slot uses one of them.
+#[cold]
+#[inline(never)]
+fn private_arenas(run: usize) -> Option<usize> {
+    let (home, present) = (own_control(), own_control().slot(run, slot::STATE));
+    match present.load(Acquire) {
+        state::PRIVATE => {}
+        // This tells the tool that calls have begun.
+        state::ARMED => _ = present.compare_exchange(state::ARMED, state::PRIVATE, AcqRel, Relaxed),
+        _ => return None,
+    }
+    Some(home.0[control::PRIVATE_ARENAS].load(Relaxed) as usize)
 }
 
 /// Moves into the process's home. If there is none yet, this makes it, and calls `furnish` before
@@ -95,16 +130,21 @@ pub(super) fn move_in(furnish: impl FnOnce(Control)) -> bool {
     HOME.store(with_exposed_provenance::<Block>(address as usize).cast_mut(), Release);
     let home = own_control();
     if existing.is_none() {
-        for word in [control::MAGIC, control::VERSION, control::SIZE] {
+        for word in [control::MAGIC, control::VERSION, control::SIZE, control::CAPABILITIES] {
             home.0[word].store(BLOCK.0[word].load(Relaxed), Relaxed);
         }
-        let flags = libc::MAP_SHARED | libc::MAP_ANONYMOUS | libc::MAP_NORESERVE;
-        home.0[control::ARENAS].store(map(RUNS * STANDING_BYTES, flags, -1).unwrap_or(0), Relaxed);
+        let standing = map(RUNS * STANDING_BYTES, libc::MAP_SHARED | UNTOUCHED, -1);
+        home.0[control::STANDING_ARENAS].store(standing.unwrap_or(0), Relaxed);
         furnish(home);
         home.0[control::HOME].store(address, Release);
         publish_address(address);
     }
-    refresh_gate();
+    refresh_enable_mask();
+    if !core::ptr::eq(home.0, &BLOCK.0) {
+        turn_first_tool_away(Control(&BLOCK.0));
+    } else if let Some(private) = map(RUNS * PRIVATE_BYTES, libc::MAP_PRIVATE | UNTOUCHED, -1) {
+        home.0[control::PRIVATE_ARENAS].store(private, Release);
+    }
     BLOCK.0[control::HOME].store(address, Release);
     true
 }

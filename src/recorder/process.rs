@@ -2,13 +2,14 @@
 
 #![allow(unsafe_code)]
 
-use super::arena::Arena;
-use super::clock::to_nanos;
 use super::environment::{Ids, join_runs};
 use super::home::{ThisProcess, has_moved_in, move_in, own_control};
-use super::layout::{EXIT_PATIENCE_NANOS, RUNS, arena, control, slot};
-use super::timing::Arenas;
+use super::private;
 use core::sync::atomic::Ordering::*;
+use flat_recorder::arena::Arena;
+use flat_recorder::clock::to_nanos;
+use flat_recorder::host::Host;
+use flat_recorder::layout::{EXIT_PATIENCE_NANOS, RUNS, arena, control, slot};
 
 /// Before the program's own constructors, so that their calls count.
 #[used]
@@ -21,10 +22,10 @@ static ON_LOAD: extern "C" fn() = on_load;
 static ON_UNLOAD: extern "C" fn() = on_unload;
 
 /// The runs that are recording, each with its arena.
-fn open_runs() -> impl Iterator<Item = (usize, Arena<'static>)> {
+fn enabled_runs() -> impl Iterator<Item = (usize, Arena<'static>)> {
     (0..RUNS)
-        .filter(|run| own_control().is_open(*run))
-        .filter_map(|run| Some((run, Arena(ThisProcess.current(run)?))))
+        .filter(|run| own_control().is_enabled(*run))
+        .filter_map(|run| Some((run, Arena(ThisProcess.arena(run)?))))
         .filter(|(run, arena)| own_control().owns(*run, *arena))
 }
 
@@ -44,13 +45,13 @@ extern "C" fn on_load() {
 /// Takes up the runs in a home that had no user. Meanwhile there was no fork handler, so this may
 /// be a child of the process that a run knows.
 fn resume_runs() {
-    for (run, arena) in open_runs() {
+    for (run, arena) in enabled_runs() {
         let field = |field| own_control().slot(run, field);
         let known_as = field(slot::KNOWN_AS).load(Relaxed);
         if known_as != 0 && Ids::read().is_none_or(|ids| ids.process != known_as) {
             part_from_parent(run);
         } else if field(slot::HAS_LEFT).swap(0, Relaxed) != 0 {
-            arena.add(arena::FAREWELLS, u64::MAX);
+            arena.add(arena::CLEAN_EXITS, u64::MAX);
         }
     }
 }
@@ -75,8 +76,10 @@ fn part_from_parent(run: usize) {
     for field in [slot::KNOWN_AS, slot::IS_KEEPER, slot::HAS_LEFT] {
         home.slot(run, field).store(0, Relaxed);
     }
-    if !follows_forks(run) {
-        home.set_gate(run, false);
+    if let Some(copy) = private::arena_of(run) {
+        private::start_afresh(run, copy);
+    } else if !follows_forks(run) {
+        home.set_enabled(run, false);
     }
 }
 
@@ -85,27 +88,32 @@ extern "C" fn on_unload() {
     if !has_moved_in() || own_control().0[control::USERS].fetch_sub(1, AcqRel) != 1 {
         return;
     }
-    for (run, arena) in open_runs() {
+    for (run, arena) in enabled_runs() {
+        if private::arena_of(run).is_some() {
+            private::hand_over(run, arena);
+            continue;
+        }
         let field = |field| own_control().slot(run, field);
         if field(slot::KNOWN_AS).load(Relaxed) != 0 {
             field(slot::HAS_LEFT).store(1, Relaxed);
-            arena.add(arena::FAREWELLS, 1);
+            arena.add(arena::CLEAN_EXITS, 1);
         }
         if field(slot::IS_KEEPER).load(Relaxed) != 0 {
-            wait_for_last_reading(run, arena);
+            let start = ThisProcess.now();
+            field(slot::EXITING).store(start, Release);
+            wait_for_answer(run, arena, start, start);
         }
     }
 }
 
 /// The recorder's only wait. It spins, because sleeping takes a system call.
-fn wait_for_last_reading(run: usize, arena: Arena) {
+pub(super) fn wait_for_answer(run: usize, arena: Arena, start: u64, answer: u64) {
     let home = own_control();
     // The floor keeps the wait finite if the header has been overwritten.
-    let (start, tick) = (home.now(), arena.get(arena::TICK).max(1 << 29));
-    home.slot(run, slot::EXITING).store(start, Release);
-    while home.slot(run, slot::ANSWER).load(Acquire) != start
+    let tick = arena.get(arena::TICK).max(1 << 29);
+    while home.slot(run, slot::ANSWER).load(Acquire) != answer
         && start < home.slot(run, slot::LEASE).load(Relaxed)
-        && to_nanos(home.now().saturating_sub(start), tick) < EXIT_PATIENCE_NANOS
+        && to_nanos(ThisProcess.now().saturating_sub(start), tick) < EXIT_PATIENCE_NANOS
     {
         core::hint::spin_loop();
     }

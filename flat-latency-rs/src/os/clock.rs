@@ -1,8 +1,8 @@
 //! The fastest clock that can be trusted: the CPU's counter, or else the monotonic clock.
 
 use crate::os::procfs::setting;
-use flat::__private::clock::{now, to_nanos};
-use flat::__private::layout::clock::{COUNTER, MONOTONIC};
+use flat_recorder::clock::{counter, to_nanos};
+use flat_recorder::layout::clock::{COUNTER, MONOTONIC};
 use nix::time::{ClockId, clock_gettime};
 use std::time::Duration;
 
@@ -69,7 +69,7 @@ impl Clock {
     /// In ticks.
     #[inline(always)]
     pub fn now(self) -> u64 {
-        now(self.which)
+        if self.is_counter() { counter() } else { monotonic_nanos() }
     }
 
     pub fn nanos(self, ticks: u64) -> u64 {
@@ -93,6 +93,13 @@ impl Clock {
     pub fn needs_system_call(self) -> bool {
         !self.is_counter() && !USER_SPACE_CLOCKS.contains(&sources("current").as_str())
     }
+}
+
+/// The monotonic clock as a target reads it.
+#[inline(never)]
+pub(crate) fn monotonic_nanos() -> u64 {
+    let reading = clock_gettime(ClockId::CLOCK_MONOTONIC).map(Duration::from);
+    reading.unwrap_or_default().as_nanos() as u64
 }
 
 /// The clock that no time service speeds up or slows.

@@ -15,8 +15,8 @@ use crate::plan::{Action, Fetch, Number, Operand, Pairing};
 use crate::spec::pattern::Pattern;
 use crate::spec::{Arg, By, Filter, Point, Probe, parse_duration};
 use crate::symbols::name::Name;
-use flat::__private::layout::arena;
 use flat::__private::{declared_rust_path, matches, names_function};
+use flat_recorder::layout::arena;
 
 /// What is typed, and the names that it is matched against.
 pub fn specs(bytes: &[u8]) {

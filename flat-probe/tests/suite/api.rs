@@ -7,7 +7,8 @@ use std::collections::BTreeSet;
 use std::fs;
 
 /// The packages that are published, with their libraries' names.
-const LIBRARIES: [(&str, &str); 4] = [
+const LIBRARIES: [(&str, &str); 5] = [
+    ("flat-recorder", "flat_recorder"),
     ("flat-sdt", "flat"),
     ("sdt-macros", "sdt_macros"),
     ("sdt-reader", "sdt_reader"),

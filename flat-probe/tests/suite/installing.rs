@@ -46,7 +46,8 @@ fn it_installs_from_git_and_from_its_packages() {
     // This builds each package that is published from its archive, against the archives of the others.
     let unpublished = ["flat-bench", "harness", "linking", "programs"];
     // Cargo takes an archive of the same version to be unchanged since it last unpacked and built it.
-    let published = ["flat-sdt", "sdt-macros", "sdt-reader", "flat-latency-rs", "flat-probe"];
+    let published =
+        ["flat-recorder", "flat-sdt", "sdt-macros", "sdt-reader", "flat-latency-rs", "flat-probe"];
     for name in published {
         let copies = format!("rm -rf $0/registry/src/-*/{name}-{}", env!("CARGO_PKG_VERSION"));
         succeed(&["sh", "-c", &copies, &built("home")]);

@@ -1,188 +1,96 @@
 //! This run's slot in one control block of one process.
 //!
-//! The tool cannot check a word and write to it in one step. So a connection is made only to a block that
+//! The tool cannot check a word and write to it in one step. So it connects only to a block that
 //! stays mapped for as long as the program runs.
+//!
+//! | From | When | To |
+//! |---|---|---|
+//! | `Recording` | The process, a keeper, has ended its recording, and its arena has been read | `Left` |
+//! | `Left` | An annotated library is loaded again | `Recording` |
+//! | Either | The program has exited or run `exec`, or another run has the slot | `is_gone` is set, for good |
 
+use super::control_block::{ControlBlock, own_id, position};
 use super::remote_memory::RemoteMemory;
 use super::settings::Settings;
-use crate::model::error::{Error, Result};
-use crate::os::procfs;
-use flat::__private::layout::{EXIT_PATIENCE_NANOS, RUNS, VERSION, control, first, slot, state};
+use flat_recorder::layout::{EXIT_PATIENCE_NANOS, capability, control, slot, state};
 use std::time::Duration;
 
-/// A slot whose lease has been out for this long is that of a tool that was killed.
-const ABANDONED_SECONDS: u64 = 4;
 /// A keeper also waits when its last annotated library is unloaded. One that reloads a library again
 /// and again is excused after this many waits.
 const MAX_WAITS: u32 = 3;
-
-/// Whether any thread of the process is under a seccomp filter, or might be.
-fn is_filtered(pid: u32) -> bool {
-    let mode = |tid| procfs::status(format!("{pid}/task/{tid}"), "Seccomp");
-    procfs::threads(pid).into_iter().filter_map(mode).any(|mode| mode != "0")
-        || procfs::stat(pid).is_none()
-}
-
-/// The id that a process has in its own namespace.
-fn own_id(pid: u32) -> u64 {
-    let innermost = |ids: String| ids.split_whitespace().last()?.parse().ok();
-    procfs::status(pid, "NSpid").and_then(innermost).unwrap_or(pid.into())
-}
-
-/// A copy of a control block.
-pub(super) struct ControlBlock(Vec<u64>);
-
-impl ControlBlock {
-    /// `None` unless it is a block of a known version whose program has started.
-    pub fn of(block: &RemoteMemory) -> Option<Self> {
-        let words = block.read(0, control::WORDS)?;
-        let has_started = match words[control::VERSION] {
-            VERSION => words[control::HOME] != 0,
-            first::VERSION => words[control::ARENAS] != 0,
-            _ => false,
-        };
-        (words[control::MAGIC] == control::MAGIC_VALUE && has_started).then_some(Self(words))
-    }
-
-    pub fn is_first_version(&self) -> bool {
-        self.0[control::VERSION] == first::VERSION
-    }
-
-    /// The address of the block that is in use, if this one only leads to it.
-    pub fn home(&self) -> Option<u64> {
-        (!self.is_first_version()).then_some(self.0[control::HOME])
-    }
-
-    pub fn arenas(&self) -> u64 {
-        self.0[control::ARENAS]
-    }
-
-    /// The slot that records for this run, through a fork or its environment.
-    pub fn slot_of(&self, settings: &Settings) -> Option<usize> {
-        (0..RUNS).find(|run| self.field(*run, slot::RUN) == settings.run)
-    }
-
-    /// Whether that slot's arena is the one that a command inherits.
-    pub fn has_inherited_arena(&self, run: usize) -> bool {
-        self.field(run, slot::STATE) == state::INHERITED
-    }
-
-    /// Whether it is a copy, or the very memory, of another process's that no fork handler has seen.
-    pub fn is_borrowed(&self, run: usize, pid: u32) -> bool {
-        ![0, own_id(pid)].contains(&self.field(run, slot::KNOWN_AS))
-    }
-
-    /// A slot that this run may take.
-    pub fn free_slot(&self, pid: u32, settings: &Settings) -> Result<usize> {
-        let held = Vec::from_iter((0..RUNS).filter(|run| self.is_held(*run, settings)));
-        let refuse = |cause: &str| Err(Error::Unsupported(format!("process {pid} {cause}")));
-        if !held.is_empty() && self.0[control::CLOCK] != settings.clock.which {
-            return refuse("is being recorded on another clock: end that run first");
-        }
-        // Strict seccomp also forbids the instruction that reads the CPU's counter.
-        if procfs::status(pid, "Seccomp").is_some_and(|mode| mode == "1")
-            || settings.clock.needs_system_call() && is_filtered(pid)
-        {
-            return refuse("could not read the clock under its seccomp filter");
-        }
-        // The slot that has rested longest, in case a slow thread still holds its old arena.
-        let free = (0..RUNS).filter(|run| !held.contains(run));
-        free.min_by_key(|run| self.field(*run, slot::EPOCH)).ok_or_else(|| too_many_runs(pid))
-    }
-
-    fn field(&self, run: usize, field: usize) -> u64 {
-        self.0[position(run, field)]
-    }
-
-    pub fn is_open(&self, run: usize) -> bool {
-        self.0[control::GATE].to_ne_bytes()[run] != 0
-    }
-
-    fn is_held(&self, run: usize, settings: &Settings) -> bool {
-        let lease = self.field(run, slot::LEASE);
-        let is_current = |seconds| {
-            lease.saturating_add(seconds * settings.clock.ticks(1_000_000_000))
-                > settings.clock.now()
-        };
-        // A process that joined by its environment has no lease until its tool finds it.
-        if self.is_open(run) { lease == 0 || is_current(ABANDONED_SECONDS) } else { is_current(0) }
-    }
-}
-
-pub(super) fn too_many_runs(pid: u32) -> Error {
-    Error::Limit(format!(
-        "{RUNS} runs are recording process {pid} or its forks already, which is the limit"
-    ))
-}
-
-fn position(run: usize, field: usize) -> usize {
-    control::SLOTS + run * slot::WORDS + field
-}
+/// How long a slot stays this run's after each renewal.
+const LEASE_NANOS: u64 = 1_000_000_000;
 
 /// Names an arena of a run.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub(super) enum ArenaId {
+    /// The one that a command inherits.
     Inherited,
-    /// By the device and inode of the mapping.
+    /// One that a process shares with its forks, by the device and inode of its mapping.
     Standing((String, u64)),
-    /// That of a block of version 1, by its process and address.
-    Private(u32, u64),
+    /// That of one block, in a program that has no standing arenas.
+    Private { pid: u32, block: u64 },
+}
+
+#[derive(Clone, Copy, PartialEq)]
+pub(super) enum Phase {
+    Recording,
+    /// The process has ended its recording, and the arena was read after that.
+    Left,
 }
 
 pub(super) struct SlotConnection {
     block: RemoteMemory,
     run: usize,
     known_as: u64,
-    is_first_version: bool,
-    pub handle: ArenaId,
+    /// Without them, the program knows only the first release's protocol.
+    has_standing_arenas: bool,
+    pub arena_id: ArenaId,
     /// That arena, as the process maps it.
     pub arena: RemoteMemory,
     /// Whether the tool reads the arena through this process, which then waits at its exit.
     pub is_keeper: bool,
-    /// Whether it has ended its recording, and the arena was read after that.
-    pub has_left: bool,
-    waits: u32,
-    /// Whether the program has exited or run `exec`, or another run has the slot.
+    pub phase: Phase,
     pub is_gone: bool,
+    waits: u32,
 }
 
 impl SlotConnection {
     pub fn new(
         pid: u32,
         block: RemoteMemory,
-        control_block: &ControlBlock,
+        copy: &ControlBlock,
         run: usize,
-        (handle, arena): (ArenaId, RemoteMemory),
+        arena_id: ArenaId,
+        arena: RemoteMemory,
     ) -> Self {
         Self {
             block,
             run,
             known_as: own_id(pid),
-            is_first_version: control_block.is_first_version(),
-            handle,
+            has_standing_arenas: copy.has(capability::STANDING_ARENAS),
+            arena_id,
             arena,
             is_keeper: false,
-            has_left: false,
-            waits: 0,
+            phase: Phase::Recording,
             is_gone: false,
+            waits: 0,
         }
     }
 
-    /// Takes the slot, and leaves its gate shut. `standing` is the index of a standing arena.
+    /// Takes the slot, and leaves it disabled. `standing` is the index of a standing arena. Returns
+    /// whether every write succeeded.
     pub fn arm(&self, before: &ControlBlock, standing: usize, settings: &Settings) -> bool {
         let mut fields = vec![
             (slot::EPOCH, before.field(self.run, slot::EPOCH).wrapping_add(1)),
             (slot::LEASE, lease(settings)),
             (slot::KNOWN_AS, self.known_as),
+            (slot::ANSWER, 0),
+            (slot::CHECK_AT, 0),
+            (slot::SEEN_HEARTBEAT, 0),
+            (slot::EXITING, 0),
         ];
-        fields.extend(
-            [slot::ANSWER, slot::CHECK_AT, slot::SEEN_HEARTBEAT, slot::EXITING]
-                .map(|field| (field, 0)),
-        );
-        if self.is_first_version {
-            // In any other state, the program's next call would wait for the tool.
-            fields.push((slot::STATE, first::PRIVATE));
-        } else {
+        if self.has_standing_arenas {
             fields.extend([
                 (slot::HAS_LEFT, 0),
                 (slot::IS_KEEPER, 0),
@@ -190,9 +98,12 @@ impl SlotConnection {
                 (slot::ARENA, standing as u64),
                 (slot::STATE, state::STANDING),
             ]);
+        } else {
+            // In any other state, the program's next call would wait for the tool.
+            fields.push((slot::STATE, state::PRIVATE));
         }
         fields.push((slot::RUN, settings.run));
-        self.set_gate(false)
+        self.set_enabled(false)
             && self.block.set(control::CLOCK, settings.clock.which)
             && fields.into_iter().all(|(field, word)| self.set(field, word))
     }
@@ -201,33 +112,39 @@ impl SlotConnection {
         self.block.set(position(self.run, field), word)
     }
 
-    fn set_gate(&self, is_open: bool) -> bool {
-        self.block.set_byte(control::GATE, self.run, is_open.into())
+    fn set_enabled(&self, is_enabled: bool) -> bool {
+        self.block.set_byte(control::ENABLE_MASK, self.run, is_enabled.into())
     }
 
     /// The block, if the slot is still this run's. Nothing is written without this check.
-    fn check(&mut self, settings: &Settings) -> Option<ControlBlock> {
-        let control_block = ControlBlock::of(&self.block)
-            .filter(|control_block| control_block.field(self.run, slot::RUN) == settings.run);
-        self.is_gone |= control_block.is_none();
-        control_block
+    fn read_if_ours(&mut self, settings: &Settings) -> Option<ControlBlock> {
+        let copy = ControlBlock::read(&self.block)
+            .filter(|copy| copy.field(self.run, slot::RUN) == settings.run);
+        if copy.is_none() {
+            self.is_gone = true;
+        }
+        copy
     }
 
-    /// Renews the lease, and opens the gate: at first, or again after a heartbeat timeout.
+    /// Renews the lease, and enables the slot: at first, or again after the target gave up on the tool.
     pub fn renew(&mut self, settings: &Settings) {
-        let Some(control_block) = self.check(settings) else { return };
+        let Some(copy) = self.read_if_ours(settings) else { return };
         self.set(slot::LEASE, lease(settings));
-        if control_block.field(self.run, slot::KNOWN_AS) == 0 {
+        if copy.field(self.run, slot::KNOWN_AS) == 0 {
             self.set(slot::KNOWN_AS, self.known_as);
         }
-        if !self.is_first_version {
-            // The library may have been loaded again.
-            self.has_left &= control_block.0[control::USERS] == 0;
-            self.announce_keeping();
+        if self.has_standing_arenas && copy.has_users() {
+            self.phase = Phase::Recording;
         }
-        if !control_block.is_open(self.run) {
-            self.set_gate(true);
+        self.announce_keeping();
+        if !copy.is_enabled(self.run) {
+            self.set_enabled(true);
         }
+    }
+
+    /// Whether the process can be expected to map the arena for a while yet.
+    pub fn is_staying(&self) -> bool {
+        self.phase == Phase::Recording && !self.is_gone
     }
 
     pub fn make_keeper(&mut self) {
@@ -235,9 +152,9 @@ impl SlotConnection {
         self.announce_keeping();
     }
 
-    /// A block of version 1 always waits, unless it has the command's arena.
+    /// A program with a private arena waits without being told to.
     fn announce_keeping(&self) {
-        if !self.is_first_version {
+        if self.has_standing_arenas {
             self.set(slot::IS_KEEPER, self.may_wait().into());
         }
     }
@@ -248,60 +165,46 @@ impl SlotConnection {
 
     /// What the process has written, if it is waiting for its last reading.
     pub fn request(&mut self, settings: &Settings) -> Option<u64> {
-        let control_block = self.check(settings)?;
-        let request = control_block.field(self.run, slot::EXITING);
-        let is_answered = control_block.field(self.run, slot::ANSWER) == self.answer_to(request);
+        let copy = self.read_if_ours(settings)?;
+        let request = copy.field(self.run, slot::EXITING);
+        let is_answered = copy.field(self.run, slot::ANSWER) == self.answer_to(request);
         (request != 0 && !is_answered).then_some(request)
     }
 
     fn answer_to(&self, request: u64) -> u64 {
-        if self.is_first_version { first::READ } else { request }
+        if self.has_standing_arenas { request } else { state::PRIVATE_READ }
     }
 
-    /// Lets it go on, and returns how long it has waited. Version 1 does not say when it began,
-    /// which was at most `unwatched` ago.
+    /// Lets the process go on, and returns how long it has waited. The first release's programs do
+    /// not say when they began to, which was at most `unwatched` ago.
     pub fn answer(&mut self, request: u64, unwatched: Duration, settings: &Settings) -> Duration {
         self.waits += 1;
-        self.has_left = self.waits < MAX_WAITS;
+        // One that is excused may load the library again, and then end without a last reading.
+        self.phase = if self.waits < MAX_WAITS { Phase::Left } else { Phase::Recording };
         self.announce_keeping();
         self.set(slot::ANSWER, self.answer_to(request));
-        let waited = match self.is_first_version {
-            true => unwatched,
-            false => Duration::from_nanos(
-                settings.clock.nanos(settings.clock.now().saturating_sub(request)),
-            ),
+        let waited = if self.has_standing_arenas {
+            Duration::from_nanos(settings.clock.nanos(settings.clock.now().saturating_sub(request)))
+        } else {
+            unwatched
         };
         waited.min(Duration::from_nanos(EXIT_PATIENCE_NANOS))
     }
 
-    /// Whether it has been seen to end in order, which the arena does not show.
+    /// Whether it has been seen to end in order. Only a private arena does not count such ends itself.
     pub fn has_exited_cleanly(&self) -> bool {
-        self.is_first_version && self.has_left
+        !self.has_standing_arenas && self.phase == Phase::Left
     }
 
     /// Stops new calls from being recorded, and frees the slot.
     pub fn release(&mut self, settings: &Settings) {
-        if self.check(settings).is_some() {
-            self.set_gate(false);
+        if self.read_if_ours(settings).is_some() {
+            self.set_enabled(false);
             self.set(slot::LEASE, 0);
         }
     }
 }
 
 fn lease(settings: &Settings) -> u64 {
-    settings.clock.now() + settings.clock.ticks(1_000_000_000)
-}
-
-/// An exclusive lock on the process's memory file, if it can be had soon. Tools cannot swap a word
-/// of the target's atomically, so they take turns.
-pub(super) fn take_turn(memory: &std::fs::File) -> Option<nix::fcntl::Flock<std::fs::File>> {
-    let mut file = memory.try_clone().ok()?;
-    for _ in 0..200 {
-        match nix::fcntl::Flock::lock(file, nix::fcntl::FlockArg::LockExclusiveNonblock) {
-            Ok(lock) => return Some(lock),
-            Err((unlocked, _)) => file = unlocked,
-        }
-        std::thread::sleep(Duration::from_millis(1));
-    }
-    None
+    settings.clock.now() + settings.clock.ticks(LEASE_NANOS)
 }

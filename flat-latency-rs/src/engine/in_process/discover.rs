@@ -4,56 +4,21 @@ use super::remote_memory::RemoteMemory;
 use crate::model::error::Result;
 use crate::model::mapping::Mapping;
 use crate::os::{advice, procfs};
-use crate::symbols::binaries::{Binary, OpenFile};
-use flat::__private::layout::{SECTION, VERSION, control, first};
+use crate::symbols::binaries::{Binary, BlockInFile, OpenFile};
+use flat_recorder::layout::{VERSION, capability};
 use std::collections::{HashMap, HashSet};
 use std::fs::{File, OpenOptions};
 use std::sync::Arc;
 
-/// More copies of `flat` in one file than any real program has.
-const MAX_BLOCKS: usize = 16;
-
-/// A control block in a file.
-#[derive(Clone, Copy)]
-struct Block {
-    offset: u64,
-    version: u64,
-}
-
-impl Block {
-    fn is_known(&self) -> bool {
-        matches!(self.version, VERSION | first::VERSION)
-    }
-}
-
-fn blocks(binary: &Binary) -> Vec<Block> {
-    let data = binary.elf.section_data(SECTION).ok().flatten().unwrap_or_default();
-    let start = binary
-        .elf
-        .section_range(SECTION)
-        .and_then(|range| binary.elf.file_offset(range.start))
-        .unwrap_or(0);
-    let words = Vec::from_iter(data.as_chunks().0.iter().map(|word| u64::from_ne_bytes(*word)));
-    let starts = words
-        .windows(2)
-        .enumerate()
-        .filter(|(_, pair)| pair[control::MAGIC] == control::MAGIC_VALUE);
-    let block = |(at, pair): (usize, &[u64])| Block {
-        offset: start.wrapping_add(8 * at as u64),
-        version: pair[control::VERSION],
-    };
-    starts.map(block).take(MAX_BLOCKS).collect()
-}
-
 /// Whether this tool can record every annotated function of the file in process.
 pub(crate) fn has_recorder(binary: &Binary) -> bool {
-    let blocks = blocks(binary);
-    !blocks.is_empty() && blocks.iter().all(Block::is_known)
+    let blocks = binary.control_blocks();
+    !blocks.is_empty() && blocks.iter().all(|block| block.version == VERSION)
 }
 
 struct KnownFile {
     /// Those that are of a known version, if it has annotated functions.
-    blocks: Vec<Block>,
+    blocks: Vec<BlockInFile>,
     open: Arc<OpenFile>,
     soname: Option<String>,
     needed: Vec<String>,
@@ -62,7 +27,7 @@ struct KnownFile {
 /// A control block in a process.
 pub(super) struct FoundBlock {
     pub address: u64,
-    /// Set for a block of version 1 in a library that `dlclose` may unmap. Nothing may be written
+    /// Set for a block without a home, in a library that `dlclose` may unmap. Nothing may be written
     /// there, since the memory can be another's by the time that the write arrives.
     pub unloadable: Option<Arc<OpenFile>>,
 }
@@ -84,7 +49,7 @@ impl Finder {
         for mapping in &code {
             let Some(file) = self.known.get(&mapping.file) else { continue };
             for block in &file.blocks {
-                let may_vanish = block.version == first::VERSION
+                let may_vanish = block.capabilities & capability::HOME == 0
                     && !self.loaded_at_start(pid, &code).contains(&mapping.file);
                 // Until RELRO takes effect, an earlier mapping of the same page is writable too.
                 let data =
@@ -106,8 +71,8 @@ impl Finder {
         }
         let Ok(binary) = Binary::mapped(pid, code) else { return };
         let is_annotated = binary.elf.section_range(".flat.sites").is_some();
-        let mut blocks = blocks(&binary);
-        blocks.retain(|block| is_annotated && block.is_known());
+        let mut blocks = binary.control_blocks();
+        blocks.retain(|block| is_annotated && block.version == VERSION);
         if !blocks.is_empty() {
             self.files.push(Arc::clone(&binary.open));
         }

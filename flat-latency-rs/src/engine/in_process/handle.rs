@@ -5,7 +5,7 @@ use super::settings::Settings;
 use super::snapshot::{ArenaSnapshot, WritablePositions};
 use crate::model::error::{Error, OrCannot, Result};
 use crate::os::sys;
-use flat::__private::layout::arena;
+use flat_recorder::layout::arena;
 use nix::fcntl::{FallocateFlags, FcntlArg, SealFlag, fallocate, fcntl};
 use nix::sys::memfd::{MFdFlags, memfd_create};
 use nix::sys::resource::{Resource, getrlimit};

@@ -1,6 +1,7 @@
 //! The arenas of a run, and which of them each control block records in.
 
-use super::connection::{ArenaId, ControlBlock, SlotConnection, take_turn, too_many_runs};
+use super::connection::{ArenaId, SlotConnection};
+use super::control_block::{ControlBlock, too_many_runs};
 use super::discover::Memory;
 use super::handle::{Access, ArenaHandle};
 use super::settings::Settings;
@@ -8,8 +9,9 @@ use super::snapshot::ArenaSnapshot;
 use super::standing;
 use crate::model::error::{Error, Result};
 use crate::model::mapping::Mapping;
-use flat::__private::layout::first;
+use flat_recorder::layout::{arena, capability};
 use std::collections::BTreeMap;
+use std::time::Duration;
 
 /// What a control block has to do with this run.
 pub(super) enum ConnectOutcome {
@@ -38,7 +40,7 @@ pub(super) struct OpenArenas {
 }
 
 impl OpenArenas {
-    /// Connects to the block at `address`. A new claim is armed, but its gate is still shut.
+    /// Connects to the block at `address`. A new claim is armed, but not yet enabled.
     pub fn connect(
         &mut self,
         subject: &ExaminedProcess,
@@ -48,7 +50,7 @@ impl OpenArenas {
         let ExaminedProcess { pid, memory, mappings } = *subject;
         let block = memory.at(address);
         let _turn = take_turn(&block.file);
-        let Some(control_block) = ControlBlock::of(&block) else {
+        let Some(control_block) = ControlBlock::read(&block) else {
             return Ok(ConnectOutcome::NotReady);
         };
         if control_block.home().is_some_and(|home| home != address) {
@@ -60,24 +62,24 @@ impl OpenArenas {
         }
         let run = joined.map_or_else(|| control_block.free_slot(pid, settings), Ok)?;
         let connection =
-            |handle| SlotConnection::new(pid, block.clone(), &control_block, run, handle);
+            |id, arena| SlotConnection::new(pid, block.clone(), &control_block, run, id, arena);
         let arenas = memory.at(control_block.arenas());
         if joined.is_some() && control_block.has_inherited_arena(run) {
-            return Ok(ConnectOutcome::Joined(connection((ArenaId::Inherited, arenas))));
+            return Ok(ConnectOutcome::Joined(connection(ArenaId::Inherited, arenas)));
         }
 
         let refused = |cause: &str| Error::Unsupported(format!("process {pid} {cause}"));
         let unwritable = || refused("would not take a write to its memory");
-        let mut is_recording = joined.is_some() && control_block.is_open(run);
-        let (connection, index) = if control_block.is_first_version() {
+        let mut is_recording = joined.is_some() && control_block.is_enabled(run);
+        let (connection, index) = if !control_block.has(capability::STANDING_ARENAS) {
             let (id, words) =
-                (ArenaId::Private(pid, address), arenas.skip(run * first::ARENA_WORDS));
-            let handle = ArenaHandle::new(words.clone(), Access::Keeper, first::ARENA_WORDS);
+                (ArenaId::Private { pid, block: address }, arenas.skip(run * arena::PRIVATE_WORDS));
+            let handle = ArenaHandle::new(words.clone(), Access::Keeper, arena::PRIVATE_WORDS);
             if !is_recording && !handle.reset(settings) {
                 return Err(unwritable());
             }
             self.open.insert(id.clone(), handle);
-            (connection((id, words)), 0)
+            (connection(id, words), 0)
         } else {
             let mapping = standing::mapping_at(mappings, control_block.arenas())
                 .ok_or_else(|| refused("had no memory for the recorder when it started"))?;
@@ -90,7 +92,7 @@ impl OpenArenas {
                 is_recording = false;
             }
             let index = self.indices[&id];
-            (connection((id, standing::arena_of(&arenas, index))), index)
+            (connection(id, standing::arena_of(&arenas, index)), index)
         };
         if is_recording {
             Ok(ConnectOutcome::Joined(connection))
@@ -121,4 +123,18 @@ impl OpenArenas {
         self.departed.forget_extremes();
         self.open.values_mut().for_each(ArenaHandle::forget_extremes);
     }
+}
+
+/// An exclusive lock on the process's memory file, if it can be had soon. Tools cannot swap a word
+/// of the target's atomically, so they take turns.
+fn take_turn(memory: &std::fs::File) -> Option<nix::fcntl::Flock<std::fs::File>> {
+    let mut file = memory.try_clone().ok()?;
+    for _ in 0..200 {
+        match nix::fcntl::Flock::lock(file, nix::fcntl::FlockArg::LockExclusiveNonblock) {
+            Ok(lock) => return Some(lock),
+            Err((unlocked, _)) => file = unlocked,
+        }
+        std::thread::sleep(Duration::from_millis(1));
+    }
+    None
 }

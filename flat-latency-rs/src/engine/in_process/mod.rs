@@ -1,7 +1,9 @@
 //! The in-process engine: it switches on the recorder that `flat` links into a program, and reads
 //! its histograms. `docs/in-process.md` has the protocol.
 
+mod calibration;
 mod connection;
+mod control_block;
 mod discover;
 mod handle;
 mod handles;
@@ -22,9 +24,9 @@ use crate::os::target::Scope;
 use crate::plan::Plan;
 use crate::results::report::Report;
 use crate::symbols::binaries::variable;
+use calibration::calibrate;
 use connection::ArenaId;
-use flat::__private::calibrate;
-use flat::__private::layout::{RUNS, VARIABLE};
+use flat_recorder::layout::{RUNS, VARIABLE};
 use handle::{Access, ArenaHandle};
 use probes::RecordedProbes;
 use processes::ProcessTracker;
@@ -45,7 +47,7 @@ const REST_PER_WORK: u32 = 20;
 pub(crate) fn self_test() -> Result<(bool, u64)> {
     let settings = Settings::new(true);
     ArenaHandle::create(&settings)?;
-    Ok((settings.clock.is_counter(), calibrate(&settings.header()).1))
+    Ok((settings.clock.is_counter(), calibrate(&settings).cost))
 }
 
 pub(crate) struct Recorder {
@@ -148,8 +150,8 @@ impl Recorder {
         self.answer_keepers();
         let rest = (start.elapsed() * 4).clamp(ATTENTIVE, 5 * ATTENTIVE);
         let is_due = self.last_beat.elapsed() >= BEAT;
-        // With a block of version 1, a fork has an arena of its own, and must be found before it exits.
-        let is_private = |id: &ArenaId| matches!(id, ArenaId::Private(..));
+        // With private arenas, a fork has an arena of its own, and must be found before it exits.
+        let is_private = |id: &ArenaId| matches!(id, ArenaId::Private { .. });
         let may_have_forked = self.processes.handles.open.keys().any(is_private)
             && procfs::newest_task() != self.search.0;
         if start >= self.search.1 && (is_due || may_have_forked) {
@@ -182,7 +184,7 @@ impl Recorder {
         let mut handles = std::mem::take(&mut self.processes.handles);
         for connection in self.processes.connections().filter(|connection| connection.may_wait()) {
             let Some(request) = connection.request(&settings) else { continue };
-            if let Some(handle) = handles.open.get_mut(&connection.handle) {
+            if let Some(handle) = handles.open.get_mut(&connection.arena_id) {
                 handle.read(&settings, &mut |text| self.probes.wants(text));
             }
             self.pauses.push(connection.answer(request, last_look.elapsed(), &settings));

@@ -1,5 +1,6 @@
 //! From the functions that targets record to the probes of a report.
 
+use super::calibration::{Calibration, calibrate};
 use super::settings::Settings;
 use super::snapshot::{ArenaSnapshot, FunctionTotals};
 use crate::model::kind::{Engine, Kind};
@@ -8,8 +9,8 @@ use crate::plan::resolve::makes_future;
 use crate::plan::{Plan, PlannedProbe};
 use crate::results::report::{Figures, ProbeReport, Report, Running};
 use crate::spec::pattern::Pattern;
-use flat::__private::layout::{RUNS, function};
-use flat::__private::{Count, calibrate, declared_rust_path};
+use flat::__private::{Count, declared_rust_path};
+use flat_recorder::layout::{RUNS, function};
 use std::collections::{BTreeMap, BTreeSet};
 
 pub(super) struct RecordedProbes {
@@ -32,14 +33,7 @@ fn name_of(text: &str) -> (&str, String) {
 
 impl RecordedProbes {
     pub fn new(plan: &Plan, settings: &Settings) -> Self {
-        let (arena, cost) = calibrate(&settings.header());
-        let empty = ArenaSnapshot::read(&arena, settings.shards, 0)
-            .0
-            .functions
-            .into_values()
-            .next()
-            .unwrap_or_default();
-        let floor = empty.since(&FunctionTotals::default()).completed.percentile(50.0);
+        let Calibration { floor, cost } = calibrate(settings);
         let unmatched =
             plan.recorded_patterns.iter().filter(|_| plan.recorded.is_empty()).cloned().collect();
         let mut known = plan.recorded.clone();

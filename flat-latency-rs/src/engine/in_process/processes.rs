@@ -1,6 +1,7 @@
 //! The processes that a run records, kept up with as they fork, load libraries, exec and exit.
 
-use super::connection::{ArenaId, ControlBlock, SlotConnection};
+use super::connection::{ArenaId, Phase, SlotConnection};
+use super::control_block::ControlBlock;
 use super::discover::{Finder, Memory};
 use super::handle::Access;
 use super::handles::{ConnectOutcome, ExaminedProcess, OpenArenas};
@@ -72,7 +73,7 @@ impl ProcessTracker {
         let subject = ExaminedProcess { pid, memory: &member.memory, mappings: &mappings };
         let mut has_claimed = false;
         for found_block in self.finder.found_blocks(pid, &mappings) {
-            let Some(control_block) = ControlBlock::of(&member.memory.at(found_block.address))
+            let Some(control_block) = ControlBlock::read(&member.memory.at(found_block.address))
             else {
                 member.code_size = None;
                 continue;
@@ -118,17 +119,16 @@ impl ProcessTracker {
 
     /// Makes sure that each arena without a file is read through a process that is staying.
     pub fn appoint_keepers(&mut self) {
-        let is_staying =
-            |connection: &&mut SlotConnection| !connection.has_left && !connection.is_gone;
+        let is_staying = |connection: &&mut SlotConnection| connection.is_staying();
         let keepers =
             self.connections().filter(is_staying).filter(|connection| connection.is_keeper);
-        let mut kept = BTreeSet::from_iter(keepers.map(|connection| connection.handle.clone()));
+        let mut kept = BTreeSet::from_iter(keepers.map(|connection| connection.arena_id.clone()));
         let connections =
             self.members.values_mut().flat_map(|member| member.connections.values_mut());
         for connection in connections.filter(is_staying) {
-            if let Some(handle) = self.handles.open.get_mut(&connection.handle)
+            if let Some(handle) = self.handles.open.get_mut(&connection.arena_id)
                 && handle.access == Access::Keeper
-                && kept.insert(connection.handle.clone())
+                && kept.insert(connection.arena_id.clone())
             {
                 handle.words = connection.arena.clone();
                 connection.make_keeper();
@@ -161,8 +161,8 @@ impl ProcessTracker {
                 if !has_executed && !connection.has_exited_cleanly() {
                     self.unmeasured.vanished.push(pid);
                 }
-                if !connection.has_left {
-                    unread.insert(connection.handle, pid);
+                if connection.phase != Phase::Left {
+                    unread.insert(connection.arena_id, pid);
                 }
             }
             !has_ended
@@ -170,7 +170,7 @@ impl ProcessTracker {
         self.appoint_keepers();
 
         let connected =
-            BTreeSet::from_iter(self.connections().map(|connection| connection.handle.clone()));
+            BTreeSet::from_iter(self.connections().map(|connection| connection.arena_id.clone()));
         let unused = self.handles.open.iter().filter(|(id, _)| !connected.contains(id));
         let unused = unused.filter(|(id, _)| **id != ArenaId::Inherited);
         let unused = Vec::from_iter(unused.map(|(id, handle)| (id.clone(), handle.access)));

@@ -2,7 +2,7 @@
 
 use crate::os::clock::Clock;
 use crate::os::procfs::{has_cpu_flag, online_cpus};
-use flat::__private::layout::arena;
+use flat_recorder::layout::arena;
 use std::hash::{BuildHasher, RandomState};
 use std::sync::LazyLock;
 use std::time::Duration;
@@ -42,12 +42,12 @@ impl Settings {
 
     pub fn header(&self) -> [u64; arena::HEADER_WORDS] {
         let mut header = [0; arena::HEADER_WORDS];
-        header[arena::VERSION] = arena::VERSION_VALUE;
+        header[arena::VERSION] = flat_recorder::layout::VERSION;
         header[arena::RUN] = self.run;
         header[arena::HEARTBEAT] = self.heartbeat;
         header[arena::CLOCK] = self.clock.which;
         header[arena::TICK] = self.clock.tick;
-        header[arena::LANE_MASK] = self.shards as u64 - 1;
+        header[arena::SHARD_MASK] = self.shards as u64 - 1;
         header[arena::FLAGS] = self.flags;
         header[arena::USED] = arena::FIRST_BLOCK as u64;
         header

@@ -3,8 +3,8 @@
 //! The target may have written anything there. Every position is checked, every sum saturates,
 //! and the work is bounded by the arena's size.
 
-use flat::__private::layout::{arena, cell, function, series};
 use flat::__private::{Histogram, Polls, Tally};
+use flat_recorder::layout::{arena, cell, function, series};
 use std::collections::{BTreeMap, HashMap};
 
 /// A histogram as the target keeps it. Counts only grow; extremes are those since the last reset.
@@ -166,8 +166,8 @@ impl<'a> ArenaParser<'a> {
     fn all(&mut self, now: u64) -> Option<()> {
         let fixed = self.block(0, arena::FIRST_BLOCK)?;
         (self.snapshot.lost, self.snapshot.heartbeat_timeouts) =
-            (fixed[arena::LOST], fixed[arena::LAPSES]);
-        self.snapshot.clean_exits = fixed[arena::FAREWELLS];
+            (fixed[arena::LOST], fixed[arena::HEARTBEAT_TIMEOUTS]);
+        self.snapshot.clean_exits = fixed[arena::CLEAN_EXITS];
         self.snapshot.joins = fixed[arena::JOINS];
         self.snapshot.has_turned_away = fixed[arena::TURNED_AWAY] != 0;
 

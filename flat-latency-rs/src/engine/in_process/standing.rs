@@ -6,7 +6,7 @@ use super::settings::Settings;
 use crate::model::mapping::Mapping;
 use crate::os::procfs::{self, descriptor_path};
 use crate::os::sys;
-use flat::__private::layout::{RUNS, arena};
+use flat_recorder::layout::{RUNS, arena};
 use nix::sys::memfd::{MFdFlags, memfd_create};
 use std::fs::{File, OpenOptions};
 use std::os::unix::fs::{MetadataExt, OpenOptionsExt};

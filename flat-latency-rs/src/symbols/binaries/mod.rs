@@ -1,10 +1,12 @@
 //! The ELF files of a target, held open so that the file probed is the file read.
 
+mod control_blocks;
 mod debug;
 mod dynamic;
 mod search;
 mod startup;
 
+pub(crate) use control_blocks::BlockInFile;
 pub(crate) use search::{Binaries, has_short_name};
 pub(crate) use startup::variable;
 

@@ -4,7 +4,7 @@ use super::spin::{SpinLimits, Spun, spin};
 use crate::model::error::{Error, OrCannot, Result};
 use crate::os::clock::{Clock, Instant, raw_nanos};
 use crate::os::sys::{self, realtime};
-use flat::__private::layout::clock::{COUNTER, MONOTONIC};
+use flat_recorder::layout::clock::{COUNTER, MONOTONIC};
 use nix::sys::eventfd::EventFd;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::sync::{Arc, mpsc};

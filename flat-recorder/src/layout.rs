@@ -1,11 +1,14 @@
-//! The memory that a service and a tool share: control blocks of version 2, and arenas of version 1.
+//! The memory that a service and a tool share.
 //!
-//! Services outlive tools, so nothing here may change under the same version. Everything is a
-//! 64-bit word, and every position is an index in words. [`first`] has what differs in control
-//! blocks of version 1, which the tool still reads.
+//! Everything is a 64-bit word, and every position is an index in words.
+//!
+//! Services outlive tools, and tools outlive services, so the meaning of a word never changes. An
+//! addition takes a word that was free or a new one at the end of the control block, and a bit of
+//! [`capability`] that says so. A tool ignores the bits that it does not know, and a service ignores
+//! unknown [`arena::FLAGS`].
 
-/// The version of control blocks.
-pub const VERSION: u64 = 2;
+/// The version of control blocks and arenas. Only a change that no capability can express needs another.
+pub const VERSION: u64 = 1;
 /// The ELF section that holds one control block for each copy of this crate in the file.
 pub const SECTION: &str = ".flat.control";
 /// `PID:DESCRIPTOR:INODE` of each run's arena, separated by spaces.
@@ -15,27 +18,46 @@ pub const RUNS: usize = 4;
 /// The longest that a process waits for its last figures to be read. See [`slot::IS_KEEPER`].
 pub const EXIT_PATIENCE_NANOS: u64 = 250_000_000;
 
-/// The control block. The one in a file's section only leads to the process's [`HOME`](control::HOME).
+/// What a service can do beyond the first release, whose word for these bits is zero.
+pub mod capability {
+    /// The block leads to the process's one [`HOME`](super::control::HOME), which is never unmapped.
+    /// Without this, a block is used where it is, and a library's vanishes at `dlclose`.
+    pub const HOME: u64 = 1;
+    /// The process has [`STANDING_ARENAS`](super::control::STANDING_ARENAS), and knows the state
+    /// [`STANDING`](super::state::STANDING) and the words of a slot from [`FLAGS`](super::slot::FLAGS) on.
+    pub const STANDING_ARENAS: u64 = 2;
+    /// Those of a service that is built today.
+    pub const ALL: u64 = HOME | STANDING_ARENAS;
+}
+
+/// The control block, which says which runs are recording.
 pub mod control {
     pub const MAGIC_VALUE: u64 = u64::from_le_bytes(*b"flat-ctl");
     pub const MAGIC: usize = 0;
     pub const VERSION: usize = 1;
-    /// The size of the block. This word and those before it are the same in every version.
+    /// The size of the block in words.
     pub const SIZE: usize = 2;
     /// Byte `n` in memory is 1 while slot `n` records.
-    pub const GATE: usize = 3;
+    pub const ENABLE_MASK: usize = 3;
     /// One of [`super::clock`], for all runs.
     pub const CLOCK: usize = 4;
+    /// The address of one private arena for each slot, or 0 before the constructors have run.
+    pub const PRIVATE_ARENAS: usize = 5;
+    /// The bits of [`super::capability`]. They are in the file too.
+    pub const CAPABILITIES: usize = 6;
+    pub const SLOTS: usize = 8;
+    /// Every block has this many words. The rest depend on its capabilities.
+    pub const BASE_WORDS: usize = SLOTS + super::RUNS * super::slot::WORDS;
+
+    /// The address of the block that is in use, or 0 before the constructors have run. That block
+    /// holds its own address here, and is the only one that a tool may write to.
+    pub const HOME: usize = BASE_WORDS;
+    /// How many loaded copies of `flat` use the block.
+    pub const USERS: usize = BASE_WORDS + 1;
     /// The address of the standing arenas, or 0 if they could not be mapped. They are one shared
     /// anonymous mapping, so a process has the same ones as its forks.
-    pub const ARENAS: usize = 5;
-    /// The address of the block that is in use, or 0 before the constructors have run. That block
-    /// is never unmapped, holds its own address here, and is the only one that a tool may write to.
-    pub const HOME: usize = 6;
-    /// How many loaded copies of this crate use the block.
-    pub const USERS: usize = 7;
-    pub const SLOTS: usize = 8;
-    pub const WORDS: usize = SLOTS + super::RUNS * super::slot::WORDS;
+    pub const STANDING_ARENAS: usize = BASE_WORDS + 2;
+    pub const WORDS: usize = BASE_WORDS + 8;
 }
 
 /// One run's part of the control block.
@@ -46,48 +68,51 @@ pub mod slot {
     pub const EPOCH: usize = 1;
     /// One of [`super::state`].
     pub const STATE: usize = 2;
-    /// The tool copies [`EXITING`] here once it has read the arena.
+    /// The tool's answer to [`EXITING`]: see [`super::state`].
     pub const ANSWER: usize = 3;
     /// The address of the arena that was found in the environment. Only the target writes it.
     pub const MAPPING: usize = 4;
     /// When to look at the heartbeat next, and what it was last time.
     pub const CHECK_AT: usize = 5;
     pub const SEEN_HEARTBEAT: usize = 6;
-    /// 1 while the process is counted in [`super::arena::FAREWELLS`].
+    /// 1 while the process is counted in [`super::arena::CLEAN_EXITS`].
     pub const HAS_LEFT: usize = 7;
     /// Until when the tool can be expected to answer.
     pub const LEASE: usize = 8;
     /// The process's id in its own namespace, once the tool knows this block; 0 after a fork.
     pub const KNOWN_AS: usize = 9;
-    /// When a keeper last began to wait for the tool.
+    /// Set while the process waits for its last figures to be read.
     pub const EXITING: usize = 10;
     /// The run's [`super::arena::FLAGS`], where other processes cannot change them.
     pub const FLAGS: usize = 11;
     /// Which of the standing arenas the run has.
     pub const ARENA: usize = 12;
     /// 1 if the tool can read the arena only through this process. It then waits for a last
-    /// reading when its last copy of this crate ends, at exit or at `dlclose`.
+    /// reading when its last copy of `flat` ends, at exit or at `dlclose`.
     pub const IS_KEEPER: usize = 13;
     pub const WORDS: usize = 16;
 }
 
-/// Where a slot's arena is.
+/// Where a slot's arena is, and how a process that is ending hands its last figures over.
+///
+/// | State | Set by | Arena | At exit |
+/// |---|---|---|---|
+/// | `ARMED` | The first release's tool | Private | The first call turns it into `PRIVATE` |
+/// | `PRIVATE` | Either side | Private | `EXITING` becomes 1, and the process waits for [`PRIVATE_READ`](state::PRIVATE_READ) |
+/// | `INHERITED` | The program, as it loads | The command's | The process does not wait |
+/// | `STANDING` | The tool | Shared with forks | A keeper puts the time in `EXITING`, and waits for that in `ANSWER` |
+///
+/// The first release's services also use 2 and 3, but only after `ARMED`.
 pub mod state {
-    /// At [`super::slot::MAPPING`].
-    pub const INHERITED: u64 = 5;
-    /// Among [`super::control::ARENAS`].
-    pub const STANDING: u64 = 6;
-}
-
-/// Control blocks of version 1 are used where they are, so in a library they vanish at `dlclose`.
-/// They have no `HOME`, `USERS`, `HAS_LEFT`, `FLAGS`, `ARENA` or `IS_KEEPER`. `ARENAS` is 0 until
-/// the constructors have run, and then leads to one private arena for each slot.
-pub mod first {
-    pub const VERSION: u64 = 1;
-    pub const ARENA_WORDS: usize = (1 << 20) / 8;
-    /// The slot uses its private arena. At exit it sets `EXITING` to 1, and waits for [`READ`].
+    pub const ARMED: u64 = 1;
+    /// The arena is this slot's among [`super::control::PRIVATE_ARENAS`].
     pub const PRIVATE: u64 = 4;
-    pub const READ: u64 = 4;
+    /// The arena is at [`super::slot::MAPPING`].
+    pub const INHERITED: u64 = 5;
+    /// The arena is among [`super::control::STANDING_ARENAS`].
+    pub const STANDING: u64 = 6;
+    /// The tool's [`super::slot::ANSWER`] once it has read a private arena for the last time.
+    pub const PRIVATE_READ: u64 = 4;
 }
 
 pub mod clock {
@@ -98,10 +123,10 @@ pub mod clock {
 
 /// An arena holds one run's figures. Its header is followed by blocks that are never freed.
 pub mod arena {
+    pub const PRIVATE_WORDS: usize = (1 << 20) / 8;
     pub const STANDING_WORDS: usize = (4 << 20) / 8;
     pub const INHERITED_WORDS: usize = (32 << 20) / 8;
 
-    pub const VERSION_VALUE: u64 = 1;
     pub const VERSION: usize = 0;
     pub const RUN: usize = 1;
     /// The tool changes this several times a second.
@@ -109,8 +134,8 @@ pub mod arena {
     pub const CLOCK: usize = 3;
     /// Nanoseconds in a tick, times 2^32.
     pub const TICK: usize = 4;
-    /// The number of lanes, a power of two, less one.
-    pub const LANE_MASK: usize = 5;
+    /// The number of shards, a power of two, less one.
+    pub const SHARD_MASK: usize = 5;
     pub const FLAGS: usize = 6;
     pub const FLAG_NO_DESCENDANTS: u64 = 1;
     pub const FLAG_HAS_RDPID: u64 = 2;
@@ -123,9 +148,9 @@ pub mod arena {
     /// Programs that found the run in their environment, and had no free slot.
     pub const TURNED_AWAY: usize = 10;
     /// Times that a process stopped recording for want of a heartbeat.
-    pub const LAPSES: usize = 11;
+    pub const HEARTBEAT_TIMEOUTS: usize = 11;
     /// Processes that the tool knew of and that have run their exit handlers, as `exec` does not.
-    pub const FAREWELLS: usize = 12;
+    pub const CLEAN_EXITS: usize = 12;
     /// Programs that found the run in their environment, and joined it.
     pub const JOINS: usize = 13;
     /// The tool writes these words; the rest start as zero.
@@ -143,7 +168,7 @@ pub mod arena {
     pub const FIRST_BLOCK: usize = OPEN + OPEN_COUNT;
 }
 
-/// A function: these words, a cell's position for each lane, and its text.
+/// A function: these words, a cell's position for each shard, and its text.
 pub mod function {
     pub const NEXT: usize = 0;
     pub const FLAGS: usize = 1;
@@ -157,7 +182,7 @@ pub mod function {
     pub const CELLS: usize = 4;
 }
 
-/// One function's figures on one lane.
+/// One function's figures on one shard.
 pub mod cell {
     /// Open calls that found no place in the arena's table, modulo 2^64.
     pub const UNLISTED: usize = 0;
@@ -181,7 +206,7 @@ pub mod series {
     /// The position of each block.
     pub const BLOCKS: usize = 3;
     pub const BLOCK_WORDS: usize = 64;
-    pub const WORDS: usize = BLOCKS + crate::figures::BUCKETS / BLOCK_WORDS;
+    pub const WORDS: usize = BLOCKS + crate::grid::BUCKETS / BLOCK_WORDS;
 }
 
 #[cfg(test)]
@@ -190,7 +215,10 @@ mod tests {
 
     #[test]
     fn the_layout_keeps_its_sizes() {
-        assert_eq!((VERSION, control::WORDS, arena::FIRST_BLOCK, cell::WORDS), (2, 72, 8464, 124));
+        assert_eq!(
+            (VERSION, control::BASE_WORDS, arena::FIRST_BLOCK, cell::WORDS),
+            (1, 72, 8464, 124)
+        );
         let positions = 8_usize << arena::FUNCTION_BITS;
         assert!(arena::INHERITED_WORDS <= positions && arena::FIRST_BLOCK.is_multiple_of(8));
     }

@@ -2,38 +2,25 @@
 
 #![allow(unsafe_code)]
 
-use super::layout::{arena, clock};
+use super::layout::arena;
 use core::arch::asm;
 
-/// The reading of one of the layout's clocks, in its own ticks.
-#[inline(always)]
-pub fn now(which: u64) -> u64 {
-    if which == clock::COUNTER { counter() } else { monotonic() }
-}
-
+/// `tick` is the nanoseconds in a tick, times 2^32.
 #[inline(always)]
 pub fn to_nanos(ticks: u64, tick: u64) -> u64 {
     ((u128::from(ticks) * u128::from(tick)) >> 32) as u64
 }
 
-#[inline(never)]
-fn monotonic() -> u64 {
-    let mut time = libc::timespec { tv_sec: 0, tv_nsec: 0 };
-    // SAFETY: `time` is valid to write.
-    unsafe { libc::clock_gettime(libc::CLOCK_MONOTONIC, &mut time) };
-    time.tv_sec as u64 * 1_000_000_000 + time.tv_nsec as u64
-}
-
 #[cfg(target_arch = "x86_64")]
 #[inline(always)]
-fn counter() -> u64 {
+pub fn counter() -> u64 {
     // SAFETY: the tool picks this clock only where the kernel's own reads the TSC in user space.
     unsafe { core::arch::x86_64::_rdtsc() }
 }
 
 #[cfg(target_arch = "aarch64")]
 #[inline(always)]
-fn counter() -> u64 {
+pub fn counter() -> u64 {
     let ticks;
     // SAFETY: Linux lets user space read the virtual counter. The barrier keeps the read in order.
     unsafe { asm!("isb", "mrs {}, cntvct_el0", out(reg) ticks, options(nostack, preserves_flags)) };
@@ -41,7 +28,7 @@ fn counter() -> u64 {
 }
 
 /// Whether this CPU has `rdpid`.
-pub(super) fn has_rdpid() -> bool {
+pub fn has_rdpid() -> bool {
     #[cfg(target_arch = "x86_64")]
     // SAFETY: every x86-64 CPU has `cpuid`. Newer compilers know that.
     #[allow(unused_unsafe)]
@@ -56,7 +43,7 @@ pub(super) fn has_rdpid() -> bool {
 /// A number that two threads running at once are unlikely to share. Any value would be correct.
 #[cfg(target_arch = "x86_64")]
 #[inline(always)]
-pub(super) fn lane(flags: u64) -> usize {
+pub(super) fn shard(flags: u64) -> usize {
     /// The segment whose limit Linux sets to the CPU's number.
     const CPU_SEGMENT: usize = 15 * 8 + 3;
     let mut cpu = 0;
@@ -74,7 +61,7 @@ pub(super) fn lane(flags: u64) -> usize {
 /// aarch64 has no instruction for the CPU's number, so this is a hash of the thread pointer.
 #[cfg(target_arch = "aarch64")]
 #[inline(always)]
-pub(super) fn lane(_flags: u64) -> usize {
+pub(super) fn shard(_flags: u64) -> usize {
     let _ = arena::FLAG_HAS_RDPID;
     let thread: usize;
     // SAFETY: it reads a register of the thread's own.

@@ -5,8 +5,9 @@
 //! a count, and nothing else.
 
 use super::layout::{arena, cell, function, series};
-use crate::figures::{Polls, bucket_excess, bucket_index};
-use crate::marker::function::Function;
+use crate::grid::{bucket_excess, bucket_index};
+use crate::host::Function;
+use crate::polls::Polls;
 use core::sync::atomic::{AtomicU64, Ordering::*};
 
 const CACHE_LINE_WORDS: usize = 8;
@@ -19,8 +20,9 @@ pub(super) fn scatter(address: usize) -> usize {
     address.wrapping_mul(0x9e37_79b9_7f4a_7c15) >> 40
 }
 
+/// One run's figures.
 #[derive(Clone, Copy)]
-pub(super) struct Arena<'a>(pub &'a [AtomicU64]);
+pub struct Arena<'a>(pub &'a [AtomicU64]);
 
 impl<'a> Arena<'a> {
     #[inline(always)]
@@ -78,24 +80,24 @@ impl<'a> Arena<'a> {
     }
 
     #[inline(always)]
-    pub fn existing_cell(self, function: usize, lane: usize) -> Option<usize> {
-        self.follow::<false>(function + function::CELLS + lane, || None)
+    pub fn existing_cell(self, function: usize, shard: usize) -> Option<usize> {
+        self.follow::<false>(function + function::CELLS + shard, || None)
     }
 
     #[inline(always)]
-    pub fn lane_mask(self) -> usize {
-        self.get(arena::LANE_MASK) as u16 as usize
+    pub fn shard_mask(self) -> usize {
+        self.get(arena::SHARD_MASK) as u16 as usize
     }
 
     /// The function's block. Processes that run the same code find each other's by name.
     #[cold]
-    pub fn register(self, function: &Function) -> Option<usize> {
+    pub fn register(self, function: &impl Function) -> Option<usize> {
         let bytes = || {
             function
-                .stem
+                .stem()
                 .bytes()
                 .chain([b' '])
-                .chain(function.raw_path().bytes())
+                .chain(function.path().bytes())
                 .take(function::LONGEST_TEXT)
         };
         let length = bytes().count();
@@ -105,7 +107,7 @@ impl<'a> Arena<'a> {
                 u64::from_le_bytes(core::array::from_fn(|_| bytes.next().unwrap_or(0)))
             })
         };
-        let text_at = function::CELLS + self.lane_mask() + 1;
+        let text_at = function::CELLS + self.shard_mask() + 1;
         let is_it = |block: usize| {
             self.get(block + function::TEXT_BYTES) == length as u64
                 && words().zip(block + text_at..).all(|(word, at)| self.get(at) == word)
@@ -118,7 +120,7 @@ impl<'a> Arena<'a> {
         let mut make = || {
             let block = draft.or_else(|| self.allocate(text_at + length.div_ceil(8)))?;
             let header =
-                [(function::FLAGS, function.flags.into()), (function::TEXT_BYTES, length as u64)];
+                [(function::FLAGS, function.flags()), (function::TEXT_BYTES, length as u64)];
             for (at, word) in header.into_iter().chain((text_at..).zip(words())) {
                 self.0.get(block + at)?.store(word, Relaxed);
             }
@@ -136,10 +138,10 @@ impl<'a> Arena<'a> {
         None
     }
 
-    /// Once the arena is half full, the remaining lanes share the first one's cell.
+    /// Once the arena is half full, the remaining shards share the first one's cell.
     #[inline(always)]
-    pub fn cell(self, function: usize, lane: usize) -> Option<usize> {
-        self.follow::<true>(function + function::CELLS + lane, || {
+    pub fn cell(self, function: usize, shard: usize) -> Option<usize> {
+        self.follow::<true>(function + function::CELLS + shard, || {
             match self.position(arena::USED) < self.0.len() / 2 {
                 true => self.allocate(cell::WORDS),
                 false => {
@@ -149,11 +151,11 @@ impl<'a> Arena<'a> {
         })
     }
 
-    /// Where in the table of open calls a call tries first. Lanes take its cache lines in turn.
+    /// Where in the table of open calls a call tries first. Shards take its cache lines in turn.
     #[inline(always)]
-    pub fn first_place(self, lane: usize, call: usize) -> usize {
-        let lane_bits = self.lane_mask() * CACHE_LINE_WORDS;
-        arena::OPEN + (scatter(call) & !lane_bits | (lane * CACHE_LINE_WORDS)) % arena::OPEN_COUNT
+    pub fn first_place(self, shard: usize, call: usize) -> usize {
+        let shard_bits = self.shard_mask() * CACHE_LINE_WORDS;
+        arena::OPEN + (scatter(call) & !shard_bits | (shard * CACHE_LINE_WORDS)) % arena::OPEN_COUNT
     }
 
     #[inline(always)]
@@ -163,8 +165,8 @@ impl<'a> Arena<'a> {
     }
 
     /// Lists a call as open, and returns where.
-    pub fn open(self, function: usize, lane: usize, call: usize, start: u64) -> Option<usize> {
-        let mut places = (0..OPEN_TRIES).map(|step| self.first_place(lane, call + step));
+    pub fn open(self, function: usize, shard: usize, call: usize, start: u64) -> Option<usize> {
+        let mut places = (0..OPEN_TRIES).map(|step| self.first_place(shard, call + step));
         places.find(|at| self.get(*at) == 0 && self.open_at(*at, function, start).is_some())
     }
 
@@ -201,6 +203,20 @@ impl<'a> Arena<'a> {
         }
         self.add(block + bucket % series::BLOCK_WORDS, 1);
         Some(())
+    }
+
+    /// Whether any call has been recorded.
+    pub fn has_figures(self) -> bool {
+        self.get(arena::USED) > arena::FIRST_BLOCK as u64
+    }
+
+    /// Empties the arena, and keeps the tool's settings. No other thread may be using it.
+    pub fn clear_figures(self) {
+        let used = self.get(arena::USED) as usize;
+        for word in self.0.iter().take(used).skip(arena::USED) {
+            word.store(0, Relaxed);
+        }
+        self.add(arena::USED, arena::FIRST_BLOCK as u64);
     }
 
     pub fn record_polls(self, cell: usize, polls: Polls) {

@@ -1,0 +1,95 @@
+//! What the recorder itself measures and costs, found by running it here.
+
+use super::settings::Settings;
+use super::snapshot::{ArenaSnapshot, FunctionTotals};
+use crate::os::clock::monotonic_nanos;
+use flat::__private::Histogram;
+use flat_recorder::control::Control;
+use flat_recorder::host::{Function, Host, PositionCache};
+use flat_recorder::layout::{arena, control, slot};
+use flat_recorder::timing::Timing;
+use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
+
+const BATCHES: usize = 15;
+const CALLS_IN_BATCH: u64 = 200;
+
+/// In nanoseconds.
+#[derive(Clone, Copy)]
+pub(crate) struct Calibration {
+    /// What an empty function measures.
+    pub floor: u64,
+    /// What each call costs the target.
+    pub cost: u64,
+}
+
+/// One run, in this program's own memory.
+#[derive(Clone, Copy)]
+struct LocalHost<'a> {
+    control: Control<'a>,
+    arena: &'a [AtomicU64],
+}
+
+impl<'a> Host<'a> for LocalHost<'a> {
+    fn control(self) -> Control<'a> {
+        self.control
+    }
+
+    fn arena(self, _: usize) -> Option<&'a [AtomicU64]> {
+        Some(self.arena)
+    }
+
+    fn monotonic(self) -> u64 {
+        monotonic_nanos()
+    }
+}
+
+struct EmptyFunction(PositionCache);
+
+impl Function for EmptyFunction {
+    fn stem(&self) -> &str {
+        "empty"
+    }
+
+    fn path(&self) -> &str {
+        "empty"
+    }
+
+    fn flags(&self) -> u64 {
+        0
+    }
+
+    fn positions(&self) -> &PositionCache {
+        &self.0
+    }
+}
+
+pub(super) fn calibrate(settings: &Settings) -> Calibration {
+    let zeroes = std::iter::repeat_n(0, 2 * arena::FIRST_BLOCK);
+    let words = Vec::from_iter(settings.header().into_iter().chain(zeroes).map(AtomicU64::new));
+    let block = std::array::from_fn(|_| AtomicU64::new(0));
+    let control = Control(&block);
+    block[control::CLOCK].store(settings.clock.which, Relaxed);
+    control.slot(0, slot::EPOCH).store(1, Relaxed);
+    control.slot(0, slot::RUN).store(settings.run, Relaxed);
+    control.slot(0, slot::FLAGS).store(settings.flags, Relaxed);
+    control.set_enabled(0, true);
+
+    let (host, function) =
+        (LocalHost { control, arena: &words }, EmptyFunction(PositionCache::new()));
+    let mut costs = Histogram::default();
+    for _ in 0..BATCHES {
+        let start = host.now();
+        for _ in 0..CALLS_IN_BATCH {
+            let mut timing = Timing::default();
+            timing.begin(host, &function);
+            std::hint::black_box(&mut timing).end(host, false, false);
+        }
+        costs.record(settings.clock.nanos(host.now().saturating_sub(start)) / CALLS_IN_BATCH);
+    }
+
+    let words = Vec::from_iter(words.into_iter().map(AtomicU64::into_inner));
+    let (snapshot, _) = ArenaSnapshot::read(&words, settings.shards, 0);
+    let totals = snapshot.functions.into_values().next().unwrap_or_default();
+    let floor = totals.since(&FunctionTotals::default()).completed.percentile(50.0);
+    Calibration { floor, cost: costs.percentile(50.0) }
+}

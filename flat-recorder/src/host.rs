@@ -1,0 +1,60 @@
+//! What the recorder needs from the program that it runs in.
+
+use crate::control::Control;
+use crate::layout::{RUNS, clock};
+use core::sync::atomic::{AtomicU64, Ordering::Relaxed};
+
+/// Provides the recorder's memory, and the one clock that takes a C library.
+pub trait Host<'a>: Copy {
+    fn control(self) -> Control<'a>;
+
+    /// The arena of the run in this slot, if it has one.
+    fn arena(self, run: usize) -> Option<&'a [AtomicU64]>;
+
+    /// The monotonic clock in nanoseconds.
+    fn monotonic(self) -> u64;
+
+    /// The time on the clock that the runs have chosen, in its own ticks.
+    #[inline(always)]
+    fn now(self) -> u64 {
+        if self.control().clock() == clock::COUNTER {
+            crate::clock::counter()
+        } else {
+            self.monotonic()
+        }
+    }
+}
+
+/// A function whose calls are recorded.
+pub trait Function {
+    /// The name of its markers, without `__entry`.
+    fn stem(&self) -> &str;
+
+    fn path(&self) -> &str;
+
+    /// The bits of [`crate::layout::function::FLAGS`].
+    fn flags(&self) -> u64;
+
+    fn positions(&self) -> &PositionCache;
+}
+
+/// Where a function is in each run's arena, which spares looking it up by name at each call.
+#[derive(Default)]
+pub struct PositionCache([AtomicU64; RUNS]);
+
+impl PositionCache {
+    pub const fn new() -> Self {
+        Self([const { AtomicU64::new(0) }; RUNS])
+    }
+
+    /// The position, if it was stored in this epoch of the slot.
+    #[inline(always)]
+    pub(crate) fn get(&self, run: usize, epoch: u32) -> Option<usize> {
+        let entry = self.0[run].load(Relaxed);
+        if (entry >> 32) as u32 == epoch { Some(entry as u32 as usize) } else { None }
+    }
+
+    pub(crate) fn set(&self, run: usize, epoch: u32, position: usize) {
+        self.0[run].store(u64::from(epoch) << 32 | position as u64, Relaxed);
+    }
+}

@@ -1,0 +1,41 @@
+//! The recorder: histograms in shared memory, which a program fills and a tool reads.
+//!
+//! This crate is a part of `flat` and of `flat-probe`, and has no stable API. What is stable is the
+//! memory that it writes, which `layout` specifies.
+//!
+//! A `Control` block says which runs are recording. Each run has an `Arena` for its figures. A
+//! `Timing` lives for one call, and adds that call to the arena of each run.
+//!
+//! The crate has no static, allocates nothing and calls no C library, so that it can run in any
+//! program and in a signal handler. Whoever links it provides the memory, as a `Host`.
+//!
+//! - Counters belong to a CPU rather than to a thread, and are updated atomically. So there is no
+//!   thread-local state to set up or tear down, and threads and forks cost no memory.
+//! - The program records every function and matches no names. The tool marks what it does not want,
+//!   so the rules for names can change while services stay as they are.
+
+#![cfg_attr(not(test), no_std)]
+
+#[doc(hidden)]
+pub mod grid;
+#[doc(hidden)]
+pub mod layout;
+#[doc(hidden)]
+pub mod polls;
+
+// These read the CPU's own counter.
+#[cfg(all(target_pointer_width = "64", any(target_arch = "x86_64", target_arch = "aarch64")))]
+#[doc(hidden)]
+pub mod arena;
+#[cfg(all(target_pointer_width = "64", any(target_arch = "x86_64", target_arch = "aarch64")))]
+#[doc(hidden)]
+pub mod clock;
+#[cfg(all(target_pointer_width = "64", any(target_arch = "x86_64", target_arch = "aarch64")))]
+#[doc(hidden)]
+pub mod control;
+#[cfg(all(target_pointer_width = "64", any(target_arch = "x86_64", target_arch = "aarch64")))]
+#[doc(hidden)]
+pub mod host;
+#[cfg(all(target_pointer_width = "64", any(target_arch = "x86_64", target_arch = "aarch64")))]
+#[doc(hidden)]
+pub mod timing;

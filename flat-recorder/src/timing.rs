@@ -1,0 +1,235 @@
+//! The hot path: one call, recorded for every run that is listening.
+//!
+//! Nearly every call is of a function that a single run has seen before. That case has code of its
+//! own, which makes no call and so costs little more than its two readings of the clock.
+
+use crate::arena::Arena;
+use crate::clock::{counter, to_nanos};
+use crate::host::{Function, Host};
+use crate::layout::{RUNS, arena, cell, clock, function, slot};
+use crate::polls::Polls;
+use core::sync::atomic::{AtomicU64, Ordering::Relaxed};
+
+/// Where one run will count a call that is under way.
+#[derive(Clone, Copy)]
+struct Ticket {
+    epoch: u32,
+    cell: u32,
+    /// Its place in the table of open calls, or 0 if that had no room.
+    listed_at: u32,
+    /// The low half of the run's id, since the arena may pass to another run during the call.
+    run_id: u32,
+}
+
+impl Ticket {
+    #[inline(always)]
+    fn is_for(&self, arena: Arena) -> bool {
+        arena.get(arena::RUN) as u32 == self.run_id
+    }
+}
+
+#[derive(Default)]
+enum Tickets<'a> {
+    #[default]
+    None,
+    /// The call began on the fast path, which keeps all that its end needs.
+    One { arena: Arena<'a>, epoch: &'a AtomicU64, ticket: Ticket },
+    /// By slot.
+    Many([Option<Ticket>; RUNS]),
+}
+
+/// One call. It must not move while it is under way. Times are ticks.
+#[derive(Default)]
+pub struct Timing<'a> {
+    tickets: Tickets<'a>,
+    start: u64,
+    /// When the present poll began, counted from `start`.
+    polled_since: u64,
+    polls: Polls,
+}
+
+impl<'a> Timing<'a> {
+    /// Whether some run is recording this call.
+    #[inline(always)]
+    pub fn is_active(&self) -> bool {
+        !matches!(self.tickets, Tickets::None)
+    }
+
+    #[inline(always)]
+    pub fn begin(&mut self, host: impl Host<'a>, function: &impl Function) {
+        if self.begin_quickly(host, function).is_none() {
+            self.begin_slowly(host, function);
+        }
+    }
+
+    /// With `None`, it has left the arena as it was.
+    #[inline(always)]
+    fn begin_quickly(&mut self, host: impl Host<'a>, function: &impl Function) -> Option<()> {
+        let control = host.control();
+        let runs = control.enabled_runs();
+        if !runs.is_power_of_two() {
+            return None;
+        }
+        let run = runs.trailing_zeros() as usize / 8;
+        let epoch = control.slot(run, slot::EPOCH);
+        let present_epoch = epoch.load(Relaxed) as u32;
+        let block = function.positions().get(run, present_epoch)?;
+        let arena = Arena(host.arena(run)?);
+        if !control.owns(run, arena) {
+            return None;
+        }
+        let shard = control.shard(run, arena);
+        let cell = arena.existing_cell(block, shard)? as u32;
+        if arena.get(block + function::IGNORED) != 0 || control.clock() != clock::COUNTER {
+            return None;
+        }
+        let listed_at = arena.first_place(shard, core::ptr::from_ref(self).addr());
+        let ticket = Ticket {
+            epoch: present_epoch,
+            cell,
+            listed_at: listed_at as u32,
+            run_id: control.slot(run, slot::RUN).load(Relaxed) as u32,
+        };
+        self.tickets = Tickets::One { arena, epoch, ticket };
+        self.start = counter();
+        if self.start >= control.slot(run, slot::CHECK_AT).load(Relaxed) {
+            return None;
+        }
+        arena.open_at(listed_at, block, self.start)
+    }
+
+    #[inline(never)]
+    fn begin_slowly(&mut self, host: impl Host<'a>, function: &impl Function) {
+        let mut tickets = [None; RUNS];
+        for (run, ticket) in tickets.iter_mut().enumerate() {
+            if host.control().is_enabled(run) {
+                *ticket = self.begin_in_run(host, run, function);
+            }
+        }
+        let has_any = tickets.iter().any(Option::is_some);
+        self.tickets = if has_any { Tickets::Many(tickets) } else { Tickets::None };
+    }
+
+    /// Each run reads the clock after its own slow first steps, and the last reading is the start.
+    fn begin_in_run(
+        &mut self,
+        host: impl Host<'a>,
+        run: usize,
+        function: &impl Function,
+    ) -> Option<Ticket> {
+        let control = host.control();
+        let epoch = control.slot(run, slot::EPOCH).load(Relaxed) as u32;
+        let arena = Arena(host.arena(run)?);
+        if !control.owns(run, arena) {
+            control.set_enabled(run, false);
+            return None;
+        }
+        let block = function.positions().get(run, epoch).or_else(|| {
+            let block = arena.register(function)?;
+            function.positions().set(run, epoch, block);
+            Some(block)
+        });
+        let shard = control.shard(run, arena);
+        let is_ignored = block.is_some_and(|block| arena.get(block + function::IGNORED) != 0);
+        let cell = if is_ignored { None } else { block.and_then(|block| arena.cell(block, shard)) };
+        let (Some(block), Some(cell)) = (block, cell) else {
+            if !is_ignored {
+                arena.add(arena::LOST, 1);
+            }
+            // A call that is not recorded must still notice a tool that has gone.
+            control.check_heartbeat_if_due(run, arena, host.now());
+            return None;
+        };
+        self.start = host.now();
+        let listed_at = arena.open(block, shard, core::ptr::from_ref(self).addr(), self.start);
+        if listed_at.is_none() {
+            arena.add(cell + cell::UNLISTED, 1);
+        }
+        control.check_heartbeat_if_due(run, arena, self.start);
+        Some(Ticket {
+            epoch,
+            cell: cell as u32,
+            listed_at: listed_at.unwrap_or(0) as u32,
+            run_id: control.slot(run, slot::RUN).load(Relaxed) as u32,
+        })
+    }
+
+    #[inline]
+    fn elapsed(&self, host: impl Host<'a>) -> u64 {
+        host.now().saturating_sub(self.start)
+    }
+
+    /// A future is polled again.
+    #[inline]
+    pub fn resume(&mut self, host: impl Host<'a>) {
+        self.polled_since = self.elapsed(host);
+    }
+
+    /// A future's poll returns `Pending`.
+    #[inline]
+    pub fn suspend(&mut self, host: impl Host<'a>) {
+        self.polls.add(self.elapsed(host).saturating_sub(self.polled_since));
+    }
+
+    #[inline(always)]
+    pub fn end(&mut self, host: impl Host<'a>, is_future: bool, unwound: bool) {
+        if is_future || unwound || self.end_quickly().is_none() {
+            self.end_slowly(host, is_future, unwound);
+        }
+    }
+
+    /// Ends a plain call that has returned. With `None`, it has done nothing.
+    #[inline(always)]
+    pub fn end_quickly(&self) -> Option<()> {
+        let Tickets::One { arena, epoch, ticket } = &self.tickets else { return None };
+        let ticks = counter().checked_sub(self.start)?;
+        if epoch.load(Relaxed) as u32 != ticket.epoch || !ticket.is_for(*arena) {
+            return None;
+        }
+        let nanos = to_nanos(ticks, arena.get(arena::TICK));
+        arena.record::<false>(ticket.cell as usize, false, nanos)?;
+        arena.close(ticket.listed_at as usize);
+        Some(())
+    }
+
+    #[inline(never)]
+    fn end_slowly(&mut self, host: impl Host<'a>, is_future: bool, unwound: bool) {
+        if !self.is_active() {
+            return;
+        }
+        let ticks = self.elapsed(host);
+        self.polls.add(ticks.saturating_sub(self.polled_since));
+        for run in 0..RUNS {
+            let Some((arena, ticket)) = self.valid_ticket(host, run) else { continue };
+            let (cell, tick) = (ticket.cell as usize, arena.get(arena::TICK));
+            if arena.record::<true>(cell, unwound, to_nanos(ticks, tick)).is_none() {
+                arena.add(arena::LOST, 1);
+            } else if is_future && !unwound {
+                let Polls { count, busy, longest } = self.polls;
+                let (busy, longest) = (to_nanos(busy, tick), to_nanos(longest, tick));
+                arena.record_polls(cell, Polls { count, busy, longest });
+            }
+            match ticket.listed_at {
+                0 => arena.add(cell + cell::UNLISTED, u64::MAX),
+                at => arena.close(at as usize),
+            }
+        }
+    }
+
+    /// The call's ticket for this slot, with its arena, if the call still counts there.
+    #[inline(always)]
+    fn valid_ticket(&self, host: impl Host<'a>, run: usize) -> Option<(Arena<'a>, Ticket)> {
+        let present_epoch = host.control().slot(run, slot::EPOCH);
+        let ticket = match self.tickets {
+            Tickets::Many(tickets) => tickets[run]?,
+            Tickets::One { epoch, ticket, .. } if core::ptr::eq(epoch, present_epoch) => ticket,
+            _ => return None,
+        };
+        // Another epoch is another run, or the child of a fork, where the call is the parent's.
+        if ticket.epoch != present_epoch.load(Relaxed) as u32 {
+            return None;
+        }
+        let arena = Arena(host.arena(run)?);
+        ticket.is_for(arena).then_some((arena, ticket))
+    }
+}
