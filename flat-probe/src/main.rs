@@ -11,6 +11,8 @@ mod list;
 mod output;
 mod run;
 mod saved;
+#[cfg(test)]
+mod tests;
 mod text;
 mod top;
 mod trace;
@@ -24,7 +26,7 @@ const USAGE: u8 = 2;
 const BROKEN_LIMIT: u8 = 3;
 
 fn main() -> ExitCode {
-    let outcome = match args::parse() {
+    let outcome = match args::parse(std::env::args_os().collect()) {
         View::Latency(arguments) => latency::run(&arguments),
         View::Top(arguments) => top::run(&arguments),
         View::Trace(arguments) => trace::run(&arguments),

@@ -36,9 +36,16 @@ pub fn follow<R: 'static>(
 ) -> Result<u8> {
     let target = arguments.target.build(streams);
     let interrupted = catch_signals()?;
-    let mut session: Session<R> = arguments.apply(options).start(target)?;
+    let options = arguments.apply(options);
+    // This crate's unit tests drive the views without a kernel.
+    #[cfg(test)]
+    let options = options.with_fake_engine();
+    let mut session: Session<R> = options.start(target)?;
     let child = session.take_child();
     say(format_args!("attached to {}", session.summary()));
+    if arguments.verbose {
+        session.details().iter().for_each(say);
+    }
 
     let start = Instant::now();
     let [end, interval] =

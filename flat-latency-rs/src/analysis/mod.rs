@@ -22,20 +22,19 @@ pub(crate) use aggregator::{Aggregator, Grouping, MAX_GROUPS};
 pub(crate) use counts::EventCounter;
 pub(crate) use gate::Gated;
 pub(crate) use latencies::Latencies;
-pub(crate) use pairing::{CallMatcher, MAX_OPEN_CALLS, PairingStats, ReturnSite, Traffic, Usage};
+pub(crate) use pairing::{CallMatcher, MAX_OPEN_CALLS, ReturnSite, Traffic, Usage};
 pub(crate) use threads::{Comm, Names};
 
 use crate::model::event::{Event, Hit, Moment};
 use crate::model::kind::Kind;
-use crate::model::purpose::Purpose;
-use crate::model::step::Step;
+use crate::model::purpose::{Observes, Purpose};
 use crate::plan::PlannedProbe;
 use flat::__private::Polls;
 
 #[derive(Clone, Copy, Default)]
 pub(crate) struct ProbeRules {
     pub purpose: Purpose,
-    pub instant: Option<Step>,
+    pub observes: Observes,
     pub is_future: bool,
     /// Whether every return is seen, so that a call whose frame is reused must have been unwound.
     pub sees_every_return: bool,
@@ -51,7 +50,7 @@ impl ProbeRules {
     pub fn of(probes: &[PlannedProbe]) -> Vec<Self> {
         let rules = |probe: &PlannedProbe| Self {
             purpose: probe.purpose,
-            instant: probe.instant,
+            observes: probe.observes,
             is_future: probe.is_future,
             sees_every_return: probe.missed_exit_reason.is_none() && probe.file.is_some(),
             is_plain_function: probe.kind == Kind::Uprobe,

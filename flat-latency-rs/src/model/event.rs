@@ -89,7 +89,7 @@ pub(crate) struct Hit<'a> {
 }
 
 impl<'a> Hit<'a> {
-    #[cfg(any(test, fuzzing))]
+    #[cfg(any(test, fuzzing, feature = "fake-engine"))]
     pub fn new(probe: usize, step: Step, call: CallId) -> Self {
         let (level, stack) = (InterruptLevel::Task, &Stack::NONE);
         Self {

@@ -10,10 +10,17 @@ pub(crate) struct Mapping {
     pub offset: u64,
     pub writable: bool,
     pub executable: bool,
-    /// Device and inode, as the line spells them.
-    pub file: (String, u64),
+    pub file: MappedFile,
     /// In the process's own root, without the ` (deleted)` that the kernel adds.
     pub path: PathBuf,
+}
+
+/// Identifies a file as a mapping does. Anonymous memory has the inode 0.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub(crate) struct MappedFile {
+    /// As `/proc/PID/maps` spells it.
+    pub device: String,
+    pub inode: u64,
 }
 
 impl Mapping {

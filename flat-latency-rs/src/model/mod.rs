@@ -8,5 +8,7 @@ pub(crate) mod kind;
 pub(crate) mod mapping;
 pub(crate) mod phrases;
 pub(crate) mod purpose;
+pub(crate) mod register;
 pub(crate) mod stack;
 pub(crate) mod step;
+pub(crate) mod warning;

@@ -34,3 +34,28 @@ pub(crate) enum Cause {
     GoroutineIn,
     KernelLock,
 }
+
+/// What a probe reports of a function.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub(crate) enum Observes {
+    /// Each call, from its beginning to its end.
+    #[default]
+    Calls,
+    /// Each entry, as a single event.
+    Entries,
+    /// Each return, as a single event.
+    Returns,
+}
+
+/// What is wanted of the probes that one typed name stands for.
+#[derive(Clone, Copy)]
+pub(crate) struct Duty {
+    pub purpose: Purpose,
+    pub observes: Observes,
+}
+
+impl From<Purpose> for Duty {
+    fn from(purpose: Purpose) -> Self {
+        Self { purpose, observes: Observes::Calls }
+    }
+}

@@ -7,7 +7,7 @@ use crate::os::sys::counter::Counter;
 use crate::os::sys::perf::{
     Config, Counted, Inherit, PerfEvent, PerfEventKind, Shape, Sideband, Subject,
 };
-use crate::os::target::Scope;
+use crate::os::target::{Readers, Scope};
 use crate::os::{procfs, sys};
 use nix::errno::Errno;
 
@@ -70,11 +70,11 @@ pub(crate) struct TargetCounter {
 }
 
 impl TargetCounter {
-    pub fn open(counter: Counter, scope: &Scope, reader: u32) -> Result<Self> {
+    pub fn open(counter: Counter, scope: &Scope, readers: &Readers) -> Result<Self> {
         let parts = counter
             .on_each_kind_of_core()
             .into_iter()
-            .map(|it| CounterEvents::open(it, scope, reader));
+            .map(|it| CounterEvents::open(it, scope, readers));
         Ok(Self {
             parts: parts.collect::<Result<_>>()?,
             is_by_cpu: scope.wide_subject().is_some(),
@@ -116,7 +116,7 @@ struct CounterEvents {
 }
 
 impl CounterEvents {
-    fn open(counter: Counter, scope: &Scope, reader: u32) -> Result<Self> {
+    fn open(counter: Counter, scope: &Scope, readers: &Readers) -> Result<Self> {
         let mut total = Self::default();
         let config = scope.config(PerfEventKind::Count { counter, is_pinned: false });
         let failed = |cause| open_error("open a counter", cause);
@@ -143,7 +143,7 @@ impl CounterEvents {
             for _ in 0..MAX_SCANS {
                 let tasks = scope.tasks();
                 total.events.clear();
-                for task in tasks.iter().filter(|task| task.tid != reader) {
+                for task in tasks.iter().filter(|task| !readers.all.contains(&task.tid)) {
                     match open(config, Subject::Thread(task.tid), None, None) {
                         Err(Errno::ESRCH) => {}
                         event => total.events.push(event.map_err(failed)?),

@@ -3,7 +3,7 @@
 pub(crate) use super::settings::{setting, status};
 use crate::model::cpu_list::parse_cpus;
 use crate::model::error::{Error, OrCannot, Result};
-use crate::model::mapping::Mapping;
+use crate::model::mapping::{MappedFile, Mapping};
 use crate::os::advice::access_error;
 
 use std::collections::HashMap;
@@ -43,7 +43,10 @@ fn parse_mapping(line: &[u8]) -> Option<Mapping> {
         offset: hex(offset)?,
         writable: permissions.contains('w'),
         executable: permissions.contains('x'),
-        file: (device.to_owned(), inode.parse().ok().filter(|inode| *inode != 0)?),
+        file: MappedFile {
+            device: device.to_owned(),
+            inode: inode.parse().ok().filter(|inode| *inode != 0)?,
+        },
         path: OsString::from_vec(unescaped(path)).into(),
     })
 }

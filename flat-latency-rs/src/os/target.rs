@@ -259,6 +259,20 @@ impl Scope {
     }
 }
 
+/// The threads that poll a run's engines. No event watches them, even if this process is the target.
+#[derive(Clone)]
+pub(crate) struct Readers {
+    /// The one that polls this engine.
+    pub own: u32,
+    pub all: Vec<u32>,
+}
+
+impl Readers {
+    pub fn only(tid: u32) -> Self {
+        Self { own: tid, all: vec![tid] }
+    }
+}
+
 pub(crate) fn exited_early() -> Error {
     Error::NotFound("the target exited while the probes were being attached".into())
 }

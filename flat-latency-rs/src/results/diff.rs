@@ -2,6 +2,7 @@
 
 use crate::model::error::{Error, Result};
 use crate::model::kind::Engine;
+use crate::model::warning::{Warning, WarningCode};
 use crate::results::budget::{ProbeSelector, Statistic, Verdict, both, tally, unended};
 use crate::results::report::{Coverage, Header, ProbeReport, Report};
 use flat::__private::Nanos;
@@ -32,6 +33,9 @@ pub struct Comparison {
     pub new: Coverage,
     /// What makes the two hard to compare.
     pub warnings: Vec<String>,
+    /// The kind of each warning, in the same order. The first release saved none.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub warning_codes: Vec<WarningCode>,
     /// Each probe that fired in either.
     pub probes: Vec<Pair>,
     /// One for each tolerance and probe.
@@ -141,26 +145,34 @@ pub fn compare(old: &Report, new: &Report, tolerances: &[Tolerance]) -> Comparis
         all.filter(|(_, old, new)| old.iter().chain(new).any(|probe| !tally(probe).is_empty()));
     let probes = Vec::from_iter(fired.map(|(name, old, new)| Pair::of(name, old, new)));
 
-    let mut warnings = Vec::new();
+    let (mut warnings, mut warning_codes) = (Vec::new(), Vec::new());
+    let mut warn =
+        |code, text: String| Warning::new(code, text).add_to(&mut warnings, &mut warning_codes);
     let mixed = probes
         .iter()
         .filter(|pair| pair.old.zip(pair.new).is_some_and(|(old, new)| old.engine != new.engine));
     let mixed = Vec::from_iter(mixed.map(|pair| &pair.name));
     if !mixed.is_empty() {
-        warnings.push(format!(
-            "the engines differ for {}. The perf engine adds microseconds to each call, and the in-process one nanoseconds: measure both with the same --engine",
-            crate::model::phrases::some_of(&mixed)
-        ));
+        warn(
+            WarningCode::MixedEngines,
+            format!(
+                "the engines differ for {}. The perf engine adds microseconds to each call, and the in-process one nanoseconds: measure both with the same --engine",
+                crate::model::phrases::some_of(&mixed)
+            ),
+        );
     }
     for (what, old, new) in [
         ("hosts", &old.header.host, &new.header.host),
         ("kernels", &old.header.kernel, &new.header.kernel),
     ] {
-        warnings.extend((old != new).then(|| format!("the {what} differ: {old}, and then {new}")));
+        if old != new {
+            warn(WarningCode::MixedMachines, format!("the {what} differ: {old}, and then {new}"));
+        }
     }
     for (which, report) in [("old", old), ("new", new)] {
-        warnings
-            .extend(report.warnings.iter().map(|warning| format!("in the {which} run, {warning}")));
+        for Warning { code, text, .. } in Warning::all_of(&report.warnings, &report.warning_codes) {
+            warn(code, format!("in the {which} run, {text}"));
+        }
     }
 
     let verdicts = tolerances.iter().flat_map(|tolerance| {
@@ -183,6 +195,7 @@ pub fn compare(old: &Report, new: &Report, tolerances: &[Tolerance]) -> Comparis
         old: old.coverage.clone(),
         new: new.coverage.clone(),
         warnings,
+        warning_codes,
         verdicts: verdicts.collect(),
         probes,
     }
@@ -318,7 +331,7 @@ mod tests {
             [true, false, false, false]
         );
         let mut partial = spread(1000, 100);
-        partial.coverage.add_unmeasured_anywhere("a CPU came online".into());
+        partial.coverage.warn(Warning::unmeasured(WarningCode::CpuCameOnline, "a CPU came online"));
         let from_partial = compare(&partial, &spread(1000, 100), &["p99:10%".parse().unwrap()]);
         assert!(!passes(&partial) && !from_partial.verdicts[0].passed);
         assert!(

@@ -1,7 +1,10 @@
 //! What to measure, and how, for each view.
 
-use super::start::{self, Build};
-use super::{Session, views};
+use super::Session;
+use super::collector::{BuildCollector, Collector};
+use super::start::Starter;
+use super::views::{LatencyView, LocksView, StatView, TraceView};
+use crate::engine::{self, Backend};
 use crate::model::error::{OrCannot, Result};
 use crate::model::kind::Engine;
 use crate::os::target::Target;
@@ -9,7 +12,7 @@ use crate::results::locks::Contention;
 use crate::results::report::Report;
 use crate::results::stat::Counts;
 use crate::results::trace::Batch;
-use crate::spec::{Arg, By, Filter, Gate, Options, Point, Probe, ReturnProbe, View};
+use crate::spec::{Arg, By, Filter, Gate, Options, Point, Probe, ReturnProbe, ViewKind};
 use std::time::Duration;
 
 /// The deepest stack that is shown.
@@ -21,7 +24,8 @@ const MOST_CALLERS: usize = 64;
 #[must_use]
 pub struct Measurement<R> {
     options: Options,
-    build: Build<R>,
+    build: BuildCollector<R>,
+    backends: fn() -> Vec<Box<dyn Backend>>,
 }
 
 /// Histograms and percentiles of functions and spans.
@@ -34,8 +38,20 @@ pub type Stat = Measurement<Counts>;
 pub type Locks = Measurement<Contention>;
 
 impl<R> Measurement<R> {
-    fn of(view: View, build: Build<R>) -> Self {
-        Self { options: Options { view, ..Options::default() }, build }
+    fn of(view: ViewKind, build: BuildCollector<R>) -> Self {
+        Self { options: Options { view, ..Options::default() }, build, backends: engine::backends }
+    }
+
+    #[cfg(any(test, feature = "fake-engine"))]
+    pub(super) fn with_backends(self, backends: fn() -> Vec<Box<dyn Backend>>) -> Self {
+        Self { backends, ..self }
+    }
+
+    /// Replaces every engine with one that makes its calls up. It is for flat's own tests.
+    #[cfg(any(test, feature = "fake-engine"))]
+    #[doc(hidden)]
+    pub fn with_fake_engine(self) -> Self {
+        self.with_backends(|| vec![Box::new(engine::fake::FakeBackend)])
     }
 
     fn with(mut self, change: impl FnOnce(&mut Options)) -> Self {
@@ -76,7 +92,7 @@ impl<R> Measurement<R> {
     /// Attaches, and starts the target if it is a command. Every probe is live when this returns.
     /// On an error, nothing has been started and nothing stays attached.
     pub fn start(&self, target: Target) -> Result<Session<R>> {
-        start::start(&self.options, self.build, target)
+        Starter { options: &self.options, build: self.build, backends: self.backends }.start(target)
     }
 
     /// Measures until the target is gone, which CPUs never are.
@@ -96,7 +112,7 @@ impl<R> Measurement<R> {
 impl Latency {
     /// With no probe added, it measures every annotated function of the target.
     pub fn new() -> Self {
-        Self::of(View::Latency, views::latency::build)
+        Self::of(ViewKind::Latency, Collector::<LatencyView>::build)
     }
 
     /// Adds functions or spans to time.
@@ -119,7 +135,7 @@ impl Latency {
 impl Trace {
     /// With no probe or event added, it traces every annotated function of the target.
     pub fn new() -> Self {
-        Self::of(View::Trace, views::trace::build)
+        Self::of(ViewKind::Trace, Collector::<TraceView>::build)
     }
 
     /// Adds functions or spans.
@@ -151,7 +167,7 @@ impl Trace {
 impl Stat {
     /// It needs at least one event.
     pub fn new() -> Self {
-        Self::of(View::Stat, views::stat::build)
+        Self::of(ViewKind::Stat, Collector::<StatView>::build)
     }
 
     /// Adds events to count.
@@ -163,7 +179,7 @@ impl Stat {
 impl Locks {
     /// Every wait, with its first caller.
     pub fn new() -> Self {
-        Self::of(View::Locks, views::locks::build)
+        Self::of(ViewKind::Locks, Collector::<LocksView>::build)
     }
 
     /// Tells waits apart by this many callers, up to 64.

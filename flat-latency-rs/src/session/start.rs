@@ -1,87 +1,86 @@
 //! Resolving the probes and attaching the engines, to a command or to what is running.
 
-use super::copied_text::refuse_copied_text;
-use super::reader::{Reader, Waker};
-use super::{Run, Session};
-use crate::engine::in_process::Recorder;
-use crate::engine::perf;
+use super::Session;
+use super::collector::BuildCollector;
+use super::description::{self, Description};
+use super::poller::Poller;
+use super::probes::{Assignment, Probes};
+use super::run::{Run, RunningEngine};
+use super::views::ViewSetup;
+use crate::engine::select::{Selection, Selector};
+use crate::engine::{Backend, Job, Sink};
 use crate::model::error::{Error, Result};
-use crate::model::kind::Engine;
-use crate::model::mapping::Mapping;
+use crate::model::kind::Kind;
+use crate::model::purpose::Purpose;
+use crate::model::warning::{Warning, WarningCode};
 use crate::os::kernel::cgroup::Cgroup;
 use crate::os::procfs;
-use crate::os::sys::launch;
+use crate::os::sys::{self, launch};
 use crate::os::target::{ExitWatcher, Scope, Target, TargetKind, exited_early};
-use crate::plan::resolve::{Recording, Request, needs_binaries, resolve};
-use crate::plan::{LateSemaphore, Plan};
-use crate::spec::{Options, View};
-use crate::symbols::binaries::{Binaries, Binary, variable};
-use std::process::{Child, Command};
+use crate::plan::resolve::{Request, needs_binaries, resolve};
+use crate::plan::{KernelEvent, Plan};
+use crate::spec::{Options, ViewKind};
+use crate::symbols::binaries::{Binaries, variable};
+use crate::symbols::stacks::Stacks;
+use std::process::Command;
 use std::sync::Arc;
 
-/// What a view attaches from.
-pub(super) struct Parts<'a> {
-    pub plan: Plan,
-    pub recorder: Option<Recorder>,
-    pub scope: &'a Scope,
+/// What a measurement starts from.
+pub(super) struct Starter<'a, R> {
     pub options: &'a Options,
-    pub waker: Waker,
+    pub build: BuildCollector<R>,
+    pub backends: fn() -> Vec<Box<dyn Backend>>,
 }
 
-pub(super) type Build<R> = fn(Parts) -> Result<Box<dyn Run<R>>>;
-
-pub(super) fn start<R>(options: &Options, build: Build<R>, target: Target) -> Result<Session<R>> {
-    options.check()?;
-    procfs::check_namespace()?;
-    // Started first, so that it inherits no event when the target is this process.
-    let starter = Starter { options, build, reader: Reader::start()? };
-    match target.kind {
-        TargetKind::Command(command) => starter.command(*command, target.descendants),
-        TargetKind::Processes(pids) if pids.is_empty() => Err(Error::NotFound("the target has no process".into())),
-        TargetKind::Processes(pids) => starter.running(&Scope::of_processes(&pids, target.descendants)?),
-        TargetKind::Threads(tids) => starter.running(&Scope::of_threads(&tids)?),
-        _ if !target.descendants => Err(Error::Usage("--no-inherit applies to -p and to a command: a cgroup or a CPU has no descendants to leave out".into())),
-        TargetKind::Cgroup(name) => starter.running(&Scope::Cgroup(Arc::new(Cgroup::find(&name)?))),
-        TargetKind::Cpus(cpus) => starter.running(&Scope::of_cpus(cpus)?),
-    }
-}
-
-struct Starter<'a, R: 'static> {
-    options: &'a Options,
-    build: Build<R>,
-    reader: Reader<R>,
+/// A plan whose engines are chosen and prepared, each with a thread that will poll it.
+struct Planned {
+    plan: Plan,
+    selection: Selection,
+    pollers: Vec<Poller>,
 }
 
 impl<R> Starter<'_, R> {
-    fn running(self, scope: &Scope) -> Result<Session<R>> {
-        let watch = ExitWatcher::new(scope)?;
-        let binaries = match scope {
-            Scope::Cpus(_) | Scope::Everything(_) => Ok(Binaries::none()),
-            _ if !needs_binaries(self.options) => Ok(Binaries::none()),
-            _ => Binaries::of_processes(&scope.roots(), &scope.processes()),
+    pub fn start(&self, target: Target) -> Result<Session<R>> {
+        self.options.check()?;
+        procfs::check_namespace()?;
+        let scope = match target.kind {
+            TargetKind::Command(command) => {
+                return self.start_command(*command, target.descendants);
+            }
+            TargetKind::Processes(pids) if pids.is_empty() => {
+                return Err(Error::NotFound("the target has no process".into()));
+            }
+            TargetKind::Processes(pids) => Scope::of_processes(&pids, target.descendants)?,
+            TargetKind::Threads(tids) => Scope::of_threads(&tids)?,
+            _ if !target.descendants => {
+                return Err(Error::Usage("--no-inherit applies to -p and to a command: a cgroup or a CPU has no descendants to leave out".into()));
+            }
+            TargetKind::Cgroup(name) => Scope::Cgroup(Arc::new(Cgroup::find(&name)?)),
+            TargetKind::Cpus(cpus) => Scope::of_cpus(cpus)?,
         };
-        let run = binaries.and_then(|binaries| {
-            let has_shadow_stack = scope.processes().into_iter().any(procfs::has_shadow_stack);
-            let planner =
-                Planner { options: self.options, binaries: &binaries, scope, has_shadow_stack };
-            let (plan, recorder) = planner.plan(|plan| Recorder::attach(plan, scope))?;
-            (self.build)(Parts {
-                plan,
-                recorder,
-                scope,
-                options: self.options,
-                waker: self.reader.waker(),
-            })
-        });
-        if watch.is_incomplete() {
+        let exits = ExitWatcher::new(&scope)?;
+        let attached = self.attach_to_running(&scope);
+        // Whatever went wrong, an exit is the likelier cause.
+        if exits.is_incomplete() {
             return Err(exited_early());
         }
-        Ok(self.begin(run?, watch, None))
+        let (run, description) = attached?;
+        Ok(Session { run, exits, child: None, description })
     }
 
-    fn command(self, mut command: Command, descendants: bool) -> Result<Session<R>> {
-        let (options, build, waker) = (self.options, self.build, self.reader.waker());
-        let binaries = if needs_binaries(options) {
+    fn attach_to_running(&self, scope: &Scope) -> Result<(Run<R>, Description)> {
+        let binaries = match scope {
+            Scope::Cpus(_) | Scope::Everything(_) => Binaries::none(),
+            _ if !needs_binaries(self.options) => Binaries::none(),
+            _ => Binaries::of_processes(&scope.roots(), &scope.processes())?,
+        };
+        let has_shadow_stack = scope.processes().into_iter().any(procfs::has_shadow_stack);
+        let planned = self.plan(binaries, scope, has_shadow_stack, None)?;
+        self.attach(planned, scope)
+    }
+
+    fn start_command(&self, mut command: Command, descendants: bool) -> Result<Session<R>> {
+        let binaries = if needs_binaries(self.options) {
             Binaries::of_command(&command)?
         } else {
             Binaries::none()
@@ -90,129 +89,116 @@ impl<R> Starter<'_, R> {
         let tunables = variable(&command, "GLIBC_TUNABLES").unwrap_or_default();
         let has_shadow_stack =
             ["SHSTK", "aarch64_gcs"].iter().any(|name| tunables.to_string_lossy().contains(name));
-        let scope = &Scope::Held { pid: 0, descendants };
-        let planner = Planner { options, binaries: &binaries, scope, has_shadow_stack };
         launch::keep_ignored_signals(&mut command);
-        let (plan, recorder) =
-            planner.plan(|plan| Recorder::for_command(plan, &mut command, descendants))?;
-        let mut late = plan.late_semaphores.clone();
-        late.retain(|it| binaries.loaded.iter().any(|binary| binary.open.id == it.file.id));
-        refuse_copied_text(&command, &plan, &binaries)?;
-        drop(binaries);
+        let unborn = Scope::Held { pid: 0, descendants };
+        let planned = self.plan(binaries, &unborn, has_shadow_stack, Some(&mut command))?;
 
-        let prepare = |scope| {
-            Ok((
-                ExitWatcher::new(&scope)?,
-                build(Parts { plan, recorder, scope: &scope, options, waker })?,
-            ))
-        };
-        let (child, (watch, run)) = if late.is_empty() {
-            launch::spawn_held(command, |pid| prepare(Scope::Held { pid, descendants }))?
+        let engines = planned.selection.engines.iter();
+        let conditions = Vec::from_iter(engines.filter_map(|it| it.prepared.loading_condition()));
+        let attach = |scope: Scope| Ok((ExitWatcher::new(&scope)?, self.attach(planned, &scope)?));
+        let (child, (exits, (run, description))) = if conditions.is_empty() {
+            launch::spawn_held(command, |pid| attach(Scope::Held { pid, descendants }))?
         } else {
-            let is_loaded = |pid| has_one_writable_copy(pid, &late);
+            let is_loaded = |pid| conditions.iter().all(|is_met| is_met(pid));
             launch::spawn_loaded(command, is_loaded, |pid| {
-                prepare(Scope::of_survivors([pid], descendants))
+                attach(Scope::of_survivors([pid], descendants))
             })?
         };
-        Ok(self.begin(run, watch, Some(child)))
+        Ok(Session { run, exits, child: Some(child), description })
     }
 
-    fn begin(self, run: Box<dyn Run<R>>, watch: ExitWatcher, child: Option<Child>) -> Session<R> {
-        let summary = run.summary();
-        self.reader.begin(run);
-        Session { reader: self.reader, watch, child, summary }
-    }
-}
-
-/// Shares the probes out among the engines.
-struct Planner<'a> {
-    options: &'a Options,
-    binaries: &'a Binaries,
-    scope: &'a Scope,
-    has_shadow_stack: bool,
-}
-
-impl Planner<'_> {
-    /// Resolves the probes and starts the recorder. If that fails, and the engine is open to
-    /// choice, it resolves them again for the perf engine.
     fn plan(
         &self,
-        record: impl FnOnce(&Plan) -> Result<Recorder>,
-    ) -> Result<(Plan, Option<Recorder>)> {
-        let plan = self.preferred()?;
-        if plan.recorded_patterns.is_empty() {
-            return Ok((plan, None));
-        }
-        match record(&plan) {
-            Ok(recorder) => Ok((plan, Some(recorder))),
-            Err(error) if self.options.engine.is_some() || perf::check_access().is_err() => {
-                Err(error)
-            }
-            Err(error) => {
-                Ok((self.resolve(Recording::Never(Some(error.to_string()))).or(Err(error))?, None))
-            }
-        }
-    }
-
-    fn preferred(&self) -> Result<Plan> {
-        let obstacle = self.obstacle();
-        let plan = self.resolve(match (self.options.engine, obstacle.clone()) {
-            _ if self.options.view != View::Latency => Recording::Never(None),
-            (Some(Engine::Perf), _) => Recording::Never(None),
-            (Some(_), Some(obstacle)) => {
-                return Err(Error::Usage(format!("{obstacle}: leave --engine out")));
-            }
-            (Some(_), None) => Recording::Only,
-            (None, None) => Recording::WherePossible,
-            (None, obstacle) => Recording::Never(obstacle),
-        })?;
-        // Someone without root may still have the functions that can be recorded.
-        let reasons: Option<Vec<_>> =
-            plan.probes.iter().map(|probe| probe.engine_reason.as_ref()).collect();
-        let Some((reason, Err(refusal))) =
-            reasons.and_then(|reasons| Some((reasons.first().copied()?, perf::check_access())))
-        else {
-            return Ok(plan);
+        binaries: Binaries,
+        scope: &Scope,
+        has_shadow_stack: bool,
+        command: Option<&mut Command>,
+    ) -> Result<Planned> {
+        let selector = Selector::new((self.backends)(), Job { options: self.options, scope })?;
+        let request = Request {
+            allows_plain_code: selector.allows_plain_code(),
+            allows_later_programs: selector.allows_later_programs(),
+            options: self.options,
+            before_exec: scope.is_before_exec(),
+            inherit: scope.follows(),
+            has_shadow_stack,
         };
-        let needed = Error::Unsupported(format!(
-            "this takes the perf engine, because {reason}; but it {refusal}"
-        ));
-        if obstacle.is_some() { Err(needed) } else { self.resolve(Recording::Only).or(Err(needed)) }
+        let plan = resolve(&request, &binaries)?;
+        drop(binaries);
+        let selection = selector.prepare(&plan, command)?;
+        let pollers = selection.engines.iter().map(|_| Poller::spawn()).collect::<Result<_>>()?;
+        Ok(Planned { plan, selection, pollers })
     }
 
-    /// Why nothing can be recorded in process.
-    fn obstacle(&self) -> Option<String> {
-        let task = self.options.beyond_recording().or_else(|| match self.scope {
-            Scope::Threads(_) => Some("pick threads (-t)".into()),
-            scope => scope.wide_subject().map(|_| "follow a cgroup or CPUs".into()),
-        });
-        task.map(|task| format!("the in-process engine cannot {task}"))
-    }
+    fn attach(&self, planned: Planned, scope: &Scope) -> Result<(Run<R>, Description)> {
+        let Planned { plan, selection: Selection { engines, choices, warnings }, pollers } =
+            planned;
+        let options = self.options;
+        let details = description::details(&plan, &choices, options);
+        let warnings = [plan.warnings.clone(), warnings, gate_warnings(&plan, scope)].concat();
+        let has_running_stacks =
+            plan.stack_bytes > 0 && scope.follows().is_some() && !scope.is_before_exec();
+        let with_stacks = || if has_running_stacks { scope.processes() } else { Vec::new() };
+        let mut actions = plan.kernel_events.iter().flat_map(KernelEvent::all_actions);
+        let mut stacks =
+            Stacks::prepared(&with_stacks(), actions.any(|action| action.stacks.kernel));
+        drop(actions);
 
-    fn resolve(&self, recording: Recording) -> Result<Plan> {
-        let (before_exec, inherit) = (self.scope.is_before_exec(), self.scope.follows());
-        let Self { options, has_shadow_stack, .. } = *self;
-        let request = Request { recording, options, before_exec, inherit, has_shadow_stack };
-        resolve(&request, self.binaries)
+        let tids = Vec::from_iter(pollers.iter().map(|poller| poller.tid));
+        let names = Vec::from_iter(engines.iter().map(|it| it.engine));
+        let mut attached = Vec::new();
+        for (engine, poller) in engines.into_iter().zip(&pollers) {
+            attached.push(engine.prepared.attach(scope, poller.waker(&tids))?);
+        }
+        let start = sys::now();
+        for pid in with_stacks() {
+            stacks.load(pid);
+        }
+
+        let mut assignments = vec![None; plan.probes.len()];
+        for (attached, &engine) in attached.iter().zip(&names) {
+            for live in attached.probes() {
+                let has_choice = options.view == ViewKind::Latency
+                    && plan.probes[live.index].kind == Kind::Probe;
+                let engine_reason = if has_choice { choices[live.index].reason() } else { None };
+                assignments[live.index] = Some(Assignment {
+                    engine,
+                    output: attached.output(),
+                    floor: live.floor,
+                    engine_reason,
+                });
+            }
+        }
+        let probes = Probes { planned: plan.probes, assignments };
+        let awaited = Vec::from_iter(plan.name_patterns.into_iter().map(|pattern| pattern.text));
+        let summary = description::summary(options.view, &names, &probes, &awaited);
+        let collector =
+            (self.build)(probes, ViewSetup { options, stacks: Box::new(stacks), start }, scope);
+
+        let mut running = Vec::new();
+        for ((mut attached, poller), engine) in attached.into_iter().zip(pollers).zip(names) {
+            let (mut sink, output) = (Sink::new(collector.clone()), attached.output());
+            attached.enable(start, &mut sink)?;
+            poller.begin(attached, sink);
+            running.push(RunningEngine { engine, output, poller });
+        }
+        Ok((
+            Run::new(running, collector, options, warnings, start),
+            Description { summary, details },
+        ))
     }
 }
 
-/// The kernel raises a semaphore in the first writable mapping of its page, which is the right one
-/// only once RELRO has made any other read-only. A file is laid out for pages as large as its
-/// segments' alignment, so with this machine's there may be no other.
-fn has_one_writable_copy(pid: u32, semaphores: &[LateSemaphore]) -> bool {
-    let mappings = procfs::mappings(pid).unwrap_or_default();
-    semaphores.iter().all(|LateSemaphore { file, offset, address }| {
-        let is_this_file = |mapping: &&Mapping| {
-            Binary::mapped(pid, mapping).is_ok_and(|mapped| mapped.open.id == file.id)
-        };
-        let holders = mappings.iter().filter(|it| it.writable && it.address_of(*offset).is_some());
-        let Some(holder) = holders.into_iter().find(is_this_file) else { return false };
-        let first = mappings.iter().find(|mapping| mapping.file == holder.file);
-        // A position-independent file is linked at 0, and any other is loaded where it was linked.
-        let load_addresses = [0, first.map_or(0, |first| first.addresses.start)];
-        load_addresses
-            .iter()
-            .any(|base| holder.address_of(*offset) == Some(base.wrapping_add(*address)))
-    })
+/// The calls that began before the run are not seen.
+fn gate_warnings(plan: &Plan, scope: &Scope) -> Vec<Warning> {
+    match plan.probes.iter().find(|probe| probe.purpose == Purpose::Outside) {
+        Some(probe) if !scope.is_before_exec() => {
+            let text = format!(
+                "a thread that was already inside {} counts as outside it until that call ends",
+                probe.name
+            );
+            vec![Warning::new(WarningCode::GateMissedCalls, text)]
+        }
+        _ => Vec::new(),
+    }
 }

@@ -15,7 +15,7 @@ pub use point::Point;
 pub use probe::{Probe, ReturnProbe};
 
 pub(crate) use arg::{ArgName, Cast};
-pub(crate) use options::{Options, View};
+pub(crate) use options::{Options, ViewKind};
 pub(crate) use point::PointKind;
 pub(crate) use probe::{ProbeKind, Span};
 

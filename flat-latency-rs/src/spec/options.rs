@@ -7,7 +7,7 @@ use crate::model::purpose::Purpose;
 use std::time::Duration;
 
 #[derive(Clone, Copy, Debug, Default, PartialEq)]
-pub(crate) enum View {
+pub(crate) enum ViewKind {
     #[default]
     Latency,
     Trace,
@@ -15,7 +15,7 @@ pub(crate) enum View {
     Locks,
 }
 
-impl View {
+impl ViewKind {
     pub fn name(self) -> &'static str {
         match self {
             Self::Latency => "latency",
@@ -28,7 +28,7 @@ impl View {
 
 #[derive(Clone, Debug, Default)]
 pub(crate) struct Options {
-    pub view: View,
+    pub view: ViewKind,
     pub probes: Vec<Probe>,
     pub events: Vec<Point>,
     pub gate: Gate,
@@ -49,10 +49,10 @@ impl Options {
     /// Refuses what could never give a result.
     pub fn check(&self) -> Result<()> {
         let mistake = match self.view {
-            View::Stat if self.events.is_empty() => {
+            ViewKind::Stat if self.events.is_empty() => {
                 "there is nothing to count: name events with -e"
             }
-            View::Locks if self.reads_arguments() => {
+            ViewKind::Locks if self.reads_arguments() => {
                 "a wait has no arguments: group --by process, thread or cpu"
             }
             _ if !self.gate.starts_on() && self.gate.on.is_empty() => {
@@ -68,7 +68,7 @@ impl Options {
     }
 
     pub fn takes_every_annotated(&self) -> bool {
-        matches!(self.view, View::Latency | View::Trace)
+        matches!(self.view, ViewKind::Latency | ViewKind::Trace)
             && self.probes.is_empty()
             && self.events.is_empty()
     }
@@ -76,7 +76,7 @@ impl Options {
     /// Whether what happens inside a call of this purpose is put down to it.
     pub fn encloses(&self, purpose: Purpose) -> bool {
         match purpose {
-            Purpose::Measured => self.view == View::Trace || self.explains,
+            Purpose::Measured => self.view == ViewKind::Trace || self.explains,
             Purpose::Within => !self.gate.within.is_empty(),
             Purpose::Outside => !self.gate.outside.is_empty(),
             _ => false,
@@ -93,13 +93,20 @@ impl Options {
         self.group_by().is_some() || !self.filters.is_empty() || !self.shown.is_empty()
     }
 
-    /// What the in-process engine cannot do of this.
-    pub fn beyond_recording(&self) -> Option<String> {
-        match &self.by {
-            Some(by) => Some(format!("group --by {by}")),
-            None if !self.filters.is_empty() => Some("filter (--where)".into()),
-            None if !self.gate.is_always_open() => Some("follow a gate".into()),
-            None => self.explains.then(|| "see inside a call (--explain)".into()),
+    /// What of this needs each call as an event, rather than the totals of each function.
+    pub fn use_of_events(&self) -> Option<String> {
+        if self.view != ViewKind::Latency {
+            Some(format!("serve `{}`", self.view.name()))
+        } else if let Some(by) = &self.by {
+            Some(format!("group --by {by}"))
+        } else if !self.filters.is_empty() {
+            Some("filter (--where)".into())
+        } else if !self.gate.is_always_open() {
+            Some("follow a gate".into())
+        } else if self.explains {
+            Some("see inside a call (--explain)".into())
+        } else {
+            None
         }
     }
 }

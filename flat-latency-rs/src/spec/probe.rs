@@ -2,6 +2,7 @@
 
 use super::{Arg, split_file, usage};
 use crate::model::error::{Error, Result};
+use crate::model::kind::Kind;
 
 /// Functions or spans to time. Names take globs.
 ///
@@ -25,6 +26,21 @@ pub(crate) enum ProbeKind {
     /// Each name is `SYS:NAME`, and the provider is empty.
     Tracepoints(Span),
     Any(String),
+}
+
+impl ProbeKind {
+    /// The kind of the probes that it resolves to. A bare name may have any.
+    pub fn resolved(&self) -> Option<Kind> {
+        match self {
+            Self::Annotated(_) => Some(Kind::Probe),
+            Self::Function(_) | Self::Address(_) => Some(Kind::Uprobe),
+            Self::Span(_) => Some(Kind::Sdt),
+            Self::Kernel(_) => Some(Kind::Kprobe),
+            Self::Syscall(_) => Some(Kind::Syscall),
+            Self::Tracepoints(_) => Some(Kind::Tracepoint),
+            Self::Any(_) => None,
+        }
+    }
 }
 
 #[derive(Clone, Debug, PartialEq, Eq)]

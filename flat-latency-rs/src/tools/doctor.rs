@@ -1,6 +1,7 @@
 //! What works on this machine for this user, found by trying it.
 
-use crate::engine::{in_process, perf};
+use crate::engine::in_process;
+use crate::engine::perf::sampler;
 use crate::model::cost::TrapCost;
 use crate::model::error::Result;
 use crate::os::kernel::Tracefs;
@@ -81,7 +82,7 @@ fn either(works: bool, then: &str, otherwise: &str) -> Result<Outcome> {
 }
 
 fn in_process_engine() -> Result<Outcome> {
-    let (has_counter, cost) = in_process::self_test()?;
+    let in_process::SelfTest { has_counter, cost } = in_process::self_test()?;
     let works = format!("#[flat::probe] functions cost {} a call", Nanos(cost));
     either(
         has_counter,
@@ -108,9 +109,9 @@ fn running_processes() -> Result<Outcome> {
 fn kernel_probes() -> Result<Outcome> {
     let marker =
         if features::has_trap_free_site() { TrapCost::TrapFree } else { TrapCost::Emulated };
-    let overheads = perf::self_test(
+    let overheads = sampler::self_test(
         [[marker; 2], [TrapCost::Emulated, TrapCost::Stepped]]
-            .map(perf::CalibrationCase::User)
+            .map(sampler::CalibrationCase::User)
             .into(),
     )?;
     let [span, call] = [0, 1].map(|probe| Nanos(2 * overheads[probe].hit));
@@ -119,7 +120,7 @@ fn kernel_probes() -> Result<Outcome> {
 
 fn system_calls() -> Result<Outcome> {
     Tracefs::open()?;
-    Ok(match perf::self_test(vec![perf::CalibrationCase::Tracepoint])?[0] {
+    Ok(match sampler::self_test(vec![sampler::CalibrationCase::Tracepoint])?[0] {
         overhead if overhead.floor == 0 => (
             Status::Unavailable,
             "this kernel has no raw_syscalls tracepoints, or refuses them".into(),
@@ -167,7 +168,7 @@ fn child_processes() -> Result<Outcome> {
     either(
         features::can_prevent_context_swaps(),
         "kernel probes stay with each child",
-        perf::MAY_LOSE_UPROBES,
+        sampler::MAY_LOSE_UPROBES,
     )
 }
 

@@ -2,8 +2,8 @@
 
 use crate::analysis::{CallMatcher, Latencies, ProbeRules};
 use crate::engine::in_process::snapshot::{ArenaSnapshot, FunctionTotals};
-use crate::engine::perf::layout::Layout;
-use crate::engine::perf::record::{self, Sample};
+use crate::engine::perf::sampler::layout::Layout;
+use crate::engine::perf::sampler::record::{self, Sample};
 use crate::model::cpu_list::parse_cpus;
 use crate::model::event::{
     CallId, Event, EventKind, Hit, InterruptLevel, Moment, Reading, Style, Task,
@@ -69,7 +69,7 @@ pub fn records(bytes: &[u8]) {
     if let Some(Sample { raw, stack, .. }) = Sample::parse(bytes, &shape) {
         assert!(raw.len() + stack.user.len() + 8 * stack.kernel.len() < bytes.len());
     }
-    let register = Fetch::Register("ax");
+    let register = Fetch::Register(crate::model::register::Register::General(0));
     let number = |index| Number { index, ..Number::new(register.clone(), 2, Style::Signed) };
     let action = |group| {
         let mut action = Action::new(0, Step::Begin, Pairing::Thread);

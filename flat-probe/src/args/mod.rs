@@ -266,9 +266,9 @@ pub struct Buckets {
 }
 
 /// Exits with 2 on a mistake.
-pub fn parse() -> View {
+pub fn parse(words: Vec<OsString>) -> View {
     let mut command = Cli::command();
-    let words = normalize(std::env::args_os().collect(), &command);
+    let words = normalize(words, &command);
     let matches = command.try_get_matches_from_mut(words).unwrap_or_else(|error| error.exit());
     let mut view = Cli::from_arg_matches(&matches).unwrap_or_else(|error| error.exit()).view;
     if let Some((name, matches)) = matches.subcommand()

@@ -102,6 +102,9 @@ pub struct Run {
     /// The size of each CPU's ring (64K to 1G) [default: 4M, less with over 16 CPUs]
     #[arg(long, value_name = "SIZE", value_parser = bytes, help_heading = "Measuring")]
     buffer_size: Option<usize>,
+    /// Say what each name was resolved to, which engine took it, and why
+    #[arg(short, long, help_heading = "Measuring")]
+    pub verbose: bool,
 
     #[command(flatten)]
     pub output: Output,

@@ -1,6 +1,6 @@
 //! The terminal, taken whole and given back however the run ends.
 
-use super::board::{Key, Line};
+use super::{Key, Line, Terminal};
 use anyhow::{Context, Result};
 use crossterm::event::{self, Event, KeyCode, KeyModifiers};
 use crossterm::style::{Attribute, Print, SetAttribute};
@@ -32,9 +32,10 @@ impl Screen {
             .context("cannot take the terminal")?;
         Ok(screen)
     }
+}
 
-    /// The next key that is waiting.
-    pub fn key(&self) -> io::Result<Option<Key>> {
+impl Terminal for Screen {
+    fn key(&mut self) -> io::Result<Option<Key>> {
         if !event::poll(Duration::ZERO)? {
             return Ok(None);
         }
@@ -54,8 +55,7 @@ impl Screen {
         }))
     }
 
-    /// `draw` is given the columns and the rows.
-    pub fn show(&self, draw: impl FnOnce([usize; 2]) -> Vec<Line>) -> io::Result<()> {
+    fn show(&mut self, draw: impl FnOnce([usize; 2]) -> Vec<Line>) -> io::Result<()> {
         let (columns, rows) = terminal::size()?;
         let (lines, mut out) = (draw([columns, rows].map(usize::from)), Vec::new());
         for row in 0..rows {

@@ -1,20 +1,113 @@
-//! Programs that were built with the first release of `flat`, whose recorder has layout 1.
+//! The first release and today's, each with the other's services.
 
 use crate::support::*;
+use std::fs;
 use std::sync::LazyLock;
 
 const RELEASE: &str = "44c8f959650b2cd763d587bafb8deeb80f86927b";
 const WORK: [&str; 4] = ["--probe", "work", "--engine", "in-process"];
 
-fn released(name: &str) -> String {
-    static BUILD: LazyLock<()> = LazyLock::new(|| {
-        let (repository, sources) = (text(workspace()), built("released-sources"));
-        let script = "mkdir -p $2 && git -c safe.directory=$0 -C $0 archive $1 | tar -xC $2";
-        succeed(&["sh", "-c", script, &repository, RELEASE, &sources]);
-        build(cargo_in("released", &PROGRAMS).current_dir(sources));
+/// It makes as many calls as each line of its input says.
+const SERVICE: &str = r#"
+#[flat::probe]
+fn work() {}
+
+fn main() {
+    println!("ready");
+    for line in std::io::stdin().lines() {
+        (0..line.unwrap().parse().unwrap()).for_each(|_: u32| work());
+        println!("done");
+    }
+}
+"#;
+
+fn released_sources() -> String {
+    static UNPACKED: LazyLock<bool> = LazyLock::new(|| {
+        let script = "git -c safe.directory=$0 -C $0 archive -o $2.tar $1 && mkdir -p $2 && tar -xf $2.tar -C $2";
+        run(&["sh", "-c", script, &text(workspace()), RELEASE, &built("released-sources")]).code
+            == 0
     });
-    *BUILD;
+    require("git");
+    if !*UNPACKED {
+        skip("this checkout lacks the history of the first release: run `git fetch --unshallow`");
+    }
+    built("released-sources")
+}
+
+/// One of the first release's test programs.
+fn released(name: &str) -> String {
+    build(cargo_in("released", &PROGRAMS).current_dir(released_sources()));
     built(&format!("released/release/{name}"))
+}
+
+fn released_tool() -> String {
+    build(cargo_in("released", &["build", "-p", "flat-probe"]).current_dir(released_sources()));
+    built("released/debug/flat-probe")
+}
+
+#[harness::test]
+fn a_service_built_with_the_first_release_is_timed_by_both_engines() {
+    needs_host!();
+    let sources = released_sources();
+    fs::write(format!("{sources}/examples/service.rs"), SERVICE).unwrap();
+    build(users_cargo(&["build", "-p", "flat-sdt", "--example", "service"]).current_dir(sources));
+    needs!("root");
+    let service = built("user/debug/examples/service");
+    for engine in ["in-process", "perf"] {
+        let options = ["--probe", &format!("{service}:work"), "--engine", engine];
+        let (started, _) = measure(&options, &["sh", "-c", "echo 700 | $0", &service]);
+        let mut target = Running::start(&[&service]);
+        let tool = target.attach(&options);
+        target.ask("300");
+        target.finish();
+        assert_eq!(
+            [started.fates("work"), tool.report().fates("work")],
+            [[700, 0, 0], [300, 0, 0]]
+        );
+    }
+}
+
+#[harness::test(slow)]
+fn the_first_releases_tool_records_a_service_of_today() {
+    needs_host!();
+    let (old_tool, subject) = (released_tool(), subject());
+    let command =
+        [&[&*old_tool, "--json"], &WORK[..], &["--", &subject, "calls 1000", "forks 3 10"]];
+    let report = Report::parse(&succeed(&command.concat()));
+    assert_eq!((report.fates("work"), report.warnings()), ([1030, 0, 0], "".into()));
+
+    let mut target = Running::start(&[&subject]);
+    let pid = target.pid();
+    let attach_old = || Tool::start(&[&[&*old_tool, "-p", &pid], &WORK[..]].concat());
+    // Each slot passes from one tool to the other, and back.
+    for calls in 1..=6 {
+        let tools = [attach_old(), target.attach(&WORK)];
+        target.ask(&format!("threads 4 {calls}"));
+        assert_eq!(tools.map(|tool| tool.interrupt().fates("work")), [[4 * calls, 0, 0]; 2]);
+    }
+    let tool = attach_old();
+    target.ask("calls 500");
+    target.ask("forks 3 10");
+    target.ask("sandbox");
+    target.send("calls 1000");
+    target.finish();
+    assert_eq!(tool.report().fates("work"), [1530, 0, 0]);
+}
+
+#[harness::test(slow)]
+fn the_first_releases_tool_takes_the_perf_engine_for_a_library_of_today() {
+    needs_host!();
+    let (old_tool, plugin) = (released_tool(), program("examples/libplugin.so"));
+    needs!("root");
+    let scratch = Scratch::new();
+    let mut target = Running::start(&[&scratch.compile("host.c", "host", &[]), &plugin]);
+    let tool = Tool::start(&[&old_tool, "--probe", "used", "-p", &target.pid()]);
+    target.finish();
+    let report = tool.report();
+    assert_eq!(
+        (report.fates("used"), &report.probe("used")["engine"]),
+        ([100, 0, 0], &"perf".into())
+    );
 }
 
 #[harness::test(slow)]

@@ -210,3 +210,24 @@ fn a_file_that_is_replaced_keeps_its_owner() {
     let found = std::fs::metadata(&file).unwrap();
     assert_eq!((found.uid(), found.gid(), found.len() > 3), (1234, 5678, true));
 }
+
+#[harness::test]
+fn a_warning_keeps_its_code_beside_those_that_were_saved_without_one() {
+    let scratch = Scratch::new();
+    let (new, _) = record(&scratch, "new.json", &[], "calls 1");
+    let mut old = Report::parse(&fs::read_to_string(sample("latency")).unwrap()).0;
+    old["warnings"] = serde_json::json!(["as the first release wrote it"]);
+    fs::write(scratch.path("old.json"), old.to_string()).unwrap();
+    let merged =
+        Report::parse(&succeed(&[FLAT_PROBE, "report", "--json", &scratch.path("old.json"), &new]));
+    assert_eq!(merged.list("warnings")[0], old["warnings"][0]);
+    assert_eq!(merged.warning_codes()[..2], ["other", "left-out-of-merge"]);
+
+    // A later version's code is no reason to refuse the file.
+    old["warning_codes"] = serde_json::json!(["not-yet-invented"]);
+    fs::write(scratch.path("later.json"), old.to_string()).unwrap();
+    assert_mentions(
+        &succeed(&[FLAT_PROBE, "report", &scratch.path("later.json")]),
+        &["as the first release"],
+    );
+}

@@ -8,11 +8,11 @@ mod tails;
 
 pub(crate) use tails::{ReturnSite, Traffic, Usage};
 
-use super::frames::{MarkedFrames, is_trampoline};
+use super::frames::{MarkedFrame, MarkedFrames, is_trampoline};
 use super::threads::{Comm, Names, Open, Process, ThreadOverhead};
 use super::{Analysis, CallEnd, CallOutcome, EventContext, ProbeRules};
 use crate::model::event::{CallId, Event, EventKind, Hit, Moment, Reading, Task};
-use crate::model::purpose::{Cause, Purpose};
+use crate::model::purpose::{Cause, Observes, Purpose};
 use crate::model::step::Step;
 use flat::__private::Polls;
 use rustc_hash::FxHashMap;
@@ -177,7 +177,7 @@ impl<A: Analysis> CallMatcher<A> {
             stats.ended += 1;
             stats.burdened += u64::from(3 * inside > at.time.saturating_sub(open.start));
         }
-        if hit.step == Step::End && self.rules[hit.probe].instant == Some(Step::End) {
+        if hit.step == Step::End && self.rules[hit.probe].observes == Observes::Returns {
             self.analysis.point(&self.context(at), hit);
         }
         let outcome =
@@ -203,22 +203,26 @@ impl<A: Analysis> CallMatcher<A> {
     fn begin(&mut self, at: Moment, hit: &Hit, paid: u64) {
         let (rules, owner) = (self.rules[hit.probe], owner(at.task, hit));
         let process = self.processes.entry(owner).or_default();
-        if !process.abandoned.is_empty() {
+        // A jump may lead back to the entry of a function whose call is still in this frame.
+        let is_in_frame = |frame: &MarkedFrame| frame.probes.contains(&hit.probe);
+        let is_reentry = rules.may_jump && process.frames.get(hit.call).is_some_and(is_in_frame);
+        if !process.abandoned.is_empty() && process.abandoned.contains(&(hit.probe, hit.call)) {
+            // The call was counted as unfinished when its first thread ended.
+            if is_reentry {
+                return;
+            }
             process.abandoned.remove(&(hit.probe, hit.call));
         }
-        if let Some(earlier) =
-            (hit.call != CallId::Nested).then(|| process.take(at.task.tid, hit)).flatten()
+        if hit.call != CallId::Nested
+            && let Some(earlier) = process.take(at.task.tid, hit)
         {
-            let is_in_frame = || {
-                process.frames.get(hit.call).is_some_and(|frame| frame.probes.contains(&hit.probe))
-            };
-            // A jump leads back to the function's entry. And a wait for a kernel mutex begins again
-            // each time that it stops spinning or wakes.
-            let goes_on = rules.may_jump && is_in_frame()
+            // A wait for a kernel mutex begins again each time that it stops spinning or wakes.
+            let goes_on = is_reentry
                 || hit.return_address.is_some_and(is_trampoline)
                 || rules.purpose == Purpose::Cause(Cause::KernelLock);
             if goes_on {
-                return process.put(earlier);
+                process.put(earlier);
+                return;
             }
             self.displace(earlier, at.time);
         }
@@ -227,14 +231,13 @@ impl<A: Analysis> CallMatcher<A> {
             false => rules.sees_every_return,
         };
         let context = self.context(at);
-        let data = match rules.instant {
-            None => self.analysis.begin(&context, hit),
-            Some(step) => {
-                if step == Step::Begin {
-                    self.analysis.point(&context, hit);
-                }
+        let data = match rules.observes {
+            Observes::Calls => self.analysis.begin(&context, hit),
+            Observes::Entries => {
+                self.analysis.point(&context, hit);
                 None
             }
+            Observes::Returns => None,
         };
         self.processes.entry(owner).or_default().put(Open {
             probe: hit.probe,
@@ -264,7 +267,7 @@ impl<A: Analysis> CallMatcher<A> {
         if outcome == CallOutcome::Unfinished && self.may_have_ended(&open) {
             // Its age says nothing of its length.
             length = 0;
-            let is_wanted = open.data.is_some() || self.rules[probe].instant.is_some();
+            let is_wanted = open.data.is_some() || self.rules[probe].observes != Observes::Calls;
             self.stats[probe].unseen += u64::from(is_wanted);
         }
         if let Some(call) = open.data {

@@ -4,7 +4,7 @@ use super::CallMatcher;
 use crate::analysis::Analysis;
 use crate::analysis::threads::{Open, ThreadOverhead};
 use crate::model::event::{Hit, Moment};
-use crate::model::purpose::Purpose;
+use crate::model::purpose::{Observes, Purpose};
 use crate::model::step::{BracketId, Mark, Step};
 use rustc_hash::{FxHashMap, FxHashSet};
 
@@ -93,7 +93,7 @@ impl<A: Analysis> CallMatcher<A> {
     /// Whether an open call may in truth be long over.
     pub(super) fn may_have_ended(&self, open: &Open<A::Call>) -> bool {
         let rules = &self.rules[open.probe];
-        rules.may_jump && !open.is_watched && rules.instant != Some(Step::Begin)
+        rules.may_jump && !open.is_watched && rules.observes != Observes::Entries
     }
 
     /// Some marks are gone: those that let these probes see every return, and these brackets.

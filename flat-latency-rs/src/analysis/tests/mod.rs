@@ -6,13 +6,13 @@ mod tree;
 
 use super::*;
 use crate::model::event::{CallId, EventKind, InterruptLevel, Reading, Style, Task};
-use crate::model::step::Step::*;
+use crate::model::step::Step::{self, *};
 use crate::spec::By;
 
 const PLAIN: ProbeRules = ProbeRules {
     may_jump: false,
     purpose: Purpose::Measured,
-    instant: None,
+    observes: Observes::Calls,
     is_future: false,
     sees_every_return: true,
     is_plain_function: true,
@@ -46,7 +46,7 @@ fn probes(named: &[(&str, Purpose)]) -> Vec<PlannedProbe> {
     let probe = |&(name, purpose): &(&str, Purpose)| PlannedProbe {
         purpose,
         is_future: name.starts_with("async"),
-        ..PlannedProbe::of_kernel(name.into(), Kind::Probe)
+        ..PlannedProbe::without_file(name.into(), Kind::Probe)
     };
     named.iter().map(probe).collect()
 }

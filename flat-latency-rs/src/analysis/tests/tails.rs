@@ -82,3 +82,18 @@ fn a_dropped_bracket_no_longer_vouches_for_its_call() {
     let tally = calls.analysis.aggregator.probes[0].merged();
     assert_eq!((lengths(&tally), tally.unwound, tally.unfinished), (vec![2], 0, 1));
 }
+
+#[test]
+fn a_coroutine_that_jumps_to_its_entry_on_another_thread_is_still_one_call() {
+    let mut events = vec![at(0, 2, EventKind::Named(b"second"))];
+    events.extend(script(&[(1, Begin)]));
+    events.push(at(2, 1, EventKind::Exited));
+    for mut event in script(&[(3, Tail(Jump(TIMED))), (4, Begin), (9, Tail(Return(TIMED)))]) {
+        event.at.task.tid = 2;
+        events.push(event);
+    }
+    let mut calls = timing(&[JUMPING], None);
+    feed(&mut calls, &events);
+    let tally = calls.analysis.aggregator.probes[0].merged();
+    assert_eq!((lengths(&tally), tally.unfinished, calls.stats[0].outlived), (vec![], 1, 1));
+}

@@ -12,6 +12,7 @@
 use super::control_block::{ControlBlock, own_id, position};
 use super::remote_memory::RemoteMemory;
 use super::settings::Settings;
+use crate::model::mapping::MappedFile;
 use flat_recorder::layout::{EXIT_PATIENCE_NANOS, capability, control, slot, state};
 use std::time::Duration;
 
@@ -27,7 +28,7 @@ pub(super) enum ArenaId {
     /// The one that a command inherits.
     Inherited,
     /// One that a process shares with its forks, by the device and inode of its mapping.
-    Standing((String, u64)),
+    Standing(MappedFile),
     /// That of one block, in a program that has no standing arenas.
     Private { pid: u32, block: u64 },
 }

@@ -2,19 +2,13 @@
 
 use super::remote_memory::RemoteMemory;
 use crate::model::error::Result;
-use crate::model::mapping::Mapping;
+use crate::model::mapping::{MappedFile, Mapping};
 use crate::os::{advice, procfs};
 use crate::symbols::binaries::{Binary, BlockInFile, OpenFile};
 use flat_recorder::layout::{VERSION, capability};
 use std::collections::{HashMap, HashSet};
 use std::fs::{File, OpenOptions};
 use std::sync::Arc;
-
-/// Whether this tool can record every annotated function of the file in process.
-pub(crate) fn has_recorder(binary: &Binary) -> bool {
-    let blocks = binary.control_blocks();
-    !blocks.is_empty() && blocks.iter().all(|block| block.version == VERSION)
-}
 
 struct KnownFile {
     /// Those that are of a known version, if it has annotated functions.
@@ -35,7 +29,7 @@ pub(super) struct FoundBlock {
 /// Remembers each file's blocks, since many processes map the same files.
 #[derive(Default)]
 pub(super) struct Finder {
-    known: HashMap<(String, u64), KnownFile>,
+    known: HashMap<MappedFile, KnownFile>,
     /// The files that have both a recorder and annotated functions.
     pub files: Vec<Arc<OpenFile>>,
 }
@@ -82,7 +76,7 @@ impl Finder {
     }
 
     /// The executable and the libraries that it needs, which are never unloaded.
-    fn loaded_at_start(&self, pid: u32, code: &[&Mapping]) -> HashSet<(String, u64)> {
+    fn loaded_at_start(&self, pid: u32, code: &[&Mapping]) -> HashSet<MappedFile> {
         let executable = procfs::executable(pid);
         let mut pending =
             Vec::from_iter(code.iter().filter(|it| Some(&it.path) == executable.as_ref()));

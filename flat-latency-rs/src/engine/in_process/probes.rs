@@ -1,162 +1,122 @@
-//! From the functions that targets record to the probes of a report.
+//! Matches the functions that targets record with the probes that were asked for.
 
 use super::calibration::{Calibration, calibrate};
 use super::settings::Settings;
 use super::snapshot::{ArenaSnapshot, FunctionTotals};
-use crate::model::kind::{Engine, Kind};
-use crate::model::phrases::some_of;
-use crate::plan::resolve::makes_future;
-use crate::plan::{Plan, PlannedProbe};
-use crate::results::report::{Figures, ProbeReport, Report, Running};
+use crate::engine::{CallTotals, Share};
+use crate::model::kind::Kind;
+use crate::model::phrases::makes_future;
+use crate::model::warning::{Warning, WarningCode};
+use crate::plan::PlannedProbe;
 use crate::spec::pattern::Pattern;
-use flat::__private::{Count, declared_rust_path};
-use flat_recorder::layout::{RUNS, function};
+use crate::symbols::binaries::OpenFile;
+use flat::__private::declared_rust_path;
+use flat_recorder::layout::function;
 use std::collections::{BTreeMap, BTreeSet};
+use std::sync::Arc;
 
 pub(super) struct RecordedProbes {
-    /// The functions that were found in the files, which get a probe even if they never run.
-    known: Vec<PlannedProbe>,
-    patterns: Vec<String>,
+    pub calibration: Calibration,
     /// The patterns that have matched nothing so far.
-    unmatched: BTreeSet<String>,
-    floor: u64,
-    cost: u64,
-    /// The totals at the last report.
+    pub unmatched: BTreeSet<String>,
+    /// The functions that were found in the files, by name. They are reported even if they never run.
+    known: BTreeMap<String, PlannedProbe>,
+    patterns: Vec<String>,
+    /// The annotated functions that another engine times, which a pattern must not count again.
+    left_to_others: BTreeSet<String>,
+    /// Each function's totals at the end of the last interval.
     reported: BTreeMap<String, FunctionTotals>,
-    reported_lost: u64,
 }
 
-fn name_of(text: &str) -> (&str, String) {
-    let (stem, path) = text.split_once(' ').unwrap_or(("", text));
-    (stem, declared_rust_path(path))
+/// What was recorded in one interval.
+#[derive(Default)]
+pub(super) struct RecordedInterval {
+    /// In order of name.
+    pub totals: Vec<CallTotals>,
+    /// The calls and polls that paid for the recorder.
+    pub timed_calls: u64,
+    /// The most shards that any one function ran on.
+    pub shards: usize,
+    pub warnings: Vec<Warning>,
+}
+
+/// A function's text in an arena, taken apart.
+struct RecordedName<'a> {
+    stem: &'a str,
+    path: String,
+}
+
+impl<'a> RecordedName<'a> {
+    fn parse(text: &'a str) -> Self {
+        let (stem, path) = text.split_once(' ').unwrap_or(("", text));
+        Self { stem, path: declared_rust_path(path) }
+    }
 }
 
 impl RecordedProbes {
-    pub fn new(plan: &Plan, settings: &Settings) -> Self {
-        let Calibration { floor, cost } = calibrate(settings);
-        let unmatched =
-            plan.recorded_patterns.iter().filter(|_| plan.recorded.is_empty()).cloned().collect();
-        let mut known = plan.recorded.clone();
-        known.sort_by(|one, other| one.name.cmp(&other.name));
-        known.dedup_by(|one, other| one.name == other.name);
+    pub fn new(share: &Share, settings: &Settings) -> Self {
+        let own = share.probes.iter().map(|index| &share.plan.probes[*index]);
+        let known = BTreeMap::from_iter(own.map(|probe| (probe.name.clone(), probe.clone())));
+        let annotated = share.plan.probes.iter().filter(|probe| probe.kind == Kind::Probe);
+        let others = annotated.filter(|probe| !known.contains_key(&probe.name));
+        let patterns = share.plan.name_patterns.iter();
+        let awaited = patterns.clone().filter(|pattern| pattern.is_awaited && known.is_empty());
         Self {
+            calibration: calibrate(settings),
+            unmatched: awaited.map(|pattern| pattern.text.clone()).collect(),
+            patterns: patterns.map(|pattern| pattern.text.clone()).collect(),
+            left_to_others: others.map(|probe| probe.name.clone()).collect(),
             known,
-            patterns: plan.recorded_patterns.clone(),
-            unmatched,
-            floor,
-            cost,
             reported: BTreeMap::new(),
-            reported_lost: 0,
         }
     }
 
-    pub fn summary(&self) -> String {
-        match &self.known[..] {
-            [] => format!(
-                "annotated functions named {} in the programs that the command starts",
-                some_of(&self.patterns)
-            ),
-            known => some_of(&Vec::from_iter(known.iter().map(|probe| &probe.name))),
-        }
-    }
-
-    pub fn has_known_functions(&self) -> bool {
-        !self.known.is_empty()
-    }
-
-    fn known(&self, name: &str) -> Option<&PlannedProbe> {
-        self.known
-            .binary_search_by(|probe| probe.name.as_str().cmp(name))
-            .ok()
-            .map(|index| &self.known[index])
+    pub fn files(&self) -> impl Iterator<Item = &Arc<OpenFile>> {
+        self.known.values().flat_map(|probe| &probe.file)
     }
 
     /// Whether the function with this text in an arena was asked for.
     pub fn wants(&mut self, text: &str) -> bool {
-        let (stem, name) = name_of(text);
-        let names_it = |pattern: &String| Pattern::new(pattern).names_annotated(&name, stem);
+        let RecordedName { stem, path } = RecordedName::parse(text);
+        let names_it = |pattern: &String| Pattern::new(pattern).names_annotated(&path, stem);
         self.unmatched.retain(|pattern| !names_it(pattern));
-        self.known(&name).is_some() || self.patterns.iter().any(names_it)
+        self.known.contains_key(&path)
+            || !self.left_to_others.contains(&path) && self.patterns.iter().any(names_it)
     }
 
-    pub fn report(
-        &mut self,
-        all: &ArenaSnapshot,
-        settings: &Settings,
-        is_final: bool,
-        report: &mut Report,
-    ) {
-        let rowed = self.known.iter().map(|probe| &probe.name).chain(self.reported.keys());
-        let mut totals =
-            BTreeMap::from_iter(rowed.map(|name| (name.clone(), FunctionTotals::default())));
-        for (text, recorded) in &all.functions {
+    /// `all` holds everything that has been recorded since the run began.
+    pub fn end_interval(&mut self, all: &ArenaSnapshot, settings: &Settings) -> RecordedInterval {
+        let names = self.known.keys().chain(self.reported.keys());
+        let mut present =
+            BTreeMap::from_iter(names.map(|name| (name.clone(), FunctionTotals::default())));
+        for (text, totals) in &all.functions {
             if self.wants(text) {
-                totals.entry(name_of(text).1).or_default().merge(recorded);
+                present.entry(RecordedName::parse(text).path).or_default().merge(totals);
             }
         }
 
-        let (mut calls, mut shards) = (0_u64, 0);
-        for (name, total) in &totals {
-            let probe = self.known(name);
-            let mut tally =
-                total.since(self.reported.get(name).unwrap_or(&FunctionTotals::default()));
-            let (open, oldest) = (total.open, settings.clock.nanos(total.oldest_open));
-            if is_final {
-                (tally.unfinished, tally.oldest_unfinished) = (open, oldest);
+        let mut interval = RecordedInterval::default();
+        for (name, totals) in &present {
+            let known = self.known.get(name).cloned();
+            if known.is_none() && totals.flags & function::FLAG_MAKES_FUTURE != 0 {
+                interval.warnings.push(Warning::new(WarningCode::MakesFuture, makes_future(name)));
             }
-            (calls, shards) = (
-                calls.saturating_add(tally.completed.count()).saturating_add(tally.polls.count),
-                shards.max(total.shards),
-            );
-            let mut figures = Figures::of(
-                &tally,
-                probe.is_some_and(|probe| probe.is_future)
-                    || total.flags & function::FLAG_FUTURE != 0,
-            );
-            figures.running = (open > 0 && !is_final)
-                .then_some(Running { running: open, oldest_running_ns: oldest });
-            let file = probe.and_then(|probe| probe.file.as_ref()).map(|file| file.name());
-            report.probes.push(ProbeReport {
-                file,
-                ..ProbeReport::new(name, Kind::Probe, Engine::InProcess, self.floor, figures)
+            let mut probe =
+                known.unwrap_or_else(|| PlannedProbe::without_file(name.clone(), Kind::Probe));
+            probe.is_future |= totals.flags & function::FLAG_FUTURE != 0;
+            let tally = totals.since(self.reported.get(name).unwrap_or(&FunctionTotals::default()));
+            let timed_calls = tally.completed.count().saturating_add(tally.polls.count);
+            interval.timed_calls = interval.timed_calls.saturating_add(timed_calls);
+            interval.shards = interval.shards.max(totals.shards);
+            interval.totals.push(CallTotals {
+                probe,
+                floor: self.calibration.floor,
+                tally,
+                open_calls: totals.open,
+                oldest_open: settings.clock.nanos(totals.oldest_open),
             });
-            report.coverage.warnings.extend(
-                (probe.is_none() && total.flags & function::FLAG_MAKES_FUTURE != 0)
-                    .then(|| makes_future(name)),
-            );
         }
-        self.reported = totals;
-        self.known
-            .iter()
-            .flat_map(|probe| &probe.file)
-            .for_each(|file| report.coverage.add_file(file));
-        let busy = report.coverage.duration_ns.saturating_mul(shards.max(1) as u64);
-        report.coverage.add_overhead(calls.saturating_mul(self.cost), busy);
-        self.report_shortfalls(all, is_final, report);
-    }
-
-    fn report_shortfalls(&mut self, all: &ArenaSnapshot, is_final: bool, report: &mut Report) {
-        let lost = all.lost.saturating_sub(std::mem::replace(&mut self.reported_lost, all.lost));
-        report.coverage.lost_events = report.coverage.lost_events.saturating_add(lost);
-        let coverage = &mut report.coverage;
-        if lost > 0 {
-            coverage.warnings.push(format!(
-                "{} calls were lost, since the recorder's memory is full. It is smaller in a process that is already running: name fewer functions, or start the target with `-- CMD`",
-                Count(lost)
-            ));
-        }
-        if all.has_turned_away {
-            coverage.add_unmeasured_anywhere(format!(
-                "a program is unmeasured: it could not map the recorder's memory, or {RUNS} runs were recording it already"
-            ));
-        }
-        if all.is_damaged {
-            coverage.add_unmeasured_anywhere("the target or another run has overwritten the recorder's memory: these figures cannot be trusted".into());
-        }
-        for pattern in self.unmatched.iter().filter(|_| is_final) {
-            coverage.warnings.push(format!(
-                "no #[flat::probe] function named `{pattern}` ran in the command or in what it started with its environment. For any other function, use --uprobe FILE:FUNC"
-            ));
-        }
+        self.reported = present;
+        interval
     }
 }

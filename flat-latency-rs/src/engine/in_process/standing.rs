@@ -60,7 +60,7 @@ fn open(pid: u32, mapping: &Mapping) -> Option<File> {
     let ours = File::from(memfd_create("flat", MFdFlags::MFD_CLOEXEC).ok()?);
     let is_anonymous = metadata.dev() == ours.metadata().ok()?.dev()
         && std::fs::read_link(&path).ok()?.as_os_str() == "/dev/zero (deleted)";
-    if !is_anonymous || (metadata.ino(), metadata.len()) != (mapping.file.1, ALL_BYTES) {
+    if !is_anonymous || (metadata.ino(), metadata.len()) != (mapping.file.inode, ALL_BYTES) {
         return None;
     }
     OpenOptions::new().read(true).write(true).open(path).ok()

@@ -1,7 +1,7 @@
 //! What a report must say about processes that were not fully measured.
 
 use crate::model::phrases::some_of;
-use crate::results::report::Coverage;
+use crate::model::warning::{Warning, WarningCode};
 use crate::symbols::binaries::OpenFile;
 use std::collections::BTreeSet;
 use std::sync::Arc;
@@ -35,7 +35,7 @@ impl UnmeasuredProcesses {
         }
     }
 
-    pub fn report(self, coverage: &mut Coverage) {
+    pub fn warnings(self) -> Vec<Warning> {
         let about = |pids: &BTreeSet<u32>, what: &str| {
             let pids = Vec::from_iter(pids.iter().map(u32::to_string));
             (!pids.is_empty()).then(|| format!("process {} {what}", some_of(&pids)))
@@ -63,17 +63,19 @@ impl UnmeasuredProcesses {
             .unloadable
             .iter()
             .map(|file| format!("a library is unmeasured: {}", why_unloadable(file)));
-        for reason in certain.into_iter().flatten().chain(refusals).chain(libraries) {
-            coverage.add_unmeasured_anywhere(reason);
-        }
+        let reasons = certain.into_iter().flatten().chain(refusals).chain(libraries);
+        let mut warnings = Vec::from_iter(
+            reasons.map(|reason| Warning::unmeasured(WarningCode::MissedProcess, reason)),
+        );
 
         // Nothing shows that these two missed a call.
-        coverage.warnings.extend(about(
-            &BTreeSet::from_iter(self.vanished),
-            "ended, perhaps abruptly: if it ran exec first, that program is unmeasured. `-- CMD` follows exec",
-        ));
-        if self.has_reaped_children {
-            coverage.warnings.push("children of the target have come and gone: forks are counted, but a program that one ran by exec may be unmeasured. `-- CMD` follows exec".into());
+        let abrupt = "ended, perhaps abruptly: if it ran exec first, that program is unmeasured. `-- CMD` follows exec";
+        if let Some(text) = about(&BTreeSet::from_iter(self.vanished), abrupt) {
+            warnings.push(Warning::new(WarningCode::MaybeMissedProcess, text));
         }
+        if self.has_reaped_children {
+            warnings.push(Warning::new(WarningCode::MaybeMissedProcess, "children of the target have come and gone: forks are counted, but a program that one ran by exec may be unmeasured. `-- CMD` follows exec"));
+        }
+        warnings
     }
 }

@@ -1,376 +1,108 @@
-//! The perf engine: probes and tracepoints sampled into rings. It takes a plan, and gives events in
-//! time order.
+//! The perf engine: uprobes, kprobes and tracepoints, sampled through perf events.
+//!
+//! [`sampler`] attaches one set of places, and turns their rings into events. A [`PerfRun`] looks
+//! after a sampler for a whole session: it keeps the cost within limits, notices what the probes
+//! cannot reach, and replaces the sampler when the set of places must change.
 
-mod attach;
-mod calibration;
-mod decoder;
-mod definitions;
-mod keepalive;
-mod layer;
-pub(crate) mod layout;
-mod memory;
-mod overhead_model;
-pub(crate) mod record;
-mod rings;
-mod stream;
-mod switches;
+mod copied_text;
+mod run;
+pub(crate) mod sampler;
+mod semaphores;
 
-pub(crate) use calibration::{CalibrationCase, Overhead};
-pub(crate) use keepalive::MAY_LOSE_UPROBES;
-pub(crate) use layer::LayerId;
-
+use super::{Attached, Backend, Job, LoadingCondition, Need, Prepared, Share, Waker};
+use crate::model::cost::TrapCost;
 use crate::model::error::{Error, Result};
-use crate::model::event::{Event, Task};
-use crate::model::phrases::some_of;
-use crate::os::advice::open_error;
-use crate::os::counters::TargetCounter;
-use crate::os::kernel::Tracefs;
-use crate::os::sys::counter::Counter;
-use crate::os::sys::perf::Sideband;
-use crate::os::sys::ring::page_size;
+use crate::model::kind::{Engine, Kind};
+use crate::os::sys::features;
 use crate::os::target::Scope;
-use crate::os::{procfs, sys};
-use crate::plan::{Action, Plan, Site};
-use attach::{AttachRequest, Attachment};
-use calibration::Calibration;
-use decoder::{DecoderRules, SampleDecoder};
-use definitions::{Definitions, UPROBES};
-use layer::{Base, Closer, Layer};
-use overhead_model::OverheadModel;
-use rings::Rings;
-use std::os::fd::{AsFd, BorrowedFd};
-use stream::{Stream, Streams};
+use crate::plan::resolve::{MAX_PROBES, MAX_SITES, check_limit};
+use crate::plan::{Action, Place, Plan};
+use crate::spec::Options;
+use run::PerfRun;
+use std::cell::OnceCell;
+use std::io;
+use std::process::Command;
 
-/// About 130 ms of the fastest stream of hits that one CPU can make.
-const RING_BYTES: usize = 4 << 20;
-/// With many CPUs, the rings shrink to share this much.
-const ALL_RINGS_BYTES: usize = 64 << 20;
-
-fn smallest_ring() -> usize {
-    page_size().max(64 << 10)
+#[derive(Default)]
+pub(super) struct PerfBackend {
+    /// Whether this user may define uprobes. It is tried only if some probe needs that.
+    uprobe_access: OnceCell<Result<()>>,
 }
 
-/// The size of each CPU's ring: a power of two, as the kernel wants.
-fn ring_bytes(wanted: Option<usize>, cpus: usize) -> usize {
-    let share = 1 << (ALL_RINGS_BYTES / cpus.max(1)).max(1).ilog2();
-    wanted.map_or(RING_BYTES.min(share), usize::next_power_of_two).max(smallest_ring())
-}
-
-/// Fails unless this user may define kernel probes.
-pub(crate) fn check_access() -> Result<()> {
-    Definitions::open(&Tracefs::open()?, UPROBES).map(drop)
-}
-
-/// Does on this program's own code all that a run does, and returns what each kind of call costs.
-pub(crate) fn self_test(cases: Vec<CalibrationCase>) -> Result<Vec<Overhead>> {
-    let calibration = Calibration::new(cases)?;
-    let streams = Streams::new(&Plan::default(), &calibration.sites)?;
-    let cpus: Vec<_> = procfs::online_cpus()?.into_iter().map(Some).collect();
-    drop(Rings::open(sys::thread_id(), &cpus, ring_bytes(None, cpus.len()), 0)?);
-    calibration.measure(&streams)
-}
-
-/// How to attach a plan.
-#[derive(Clone, Copy)]
-pub(crate) struct Setup {
-    pub buffer_size: Option<usize>,
-    /// The thread that will drain the rings. It is never watched.
-    pub reader: u32,
-    /// Whether to measure what each probe's probes cost.
-    pub calibrates: bool,
-}
-
-/// Fields drop in order: the events must close before their definitions can go.
-pub(crate) struct PerfEngine {
-    /// Every system call, where only some are sampled.
-    syscalls: Option<TargetCounter>,
-    /// The context switches of threads that have events, and the price of one.
-    switches: Option<(TargetCounter, u64)>,
-    attachment: Attachment,
-    layers: Vec<Layer>,
-    closer: Closer,
-    next_layer: u32,
-    discarded_by_layers: u64,
-    reader: u32,
-    rings: Rings,
-    streams: Streams,
-    decoder: SampleDecoder,
-    pub overheads: Vec<Overhead>,
-    /// Of kernel functions that a glob matched and the kernel refused.
-    pub warnings: Vec<String>,
-}
-
-impl PerfEngine {
-    pub fn attach(plan: &Plan, scope: &Scope, setup: Setup) -> Result<Self> {
-        let cases = if setup.calibrates { CalibrationCase::of_plan(plan) } else { Vec::new() };
-        let calibration = Calibration::new(cases.clone())?;
-        let streams = Streams::new(plan, &calibration.sites)?;
-        let (is_live, warnings) = without_refused(plan, &streams)?;
-        let cpus: Vec<_> = scope.cpus()?.into_iter().map(Some).collect();
-        let counters = plan.counters();
-        let group = counters.len() + streams.all.len();
-        let largest =
-            streams.all.iter().map(|stream| stream.largest_record(group)).max().unwrap_or(0);
-        let rings =
-            Rings::open(setup.reader, &cpus, ring_bytes(setup.buffer_size, cpus.len()), largest)?;
-        let has_syscalls = streams.all.iter().any(Stream::is_of_syscalls);
-        let actions = plan.sites.iter().flat_map(|site| &site.actions);
-        let reads_strings = actions.into_iter().any(Action::reads_text);
-        let sideband = Sideband {
-            lifecycle: true,
-            mappings: plan.stack_bytes > 0
-                || has_syscalls
-                || streams.all.iter().any(|it| it.is_uprobe),
-            data_mappings: reads_strings,
-            switches: plan.follows_switches,
-        };
-        let request = AttachRequest {
-            scope,
-            streams: &streams.all,
-            counters: &counters,
-            sideband,
-            rings: &rings,
-        };
-        let mut attachment = Attachment::open(request, setup.reader)?;
-        let samples_all = has_syscalls
-            && streams.all.iter().all(|stream| !stream.is_of_syscalls() || stream.filter.is_none());
-        let syscalls = (!samples_all && streams.all.iter().any(Stream::burdens_other_syscalls))
-            .then(|| {
-                let format =
-                    Tracefs::open()?.format(crate::os::kernel::syscalls::TRACEPOINTS[0])?;
-                TargetCounter::open(stream::trace_event(&format), scope, setup.reader)
-            });
-        let syscalls = syscalls.and_then(Result::ok);
-        let switches = (setup.calibrates && scope.follows().is_some())
-            .then(|| TargetCounter::open(Counter::SWITCHES, scope, setup.reader).ok())
-            .flatten()
-            .map(|total| (total, switches::overhead_of_switch()));
-        // With the target's events open, closing the calibration's is not the slow, last close.
-        let overheads = calibration.measure(&streams)?;
-        if !scope.is_before_exec() {
-            let totals = syscalls.iter().chain(switches.iter().map(|(total, _)| total));
-            totals.into_iter().try_for_each(TargetCounter::enable)?;
-            attachment.enable()?;
-        }
-        let start = sys::now();
-        let leaders = attachment.tasks.iter().filter(|task| {
-            has_syscalls && (task.pid == task.tid || matches!(scope, Scope::Threads(_)))
-        });
-        let narrow = leaders.map(|task| task.pid).filter(|pid| procfs::is_32_bit(*pid)).collect();
-        let rules = DecoderRules {
-            streams: std::mem::take(&mut attachment.streams),
-            follows: scope.follows(),
-            only_processes: scope.only_processes(),
-            is_live,
-            counters: counters.len(),
-            start,
-            overhead_model: OverheadModel::new(&cases, &overheads),
-        };
-        let mut decoder = SampleDecoder::new(rules, cpus.len(), narrow);
-        if reads_strings && scope.follows().is_some() {
-            attachment.tasks.iter().for_each(|task| decoder.readable.load(task.pid));
-        }
-        Ok(Self {
-            syscalls,
-            switches,
-            attachment,
-            layers: Vec::new(),
-            closer: Closer::default(),
-            next_layer: 0,
-            discarded_by_layers: 0,
-            reader: setup.reader,
-            rings,
-            streams,
-            decoder,
-            overheads,
-            warnings,
-        })
+impl Backend for PerfBackend {
+    fn engine(&self) -> Engine {
+        Engine::Perf
     }
 
-    /// The threads that were there when it attached.
-    pub fn tasks(&self) -> &[Task] {
-        &self.attachment.tasks
-    }
-
-    /// For each probe, whether it is probed.
-    pub fn live_probes(&self) -> &[bool] {
-        &self.decoder.rules.is_live
-    }
-
-    /// These become readable when a ring is worth draining.
-    pub fn wakers(&self) -> impl Iterator<Item = BorrowedFd<'_>> {
-        self.rings.rings.iter().map(|ring| ring.owner.as_fd()).chain(self.attachment.wakers())
-    }
-
-    /// Adds sites, whose actions belong to probes of the plan. Returns the layer and its own wakers.
-    pub fn add_layer(
-        &mut self,
-        sites: &[Site],
-        scope: &Scope,
-    ) -> Result<(LayerId, Vec<BorrowedFd<'_>>)> {
-        let DecoderRules { is_live, overhead_model, .. } = &self.decoder.rules;
-        let base = Base {
-            rings: &self.rings,
-            reader: self.reader,
-            probes: is_live.len(),
-            overhead_model: *overhead_model,
-        };
-        let id = LayerId(self.next_layer);
-        self.layers.push(Layer::attach(id, sites, scope, base)?);
-        self.next_layer += 1;
-        Ok((id, self.layers[self.layers.len() - 1].attachment.wakers().collect()))
-    }
-
-    /// No hit of the layer is passed on after this, even if it is in a ring already.
-    pub fn remove_layer(&mut self, id: LayerId) {
-        for layer in self.layers.extract_if(.., |layer| layer.id == id) {
-            self.discarded_by_layers += layer.discarded();
-            self.closer.close(layer);
-        }
-    }
-
-    /// When every event was live.
-    pub fn start(&self) -> u64 {
-        self.decoder.rules.start
-    }
-
-    /// See [`MAY_LOSE_UPROBES`].
-    pub fn may_have_lost_probes(&self) -> bool {
-        self.attachment.keepalive.as_ref().is_some_and(|keepalive| keepalive.was_late)
-    }
-
-    /// Ignores hits before `time`, because another engine has reported them.
-    pub fn start_at(&mut self, time: u64) {
-        self.decoder.rules.start = time;
-    }
-
-    /// Gives `sink` every event up to `until`, which is a time already past.
-    pub fn drain(&mut self, until: u64, mut sink: impl FnMut(&Event)) {
-        let of_layers = self.layers.iter_mut().map(|layer| &mut layer.attachment);
-        for attachment in of_layers.chain([&mut self.attachment]) {
-            if let Some(keepalive) = &mut attachment.keepalive {
-                keepalive.poll();
+    fn check(&self, need: Need, _: Job) -> Result<()> {
+        match need {
+            Need::Probe(probe) if matches!(probe.kind, Kind::Probe | Kind::Uprobe | Kind::Sdt) => {
+                let access = self.uprobe_access.get_or_init(sampler::check_access);
+                access.as_ref().copied().map_err(copy_of)
+            }
+            Need::Job | Need::Kind(_) | Need::Probe(_) => Ok(()),
+            Need::LaterPrograms => {
+                Err(Error::Unsupported("a uprobe needs a file to be put in".into()))
             }
         }
-        self.rings.drain(until, |entry| {
-            self.decoder.accept(&entry, &self.streams.all, &mut sink);
-            for layer in &mut self.layers {
-                layer.accept(&entry, &mut sink);
-            }
-        });
     }
 
-    /// What the target has paid, since it attached, for context switches and for the system calls
-    /// that are filtered out.
-    pub fn cost_beside_hits(&self) -> u64 {
-        let overhead = self.overheads.iter().map(|overhead| overhead.miss).max().unwrap_or(0);
-        let of_syscalls =
-            self.syscalls.as_ref().map_or(0, |syscalls| syscalls.read().value * overhead);
-        let of_switches =
-            self.switches.as_ref().map_or(0, |(total, overhead)| total.read().value * overhead);
-        of_syscalls + of_switches
-    }
-
-    /// What has gone unseen since it attached.
-    pub fn losses(&self) -> Losses {
-        let SampleDecoder { discarded, reported_lost, narrow_programs, .. } = self.decoder;
-        let discarded = discarded
-            + self.discarded_by_layers
-            + self.layers.iter().map(Layer::discarded).sum::<u64>();
-        // A ring reports a loss only when it next has room, which may be never.
-        let counted = if discarded > 0 {
-            self.attachment.events.iter().filter_map(|event| event.lost()).sum()
-        } else {
-            0
-        };
-        Losses {
-            to_rings: discarded + reported_lost.max(counted),
-            to_kprobes: self.streams.missed(),
-            narrow_programs: if self.streams.all.iter().any(Stream::is_of_syscalls) {
-                narrow_programs
-            } else {
-                0
-            },
+    fn prepare(
+        &self,
+        mut share: Share,
+        job: Job,
+        command: Option<&mut Command>,
+    ) -> Result<Box<dyn Prepared>> {
+        check_limit(share.probes.len(), MAX_PROBES, "functions")?;
+        check_limit(share.plan.sites.len(), MAX_SITES, "places to probe")?;
+        if let Some(command) = command {
+            copied_text::refuse_copied_text(command, &share.plan)?;
         }
-    }
-
-    /// Whether something else has taken the hardware from a group of counters, which stops it all.
-    pub fn has_lost_counters(&self) -> bool {
-        self.attachment.leaders.iter().any(|leader| leader.counted().is_none())
+        use_long_nops(&mut share.plan);
+        Ok(Box::new(PreparedPerf { share, options: job.options.clone() }))
     }
 }
 
-#[derive(Clone, Copy, Default)]
-pub(crate) struct Losses {
-    /// Hits that found a ring full, or were dropped around such a time.
-    pub to_rings: u64,
-    pub to_kprobes: u64,
-    /// The 32-bit programs whose system calls were left out.
-    pub narrow_programs: u64,
+/// An error cannot be cloned, and one refusal stands for every probe.
+fn copy_of(error: &Error) -> Error {
+    let Error::Refused { action, cause, advice } = error else {
+        return Error::Unsupported(error.to_string());
+    };
+    let cause = cause.raw_os_error().map_or(cause.kind().into(), io::Error::from_raw_os_error);
+    Error::Refused { action: action.clone(), cause, advice: advice.clone() }
 }
 
-impl Losses {
-    pub fn combine(self, other: Self, how: fn(u64, u64) -> u64) -> Self {
-        Self {
-            to_rings: how(self.to_rings, other.to_rings),
-            to_kprobes: how(self.to_kprobes, other.to_kprobes),
-            narrow_programs: how(self.narrow_programs, other.narrow_programs),
+/// Moves each marker's probe to its long NOP, if this kernel fires one there without a trap.
+fn use_long_nops(plan: &mut Plan) {
+    // A function that starts at the marker must be probed at its very first byte.
+    let is_markers =
+        |action: &Action| matches!(plan.probes[action.probe].kind, Kind::Probe | Kind::Sdt);
+    for site in &mut plan.sites {
+        if let Place::User { offset, cost, has_long_nop: true, .. } = &mut site.place
+            && site.actions.iter().all(is_markers)
+            && features::has_trap_free_site()
+        {
+            *offset += 1;
+            *cost = TrapCost::TrapFree;
         }
     }
 }
 
-/// Which probes are left, and notes on what the kernel refused. A probe that was named must be there.
-fn without_refused(plan: &Plan, streams: &Streams) -> Result<(Vec<bool>, Vec<String>)> {
-    const WHY: &str = "the kernel forbids probes there, as in its own tracing and entry code";
-    let mut is_live = vec![true; plan.probes.len()];
-    let (mut skipped, mut partial) = (Vec::new(), Vec::new());
-    for (index, refusals) in streams.refused.iter().filter(|(index, _)| **index < plan.probes.len())
-    {
-        let probe = &plan.probes[*index];
-        let actions = plan
-            .sites
-            .iter()
-            .flat_map(|site| &site.actions)
-            .filter(|action| action.probe == *index);
-        // Several functions may have one name.
-        if actions.count() > refusals.len() {
-            partial.push(&probe.name);
-            continue;
-        }
-        is_live[*index] = false;
-        skipped.push(&probe.name);
-        let is_last = || {
-            plan.probes
-                .iter()
-                .zip(&is_live)
-                .all(|(other, is_live)| !is_live || other.purpose != probe.purpose)
-        };
-        if !probe.is_optional || is_last() {
-            return Err(Error::Unsupported(format!(
-                "{} cannot be probed: {WHY} ({}). Probe its caller",
-                probe.name, refusals[0]
-            )));
-        }
-    }
-    let notes = [("", skipped), ("some of the functions named ", partial)]
-        .into_iter()
-        .filter(|(_, names)| !names.is_empty());
-    Ok((
-        is_live,
-        notes.map(|(which, names)| format!("skipped {which}{}: {WHY}", some_of(&names))).collect(),
-    ))
+struct PreparedPerf {
+    share: Share,
+    options: Options,
 }
 
-#[cfg(test)]
-mod tests {
-    use super::*;
+impl Prepared for PreparedPerf {
+    fn loading_condition(&self) -> Option<LoadingCondition> {
+        let late = self.share.plan.late_semaphores.clone();
+        if late.is_empty() {
+            return None;
+        }
+        Some(Box::new(move |pid| semaphores::has_one_writable_copy(pid, &late)))
+    }
 
-    #[test]
-    fn rings_share_a_budget_on_large_machines() {
-        assert_eq!(
-            [2, 16, 96, 128].map(|cpus| ring_bytes(None, cpus) >> 10),
-            [4096, 4096, 512, 512]
-        );
-        assert_eq!([1, 100_000].map(|wanted| ring_bytes(Some(wanted), 2) >> 10), [64, 128]);
+    fn attach(self: Box<Self>, scope: &Scope, waker: Waker) -> Result<Box<dyn Attached>> {
+        Ok(Box::new(PerfRun::attach(self.share, scope, self.options, waker)?))
     }
 }

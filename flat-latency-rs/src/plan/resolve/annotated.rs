@@ -1,45 +1,38 @@
-//! `--probe`: annotated functions, each given to the cheapest engine that can time it.
+//! `--probe`: the functions that have `#[flat::probe]`.
 
-use super::{Recording, Resolver, makes_future, values};
-use crate::engine::in_process::has_recorder;
+use super::{Resolver, values};
 use crate::model::error::{Error, Result};
 use crate::model::kind::Kind;
-use crate::model::phrases::some_of;
+use crate::model::phrases::{makes_future, some_of};
+use crate::model::purpose::Duty;
 use crate::model::step::Step;
-use crate::plan::{Pairing, PlannedProbe};
+use crate::model::warning::WarningCode;
+use crate::plan::{AnnotatedFile, NamePattern, Pairing, PlannedProbe};
 use crate::spec::pattern::{Pattern, suggestions};
 use crate::symbols::binaries::Binary;
 use crate::symbols::name::function_of;
 use sdt_reader::{Marker, Role, Site};
 use std::collections::BTreeMap;
 
-/// Every site of one function, in all its instances and files.
-#[derive(Default)]
-struct Sites<'a>(Vec<(&'a Binary, &'a Marker, &'a Site)>);
-
-impl<'a> Sites<'a> {
-    fn entry(&self) -> Option<(&'a Binary, &'a Marker, &'a Site)> {
-        self.0.iter().copied().find(|(_, _, site)| site.role == Role::Entry)
-    }
-
-    fn why_not_recorded(&self, will_be_seen: impl Fn(&Binary) -> bool) -> Option<String> {
-        if self.0.iter().any(|(_, _, site)| site.is_ungated) {
-            return Some("it has `semaphore = false`".into());
-        }
-        if let Some((binary, ..)) = self.0.iter().find(|(binary, ..)| !will_be_seen(binary)) {
-            return Some(format!("{} is not loaded yet", binary.open.name()));
-        }
-        let (binary, ..) = self.0.iter().find(|(binary, ..)| !has_recorder(binary))?;
-        Some(format!("{} has no recorder that this version knows", binary.open.name()))
-    }
+/// One of the markers that the attribute has put into a function.
+#[derive(Clone, Copy)]
+struct FunctionMarker<'a> {
+    binary: &'a Binary,
+    marker: &'a Marker,
+    site: &'a Site,
 }
 
 impl<'a> Resolver<'a> {
-    fn annotated(&self, scope: &[usize]) -> Result<BTreeMap<String, Sites<'a>>> {
-        let mut functions = BTreeMap::<_, Sites>::new();
+    /// The markers of each function, in all its instances and files.
+    fn annotated(&self, scope: &[usize]) -> Result<BTreeMap<String, Vec<FunctionMarker<'a>>>> {
+        let mut functions = BTreeMap::<_, Vec<_>>::new();
         for (binary, marker) in self.markers(scope)? {
             if let Some(site) = marker.site.as_ref().filter(|site| site.role != Role::Mark) {
-                functions.entry(function_of(site)).or_default().0.push((binary, marker, site));
+                functions.entry(function_of(site)).or_default().push(FunctionMarker {
+                    binary,
+                    marker,
+                    site,
+                });
             }
         }
         Ok(functions)
@@ -48,64 +41,60 @@ impl<'a> Resolver<'a> {
     /// Returns whether anything matched.
     pub(super) fn add_annotated(
         &mut self,
+        duty: Duty,
         typed: &str,
         scope: &[usize],
         names_file: bool,
     ) -> Result<bool> {
         let pattern = Pattern::new(typed);
         let mut has_matched = false;
-        for (name, sites) in self.annotated(scope)? {
-            let Some((binary, marker, site)) = sites.entry() else { continue };
-            if !pattern
-                .names_annotated(&name, marker.name.strip_suffix("__entry").unwrap_or_default())
-            {
+        for (name, mut markers) in self.annotated(scope)? {
+            markers.sort_by_key(|found| found.site.role != Role::Entry);
+            let entry = markers[0];
+            let stem = entry.marker.name.strip_suffix("__entry").unwrap_or_default();
+            if entry.site.role != Role::Entry || !pattern.names_annotated(&name, stem) {
                 continue;
             }
             has_matched = true;
-            if site.makes_future {
-                self.builder.warn(makes_future(&name));
+            if entry.site.makes_future {
+                self.builder.warn(WarningCode::MakesFuture, makes_future(&name));
             }
             let probe = PlannedProbe {
-                is_future: site.is_future,
-                ..PlannedProbe::new(name.clone(), Kind::Probe, &binary.open)
+                is_future: entry.site.is_future,
+                is_optional: pattern.is_glob(),
+                annotated_in: self.files_of(&markers),
+                ..PlannedProbe::new(name, Kind::Probe, &entry.binary.open)
             };
-            let is_loaded = |binary: &Binary| {
-                self.files[..self.loaded].iter().any(|code| code.binary.open.id == binary.open.id)
-            };
-            let obstacle =
-                sites.why_not_recorded(|binary| self.request.before_exec || is_loaded(binary));
-            let reason = match (&self.request.recording, obstacle) {
-                (Recording::Never(reason), _) => reason.clone(),
-                (_, None) => {
-                    self.builder.plan.recorded.push(probe);
-                    self.builder.plan.recorded_patterns.extend(names_file.then_some(name));
-                    continue;
-                }
-                (Recording::Only, Some(reason)) if pattern.is_glob() => {
-                    self.builder
-                        .warn(format!("skipped {name}, which needs the perf engine: {reason}"));
-                    continue;
-                }
-                (Recording::Only, Some(reason)) => {
-                    return Err(Error::Unsupported(format!(
-                        "{name} needs --engine perf: {reason}"
-                    )));
-                }
-                (Recording::WherePossible, reason) => reason,
-            };
-            let probe = self.builder.probe(PlannedProbe { engine_reason: reason, ..probe })?;
-            self.add_sites(probe, &sites)?;
+            let probe = self.builder.probe(duty, probe)?;
+            self.add_sites(probe, &markers)?;
         }
-        if has_matched && !names_file && !self.builder.plan.recorded.is_empty() {
-            self.builder.plan.recorded_patterns.push(typed.to_owned());
+        if has_matched && !names_file {
+            self.builder
+                .plan
+                .name_patterns
+                .push(NamePattern { text: typed.into(), is_awaited: false });
         }
         Ok(has_matched)
     }
 
-    fn add_sites(&mut self, probe: usize, sites: &Sites) -> Result<()> {
-        let mut sites = sites.0.clone();
-        sites.sort_by_key(|(.., site)| site.role != Role::Entry);
-        for (binary, marker, site) in sites {
+    fn files_of(&self, markers: &[FunctionMarker]) -> Vec<AnnotatedFile> {
+        let mut files = Vec::<AnnotatedFile>::new();
+        for &FunctionMarker { binary, site, .. } in markers {
+            match files.iter_mut().find(|known| known.file.id == binary.open.id) {
+                Some(known) => known.is_ungated |= site.is_ungated,
+                None => files.push(AnnotatedFile {
+                    file: binary.open.clone(),
+                    is_loaded: self.is_loaded(binary),
+                    is_ungated: site.is_ungated,
+                    control_blocks: binary.control_blocks(),
+                }),
+            }
+        }
+        files
+    }
+
+    fn add_sites(&mut self, probe: usize, markers: &[FunctionMarker]) -> Result<()> {
+        for &FunctionMarker { binary, marker, site } in markers {
             let step = match site.role {
                 Role::Entry => Step::Begin,
                 Role::Return | Role::ReturnUnseen => Step::End,
@@ -114,7 +103,7 @@ impl<'a> Resolver<'a> {
                 Role::Resume => Step::Resume,
                 _ => continue,
             };
-            if self.is_usable((binary, marker)) {
+            if self.is_usable(probe, (binary, marker)) {
                 let pairing =
                     if site.has_identity { values::call_identity() } else { Pairing::Nested };
                 self.add_marker((binary, marker), probe, step, pairing, None)?;
@@ -126,11 +115,12 @@ impl<'a> Resolver<'a> {
     /// A command without annotated functions may start programs that have some: `cargo test`,
     /// `sh -c`. Returns whether the name was kept for those.
     pub(super) fn await_annotated(&mut self, typed: &str, scope: &[usize]) -> Result<bool> {
-        let can_follow =
-            self.request.before_exec && !matches!(self.request.recording, Recording::Never(_));
-        let may_be_wrapper = can_follow && self.annotated(scope)?.is_empty();
-        self.builder.plan.recorded_patterns.extend(may_be_wrapper.then(|| typed.to_owned()));
-        Ok(may_be_wrapper)
+        let can_follow = self.request.before_exec && self.request.allows_later_programs;
+        if !can_follow || !self.annotated(scope)?.is_empty() {
+            return Ok(false);
+        }
+        self.builder.plan.name_patterns.push(NamePattern { text: typed.into(), is_awaited: true });
+        Ok(true)
     }
 
     pub(super) fn no_annotated(&self, name: &str, scope: &[usize]) -> Error {

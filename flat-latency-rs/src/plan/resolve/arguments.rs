@@ -8,8 +8,9 @@ use crate::model::error::{Error, Result};
 use crate::model::event::Style;
 use crate::model::purpose::Purpose;
 use crate::model::step::Step;
+use crate::model::warning::WarningCode;
 use crate::plan::{Action, Fetch, Number, Operand, Pairing};
-use crate::spec::{Arg, ArgName, Cast, Filter, View};
+use crate::spec::{Arg, ArgName, Cast, Filter, ViewKind};
 use std::collections::{BTreeMap, HashSet};
 
 /// A site's arguments.
@@ -113,7 +114,7 @@ impl<'a> Resolver<'a> {
         source: &ArgumentSource,
     ) -> Action {
         let (mut action, options) = (Action::new(probe, step, pairing), self.request.options);
-        if self.builder.purpose != Purpose::Measured
+        if self.builder.plan.probes[probe].purpose != Purpose::Measured
             || !matches!(step, Step::Point | Step::Begin | Step::End)
         {
             return action;
@@ -152,7 +153,7 @@ impl<'a> Resolver<'a> {
                 }
             }
         }
-        if options.view == View::Trace && options.shown.is_empty() {
+        if options.view == ViewKind::Trace && options.shown.is_empty() {
             let usual =
                 source.usual.iter().filter_map(|arg| Some((arg.label(), source.value(arg).ok()?)));
             // An indexed operand costs a copy of its array.
@@ -183,7 +184,10 @@ impl<'a> Resolver<'a> {
                 return Err(Error::NotFound(format!("{option}: {cause}")));
             }
             if let Some((cause, consequence)) = cause.zip(consequence) {
-                self.builder.warn(format!("{option}: {cause}; {consequence}"));
+                self.builder.warn(
+                    WarningCode::MissingArgument,
+                    format!("{option}: {cause}; {consequence}"),
+                );
             }
         }
         Ok(())

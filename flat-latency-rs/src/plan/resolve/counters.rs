@@ -9,34 +9,38 @@ use super::arguments::ArgumentSource;
 use super::builder::add_once;
 use crate::model::error::{Error, Result};
 use crate::model::kind::Kind;
-use crate::model::purpose::Purpose;
+use crate::model::purpose::{Duty, Purpose};
 use crate::model::step::Step;
 use crate::os::counters::{why_unavailable, why_unreadable};
 use crate::os::sys::counter::Counter;
 use crate::os::sys::perf::Inherit;
-use crate::plan::{Counting, KernelEventSource, Pairing, PlannedProbe};
-use crate::spec::View;
+use crate::plan::{Counting, KernelEventSource, Pairing, PlannedCounter, PlannedProbe};
+use crate::spec::ViewKind;
 
 impl Resolver<'_> {
-    pub(super) fn add_counter(&mut self, counter: Counter, name: &str) -> Result<()> {
+    pub(super) fn add_counter(&mut self, duty: Duty, counter: Counter, name: &str) -> Result<()> {
         let options = self.request.options;
-        let is_counted = options.view == View::Stat && self.builder.purpose == Purpose::Measured;
+        let is_counted = options.view == ViewKind::Stat && duty.purpose == Purpose::Measured;
         if !is_counted && !counter.is_discrete() {
             return Err(Error::Usage(format!(
                 "{name} has no single events: only `stat -e` can count it"
             )));
         }
         let probes_before = self.builder.plan.probes.len();
-        let probe = self.builder.probe(PlannedProbe::of_kernel(name.into(), Kind::Counter))?;
+        let probe =
+            self.builder.probe(duty, PlannedProbe::without_file(name.into(), Kind::Counter))?;
+        if probe < probes_before {
+            return Ok(());
+        }
         let is_split = options.by.is_some() || !options.gate.is_always_open();
-        let counting = match is_counted.then(|| why_unavailable(counter)).flatten() {
-            _ if probe < probes_before => return Ok(()),
+        let unavailable = if is_counted { why_unavailable(counter) } else { None };
+        let counting = match unavailable {
             Some(reason) => Counting::Unavailable(reason),
             None if is_counted && !is_split => Counting::Total,
             None if counter.is_discrete() => return self.sample_counter(counter, probe, name),
             None => Counting::AtSamples,
         };
-        self.builder.plan.counted.push((probe, counter, counting));
+        self.builder.plan.probes[probe].counter = Some(PlannedCounter { counter, counting });
         Ok(())
     }
 
@@ -65,13 +69,12 @@ impl Resolver<'_> {
         if let Some(reason) =
             why_unreadable(&counters, self.request.inherit.unwrap_or(Inherit::Nothing))
         {
-            let split = self
-                .builder
-                .plan
-                .counted
-                .iter_mut()
-                .filter(|(.., counting)| *counting == Counting::AtSamples);
-            split.for_each(|(.., counting)| *counting = Counting::Unsplit(reason));
+            for probe in &mut self.builder.plan.probes {
+                if let Some(counter) = probe.sampled_counter() {
+                    probe.counter =
+                        Some(PlannedCounter { counter, counting: Counting::Unsplit(reason) });
+                }
+            }
             return Ok(());
         }
         // Some kernels detach a thread's events before their tracepoint for its exit.

@@ -2,11 +2,12 @@
 
 use super::builder::{MAX_PROBES, check_limit};
 use super::timed::Timed;
-use super::{Resolver, also_matches, makes_future};
+use super::{Resolver, also_matches};
 use crate::model::error::{Error, Result};
 use crate::model::kind::Kind;
-use crate::model::phrases::some_of;
-use crate::model::purpose::Purpose;
+use crate::model::phrases::{makes_future, some_of};
+use crate::model::purpose::{Duty, Purpose};
+use crate::model::warning::WarningCode;
 use crate::plan::PlannedProbe;
 use crate::spec::ReturnProbe;
 use crate::spec::pattern::{Pattern, suggestions};
@@ -60,7 +61,7 @@ impl<'a> Resolver<'a> {
         found.iter().map(|found| (found.file, found.function.address)).collect()
     }
 
-    pub(super) fn add_functions(&mut self, typed: &str, scope: &[usize]) -> Result<()> {
+    pub(super) fn add_functions(&mut self, duty: Duty, typed: &str, scope: &[usize]) -> Result<()> {
         let pattern = Pattern::new(typed);
         let mut found = self.matching(&pattern, scope)?;
         let probes =
@@ -68,15 +69,18 @@ impl<'a> Resolver<'a> {
         check_limit(probes.len(), MAX_PROBES, "functions")?;
         self.name_variants_apart(&mut found);
         let mut refused = Vec::new();
-        for Match { file, function, name } in &found {
-            let outcome = if self.files[*file].is_cold_part(function) {
+        for found in &found {
+            let sites = if self.files[found.file].is_cold_part(&found.function) {
                 Err("it is a part of a function, which is not called".into())
-            } else if function.is_indirect {
+            } else if found.function.is_indirect {
                 Err(IS_IFUNC.into())
             } else {
-                self.add_function(Location { file: *file, address: function.address }, &name.path)?
+                self.sites_of(found.location())
             };
-            refused.extend(outcome.err().map(|cause| (name.path.as_str(), cause)));
+            match sites {
+                Ok(sites) => self.add_function(duty, found.location(), &found.name.path, sites)?,
+                Err(cause) => refused.push((found.name.path.as_str(), cause)),
+            }
         }
         for function in self.async_functions(&pattern, scope) {
             if found.is_empty() {
@@ -84,44 +88,41 @@ impl<'a> Resolver<'a> {
                     "{function} is async, and its symbols show only single polls: mark it #[flat::probe]"
                 )));
             } else if found.iter().any(|found| found.name.path == function) {
-                self.builder.warn(makes_future(&function));
+                self.builder.warn(WarningCode::MakesFuture, makes_future(&function));
             }
         }
 
-        let names: Vec<_> = refused.iter().map(|(name, _)| *name).collect();
-        match refused.first() {
-            None if found.is_empty() => return Err(self.no_function(typed, scope)),
-            None => {}
-            Some((name, cause))
-                if refused.len() == found.len()
-                    || !pattern.is_glob() && found.iter().all(|found| found.name.path == *name) =>
-            {
-                return Err(Error::Unsupported(format!("{name} cannot be timed: {cause}")));
-            }
-            Some((name, cause)) => self
-                .builder
-                .warn(format!("skipped {}. {name} cannot be timed: {cause}", some_of(&names))),
+        if found.is_empty() {
+            return Err(self.no_function(typed, scope));
         }
+        let Some((name, cause)) = refused.first() else { return Ok(()) };
+        let was_named = !pattern.is_glob() && found.iter().all(|found| found.name.path == *name);
+        if was_named || refused.len() == found.len() {
+            return Err(Error::Unsupported(format!("{name} cannot be timed: {cause}")));
+        }
+        let names = some_of(&Vec::from_iter(refused.iter().map(|(name, _)| name)));
+        let text = format!("skipped {names}. {name} cannot be timed: {cause}");
+        self.builder.warn(WarningCode::Skipped, text);
         Ok(())
     }
 
-    pub(super) fn add_address(&mut self, address: u64, scope: &[usize]) -> Result<()> {
+    pub(super) fn add_address(&mut self, duty: Duty, address: u64, scope: &[usize]) -> Result<()> {
         let Some(&file) = scope.first() else {
             return Err(self.no_function(&format!("{address:#x}"), scope));
         };
-        let code = &self.files[file];
+        let (code, location) = (&self.files[file], Location { file, address });
         let cause = match code.extent(address) {
             None => "neither a symbol nor unwinding information shows a function there".into(),
             Some(extent) if extent.start != address => format!(
                 "it is inside the function that starts at {:#x}: give that address",
                 extent.start
             ),
-            Some(_) => {
-                match self.add_function(Location { file, address }, &format!("{address:#x}"))? {
-                    Ok(()) => return Ok(()),
-                    Err(cause) => cause,
+            Some(_) => match self.sites_of(location) {
+                Ok(sites) => {
+                    return self.add_function(duty, location, &format!("{address:#x}"), sites);
                 }
-            }
+                Err(cause) => cause,
+            },
         };
         Err(Error::Unsupported(format!(
             "{address:#x} in {} cannot be timed: {cause}",
@@ -129,29 +130,34 @@ impl<'a> Resolver<'a> {
         )))
     }
 
-    /// The inner error says why this one function cannot be timed.
-    fn add_function(&mut self, location: Location, name: &str) -> Result<Result<(), String>> {
+    /// The error says why this one function cannot be timed.
+    fn sites_of(&self, function: Location) -> Result<FunctionSites, String> {
         let options = self.request.options;
-        let function_sites =
-            match FunctionSites::of(self.files, location, options.reads_arguments()) {
-                Ok(function_sites) => function_sites,
-                Err(cause) => return Ok(Err(cause)),
-            };
-        let is_go = function_sites.go_frame.is_some();
-        if is_go && options.return_probe == ReturnProbe::Trampoline {
-            return Ok(Err(
-                "the return trampoline kills Go programs: leave --return-probe out".into()
-            ));
+        let sites = FunctionSites::of(self.files, function, options.reads_arguments())?;
+        if sites.go_frame.is_some() && options.return_probe == ReturnProbe::Trampoline {
+            return Err("the return trampoline kills Go programs: leave --return-probe out".into());
         }
+        Ok(sites)
+    }
+
+    fn add_function(
+        &mut self,
+        duty: Duty,
+        location: Location,
+        name: &str,
+        function_sites: FunctionSites,
+    ) -> Result<()> {
         let file = &self.files[location.file].binary.open;
-        let probe = self.builder.probe(PlannedProbe::new(name.to_owned(), Kind::Uprobe, file))?;
-        if is_go && matches!(self.builder.purpose, Purpose::Within | Purpose::Outside) {
-            self.builder.warn(format!(
+        let probe =
+            self.builder.probe(duty, PlannedProbe::new(name.to_owned(), Kind::Uprobe, file))?;
+        let is_gate = matches!(duty.purpose, Purpose::Within | Purpose::Outside);
+        if is_gate && function_sites.go_frame.is_some() {
+            self.builder.warn(WarningCode::GateMissedCalls, format!(
                 "the gate stays with the thread on which {name} began, and Go may move its goroutine or run others there"
             ));
         }
         self.timed.push(Timed { probe, name: name.to_owned(), location, function_sites });
-        Ok(Ok(()))
+        Ok(())
     }
 
     /// A C++ constructor or destructor has several variants of one name. Where one calls another,
@@ -190,19 +196,15 @@ impl<'a> Resolver<'a> {
     /// For a bare name that was taken as annotated.
     pub(super) fn note_plain_namesakes(&mut self, typed: &str, scope: &[usize]) {
         let found = self.matching(&Pattern::new(typed), scope).unwrap_or_default();
-        let is_taken = |name: &str| {
-            self.builder
-                .plan
-                .probes
-                .iter()
-                .chain(&self.builder.plan.recorded)
-                .any(|probe| probe.name == name)
-        };
+        let is_taken = |name: &str| self.builder.plan.probes.iter().any(|probe| probe.name == name);
         let mut others: Vec<_> =
             found.into_iter().map(|found| found.name.path).filter(|name| !is_taken(name)).collect();
         others.dedup();
         if !others.is_empty() {
-            self.builder.warn(also_matches(typed, "--probe", "--uprobe", &others));
+            self.builder.warn(
+                WarningCode::AmbiguousName,
+                also_matches(typed, "--probe", "--uprobe", &others),
+            );
         }
         self.note_kernel_namesakes(typed, "--probe");
     }

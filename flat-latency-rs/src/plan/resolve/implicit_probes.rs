@@ -2,16 +2,17 @@
 
 use super::builder::add_once;
 use super::tracepoints::KnownTracepoint;
-use super::{Recording, Request, Resolver, values};
+use super::{Request, Resolver, values};
 use crate::model::error::{Error, Result};
 use crate::model::event::InterruptLevel;
 use crate::model::kind::Kind;
-use crate::model::purpose::{Cause, Purpose};
+use crate::model::purpose::{Cause, Observes, Purpose};
 use crate::model::step::Step;
+use crate::model::warning::WarningCode;
 use crate::os::kernel::syscalls::{BLOCKING_FUTEX_OPERATIONS, WAKING_FUTEX_OPERATIONS};
 use crate::os::sys::counter::Counter;
 use crate::plan::{Action, KernelEvent, Pairing, Plan, PlannedProbe};
-use crate::spec::{Arg, ArgName, Interrupt, Options, View};
+use crate::spec::{Arg, ArgName, Interrupt, Options, ViewKind};
 use crate::symbols::decode::{FunctionSites, Location};
 
 /// Where control lands, or is about to, when frames are left without a return.
@@ -48,7 +49,8 @@ const MOST_STACK_BYTES: usize = 16 << 10;
 pub(crate) fn interrupts() -> Result<Plan> {
     let options = Options::default();
     let request = Request {
-        recording: Recording::Never(None),
+        allows_plain_code: true,
+        allows_later_programs: false,
         options: &options,
         before_exec: false,
         inherit: None,
@@ -86,10 +88,10 @@ impl Resolver<'_> {
         self.add_readings()?;
         if options.explains {
             if let Some(probe) = self.builder.plan.probes.iter().find(|probe| probe.key.is_some()) {
-                self.builder.warn(format!(
-                    "{} is not explained: a span with a --key is on no thread",
-                    probe.name
-                ));
+                self.builder.warn(
+                    WarningCode::NotExplained,
+                    format!("{} is not explained: a span with a --key is on no thread", probe.name),
+                );
             }
             self.add_switches()?;
             self.add_goroutine_switches()?;
@@ -98,8 +100,7 @@ impl Resolver<'_> {
                 &self.tracepoint("sched:sched_waking")?,
                 &["pid"],
             )?;
-            self.builder.purpose = Purpose::Cause(Cause::Syscall);
-            self.add_syscalls("*")?;
+            self.add_syscalls(Purpose::Cause(Cause::Syscall).into(), "*")?;
             for (cause, counter) in [
                 (Cause::MinorFault, Counter::MINOR_FAULTS),
                 (Cause::MajorFault, Counter::MAJOR_FAULTS),
@@ -108,12 +109,12 @@ impl Resolver<'_> {
                 self.sample_counter(counter, probe, "")?;
             }
         }
-        let has_locks = options.explains || options.view == View::Locks;
+        let has_locks = options.explains || options.view == ViewKind::Locks;
         if has_locks {
             self.add_futex_waits()?;
             self.add_kernel_lock_waits()?;
         }
-        if options.view == View::Locks {
+        if options.view == ViewKind::Locks {
             self.add_futex_wakes()?;
         }
         if has_locks || options.stack > 0 {
@@ -124,8 +125,7 @@ impl Resolver<'_> {
     }
 
     pub(super) fn probe_for(&mut self, purpose: Purpose, name: &str, kind: Kind) -> Result<usize> {
-        self.builder.purpose = purpose;
-        self.builder.probe(PlannedProbe::of_kernel(name.into(), kind))
+        self.builder.probe(purpose.into(), PlannedProbe::without_file(name.into(), kind))
     }
 
     fn add_to(
@@ -145,7 +145,7 @@ impl Resolver<'_> {
         tracepoint: &KnownTracepoint,
         fields: &[&str],
     ) -> Result<()> {
-        let probe = self.probe_for(purpose, &tracepoint.0, Kind::Tracepoint)?;
+        let probe = self.probe_for(purpose, &tracepoint.name, Kind::Tracepoint)?;
         self.add_to(
             tracepoint,
             None,
@@ -258,7 +258,7 @@ impl Resolver<'_> {
         let [Ok(begin), Ok(end)] =
             ["begin", "end"].map(|end| self.tracepoint(&format!("lock:contention_{end}")))
         else {
-            self.builder.warn("this kernel has no contention tracepoints, which came with Linux 5.19: its own locks are not seen".into());
+            self.builder.warn(WarningCode::KernelLacksFeature, "this kernel has no contention tracepoints, which came with Linux 5.19: its own locks are not seen");
             return Ok(());
         };
         let probe =
@@ -268,7 +268,7 @@ impl Resolver<'_> {
         {
             let lock = tracepoint
                 .field(&Arg::named("lock_addr"))
-                .map_err(|cause| Error::Unsupported(format!("{} {cause}", tracepoint.0)))?;
+                .map_err(|cause| Error::Unsupported(format!("{} {cause}", tracepoint.name)))?;
             let mut action = tracepoint.showing(probe, step, Pairing::ThreadKey(lock), fields);
             action.stacks.kernel = step == Step::Begin;
             self.add_to(&tracepoint, None, action)?;
@@ -281,7 +281,9 @@ impl Resolver<'_> {
     fn add_landings(&mut self) -> Result<()> {
         let options = self.request.options;
         if !self.builder.plan.probes.iter().any(|probe| {
-            probe.kind == Kind::Uprobe && probe.instant.is_none() && options.encloses(probe.purpose)
+            probe.kind == Kind::Uprobe
+                && probe.observes == Observes::Calls
+                && options.encloses(probe.purpose)
         }) {
             return Ok(());
         }
@@ -297,13 +299,7 @@ impl Resolver<'_> {
                 let probe = self.probe_for(Purpose::Landing, name, Kind::Uprobe)?;
                 let mut action = Action::new(probe, step, values::frame(false));
                 action.arguments.group = buffer.clone().filter(|_| step != Step::Catch);
-                self.builder.in_file(
-                    self.files[file].binary,
-                    entry.address,
-                    entry.cost,
-                    None,
-                    action,
-                )?;
+                self.add_action(&entry, action)?;
             }
         }
         Ok(())

@@ -8,6 +8,7 @@ use super::{Resolver, values};
 use crate::model::error::{Error, Result};
 use crate::model::kind::Kind;
 use crate::model::phrases::some_of;
+use crate::model::purpose::{Duty, Observes};
 use crate::model::step::Step;
 use crate::os::kernel::syscalls;
 use crate::plan::PlannedProbe;
@@ -61,7 +62,12 @@ impl Resolver<'_> {
         Ok(found)
     }
 
-    pub(super) fn add_kernel_functions(&mut self, module: Option<&str>, typed: &str) -> Result<()> {
+    pub(super) fn add_kernel_functions(
+        &mut self,
+        duty: Duty,
+        module: Option<&str>,
+        typed: &str,
+    ) -> Result<()> {
         if !self.kernel.tracefs()?.has_kprobes() {
             return Err(self.no_kprobes(typed));
         }
@@ -76,16 +82,19 @@ impl Resolver<'_> {
             )));
         }
         check_limit(found.len(), MAX_FUNCTIONS, "kernel functions")?;
-        let steps: &[Step] = if self.builder.instant == Some(Step::Begin) {
+        let steps: &[Step] = if duty.observes == Observes::Entries {
             &[Step::Point]
         } else {
             &[Step::Begin, Step::End]
         };
         for (name, places) in found {
-            let probe = self.builder.probe(PlannedProbe {
-                is_optional: is_glob(typed),
-                ..PlannedProbe::of_kernel(name.clone(), Kind::Kprobe)
-            })?;
+            let probe = self.builder.probe(
+                duty,
+                PlannedProbe {
+                    is_optional: is_glob(typed),
+                    ..PlannedProbe::without_file(name.clone(), Kind::Kprobe)
+                },
+            )?;
             for (&step, place) in
                 steps.iter().flat_map(|step| places.iter().map(move |place| (step, place)))
             {

@@ -1,13 +1,15 @@
 //! Marker sites, as single events and as the spans of `--sdt`.
 
 use super::arguments::ArgumentSource;
+use super::builder::MarkerFeatures;
 use super::{Resolver, values};
 use crate::model::cost::TrapCost;
 use crate::model::error::{Error, Result};
 use crate::model::kind::Kind;
 use crate::model::phrases::some_of;
+use crate::model::purpose::Duty;
 use crate::model::step::Step;
-use crate::os::sys::features;
+use crate::model::warning::WarningCode;
 use crate::plan::{LateSemaphore, Pairing, PlannedProbe};
 use crate::spec::pattern::suggestions;
 use crate::spec::{Arg, Span};
@@ -19,6 +21,8 @@ use std::collections::BTreeSet;
 /// What `flat` puts at a site on x86-64: a NOP for every tool, then one for the trap-free path.
 const LONG_SITE: &[u8] = b"\x90\x66\x2e\x0f\x1f\x84\0\0\0\0\0";
 const PAGE: u64 = 4096;
+const NOP_COST: TrapCost =
+    if cfg!(target_arch = "x86_64") { TrapCost::Emulated } else { TrapCost::Stepped };
 
 pub(super) type FoundMarker<'a> = (&'a Binary, &'a Marker);
 
@@ -33,6 +37,7 @@ impl<'a> Resolver<'a> {
 
     pub(super) fn add_marker_events(
         &mut self,
+        duty: Duty,
         provider: &str,
         name: &str,
         scope: &[usize],
@@ -42,17 +47,16 @@ impl<'a> Resolver<'a> {
         found.sort_by_key(|(_, marker)| label(marker));
         for sites in found.chunk_by(|(_, one), (_, other)| label(one) == label(other)) {
             let (binary, marker) = sites[0];
-            let probe = self.builder.probe(PlannedProbe::new(
-                format!("sdt:{}", label(marker)),
-                Kind::Sdt,
-                &binary.open,
-            ))?;
+            let probe = self.builder.probe(
+                duty,
+                PlannedProbe::new(format!("sdt:{}", label(marker)), Kind::Sdt, &binary.open),
+            )?;
             self.add_span_sites(probe, Step::Point, None, sites)?;
         }
         if found.is_empty() { Err(self.no_marker(provider, name, &all, scope)) } else { Ok(()) }
     }
 
-    pub(super) fn add_span(&mut self, span: &Span, scope: &[usize]) -> Result<()> {
+    pub(super) fn add_span(&mut self, duty: Duty, span: &Span, scope: &[usize]) -> Result<()> {
         let all = self.markers(scope)?;
         let named = |provider: &str, name: &str| named(&all, provider, name);
         let begins = named(&span.provider, &span.begin);
@@ -73,7 +77,8 @@ impl<'a> Resolver<'a> {
             };
             let probe =
                 PlannedProbe::new(format!("{provider}:{begin},{end}"), Kind::Sdt, &binary.open);
-            let probe = self.builder.probe(PlannedProbe { key: span.key_label(), ..probe })?;
+            let probe =
+                self.builder.probe(duty, PlannedProbe { key: span.key_label(), ..probe })?;
             let [begin_key, end_key] = span.keys();
             self.add_span_sites(probe, Step::Begin, begin_key, &named(provider, begin))?;
             self.add_span_sites(probe, Step::End, end_key, &ends)?;
@@ -89,7 +94,7 @@ impl<'a> Resolver<'a> {
         key: Option<&Arg>,
         sites: &[FoundMarker],
     ) -> Result<()> {
-        let usable: Vec<_> = sites.iter().filter(|found| self.is_usable(**found)).collect();
+        let usable: Vec<_> = sites.iter().filter(|found| self.is_usable(probe, **found)).collect();
         if let ([], [(_, marker), ..]) = (&usable[..], sites) {
             let cause =
                 marker.problems.iter().find(|problem| is_fatal(problem)).map(Problem::to_string);
@@ -106,14 +111,22 @@ impl<'a> Resolver<'a> {
     }
 
     /// Warns of a site that cannot fire, or that fires too often.
-    pub(super) fn is_usable(&mut self, (binary, marker): FoundMarker) -> bool {
+    pub(super) fn is_usable(&mut self, probe: usize, (binary, marker): FoundMarker) -> bool {
         let path = binary.open.name();
         if let Some(problem) = marker.problems.iter().find(|problem| is_fatal(problem)) {
-            self.builder.warn(format!("skipped a site of {} in {path}: {problem}", label(marker)));
+            self.builder.warn_of_site(
+                probe,
+                WarningCode::Skipped,
+                format!("skipped a site of {} in {path}: {problem}", label(marker)),
+            );
             return false;
         }
         if marker.problems.contains(&Problem::SharedAddress) {
-            self.builder.warn(format!("{} in {path}: {}", label(marker), Problem::SharedAddress));
+            self.builder.warn_of_site(
+                probe,
+                WarningCode::SharedMarkerAddress,
+                format!("{} in {path}: {}", label(marker), Problem::SharedAddress),
+            );
         }
         true
     }
@@ -127,8 +140,7 @@ impl<'a> Resolver<'a> {
         pairing: Pairing,
         key: Option<&Arg>,
     ) -> Result<()> {
-        let (address, cost) = site_of(binary, marker);
-        let read = |arg: &_| values::marker_argument(arg, binary, marker, address);
+        let read = |arg: &_| values::marker_argument(arg, binary, marker);
         let label = label(marker);
         let source = ArgumentSource::of_user(&label, &read, values::operands(marker));
         let key = key.map(|key| {
@@ -137,19 +149,27 @@ impl<'a> Resolver<'a> {
         let action =
             self.action(probe, step, key.transpose()?.map_or(pairing, Pairing::Key), &source);
         let semaphore = marker.semaphore.and_then(|address| binary.elf.file_offset(address));
-        self.builder.in_file(binary, address, cost, semaphore, action)?;
+        let features = MarkerFeatures { semaphore, has_long_nop: has_long_nop(binary, marker) };
+        self.builder.in_file(binary, marker.address, NOP_COST, features, action)?;
         if let Some((offset, address)) = semaphore.zip(marker.semaphore)
             && marker.problems.contains(&Problem::SemaphoreOnRelroPage)
         {
-            let file = binary.open.clone();
-            self.builder.plan.late_semaphores.push(LateSemaphore { file, offset, address });
+            if self.is_loaded(binary) {
+                let file = binary.open.clone();
+                self.builder.plan.late_semaphores.push(LateSemaphore {
+                    probe,
+                    file,
+                    offset,
+                    address,
+                });
+            }
             let meanwhile = if self.request.before_exec {
                 "Probes start once it is loaded, and copies"
             } else {
                 "Copies"
             };
-            self.builder.warn(format!(
-                "the semaphores of {} share a file page with RELRO. {meanwhile} started later stay silent; `flat-probe list --check` gives the cure",
+            self.builder.warn_of_site(probe, WarningCode::LateSemaphore, format!(
+"the semaphores of {} share a file page with RELRO. {meanwhile} started later stay silent; `flat-probe list --check` gives the cure",
                 binary.open.name()
             ));
         }
@@ -185,15 +205,8 @@ fn is_fatal(problem: &Problem) -> bool {
     matches!(problem, NotLoadable | JunkAddress | NotANop | OddSemaphore | SemaphoreNotInData)
 }
 
-/// The cheapest address at which to probe a marker.
-fn site_of(binary: &Binary, marker: &Marker) -> (u64, TrapCost) {
+/// Whether the marker is followed by a long NOP that lies within one page, as the kernel needs it to.
+fn has_long_nop(binary: &Binary, marker: &Marker) -> bool {
     let (start, end) = (marker.address, marker.address.saturating_add(LONG_SITE.len() as u64));
-    let fits_one_page = (start + 1) / PAGE == (end - 1) / PAGE;
-    if fits_one_page
-        && binary.elf.code(start..end) == Some(LONG_SITE)
-        && features::has_trap_free_site()
-    {
-        return (start + 1, TrapCost::TrapFree);
-    }
-    (start, if cfg!(target_arch = "x86_64") { TrapCost::Emulated } else { TrapCost::Stepped })
+    (start + 1) / PAGE == (end - 1) / PAGE && binary.elf.code(start..end) == Some(LONG_SITE)
 }

@@ -15,15 +15,16 @@ mod tracepoints;
 mod values;
 
 pub(crate) use brackets::brackets_at;
+pub(crate) use builder::{MAX_PROBES, MAX_SITES, check_limit};
 pub(crate) use implicit_probes::interrupts;
 
 use crate::model::error::{Error, Result};
 use crate::model::phrases::some_of;
-use crate::model::purpose::Purpose;
-use crate::model::step::Step;
+use crate::model::purpose::{Duty, Observes, Purpose};
+use crate::model::warning::{Warning, WarningCode};
 use crate::os::sys::perf::Inherit;
 use crate::plan::Plan;
-use crate::spec::{Options, Point, PointKind, Probe, ProbeKind, View};
+use crate::spec::{Options, Point, PointKind, Probe, ProbeKind, ViewKind};
 use crate::symbols::binaries::{Binaries, Binary};
 use crate::symbols::decode::Code;
 use crate::symbols::kernel::Kernel;
@@ -34,17 +35,12 @@ use std::rc::Rc;
 const NATIVE: Architecture =
     if cfg!(target_arch = "aarch64") { Architecture::Aarch64 } else { Architecture::X86_64 };
 
-/// Which annotated functions go to the in-process engine.
-pub(crate) enum Recording {
-    /// None, for this reason if it was not asked for.
-    Never(Option<String>),
-    WherePossible,
-    /// All, and the perf engine may not be used.
-    Only,
-}
-
+/// What to resolve, and what is known of the run.
 pub(crate) struct Request<'a> {
-    pub recording: Recording,
+    /// Whether a bare name may mean anything but an annotated function.
+    pub allows_plain_code: bool,
+    /// Whether a name may wait for the annotated functions of a program that starts later.
+    pub allows_later_programs: bool,
     pub options: &'a Options,
     /// Whether the sites are attached before the target starts.
     pub before_exec: bool,
@@ -143,19 +139,16 @@ pub(crate) fn resolve(request: &Request, binaries: &Binaries) -> Result<Plan> {
 
     let files: Vec<_> = files.iter().map(|binary| Code::new(binary)).collect();
     let mut resolver = Resolver::new(request, &files, binaries.loaded.len());
-    resolver
-        .builder
-        .plan
-        .warnings
-        .extend(binaries.unreadable.iter().map(|(_, cause)| format!("left out: {cause}")));
+    resolver.builder.plan.executable = binaries.loaded.first().map(|binary| binary.open.id);
+    for (_, cause) in &binaries.unreadable {
+        resolver.builder.warn(WarningCode::Skipped, format!("left out: {cause}"));
+    }
     for (&(purpose, item), scope) in items.iter().zip(&scopes) {
-        (resolver.builder.purpose, resolver.builder.instant) = (purpose, None);
         match item {
-            Requested::Calls(spec) => resolver.add_calls(spec, scope)?,
-            Requested::Event(point) => resolver.add_event(point, scope)?,
+            Requested::Calls(spec) => resolver.add_calls(purpose.into(), spec, scope)?,
+            Requested::Event(point) => resolver.add_event(purpose, point, scope)?,
         }
     }
-    resolver.builder.instant = None;
     resolver.add_timed_functions()?;
     resolver.add_implicit_probes()?;
     resolver.finish()
@@ -190,41 +183,48 @@ impl<'a> Resolver<'a> {
         }
     }
 
+    /// Whether the target has loaded this file, or will as it starts.
+    fn is_loaded(&self, binary: &Binary) -> bool {
+        self.files[..self.loaded].iter().any(|code| code.binary.open.id == binary.open.id)
+    }
+
     /// `scope` holds indices into `files`.
-    fn add_calls(&mut self, spec: &Probe, scope: &[usize]) -> Result<()> {
+    fn add_calls(&mut self, duty: Duty, spec: &Probe, scope: &[usize]) -> Result<()> {
         let names_file = spec.file.is_some();
-        let may_use_perf = !matches!(self.request.recording, Recording::Only);
         match &spec.kind {
-            ProbeKind::Annotated(name) if self.add_annotated(name, scope, names_file)? => Ok(()),
-            ProbeKind::Any(name) if self.add_annotated(name, scope, names_file)? => {
-                self.note_plain_namesakes(name, scope);
-                Ok(())
-            }
-            ProbeKind::Any(name) if may_use_perf => self.add_unannotated(name, scope, names_file),
-            ProbeKind::Annotated(name) | ProbeKind::Any(name)
-                if !names_file && self.await_annotated(name, scope)? =>
-            {
-                Ok(())
-            }
             ProbeKind::Annotated(name) | ProbeKind::Any(name) => {
-                Err(self.no_annotated(name, scope))
+                let is_bare = matches!(spec.kind, ProbeKind::Any(_));
+                if self.add_annotated(duty, name, scope, names_file)? {
+                    if is_bare {
+                        self.note_plain_namesakes(name, scope);
+                    }
+                    Ok(())
+                } else if is_bare && self.request.allows_plain_code {
+                    self.add_unannotated(duty, name, scope, names_file)
+                } else if !names_file && self.await_annotated(name, scope)? {
+                    Ok(())
+                } else {
+                    Err(self.no_annotated(name, scope))
+                }
             }
-            _ if !may_use_perf => Err(Error::Usage(
-                "the in-process engine times only #[flat::probe] functions: leave --engine out"
-                    .into(),
-            )),
-            ProbeKind::Span(span) => self.add_span(span, scope),
-            ProbeKind::Address(address) => self.add_address(*address, scope),
-            ProbeKind::Function(name) => self.add_functions(name, scope),
-            ProbeKind::Kernel(name) => self.add_kernel_functions(spec.file.as_deref(), name),
-            ProbeKind::Syscall(names) => self.add_syscalls(names),
-            ProbeKind::Tracepoints(span) => self.add_tracepoint_span(span),
+            ProbeKind::Span(span) => self.add_span(duty, span, scope),
+            ProbeKind::Address(address) => self.add_address(duty, *address, scope),
+            ProbeKind::Function(name) => self.add_functions(duty, name, scope),
+            ProbeKind::Kernel(name) => self.add_kernel_functions(duty, spec.file.as_deref(), name),
+            ProbeKind::Syscall(names) => self.add_syscalls(duty, names),
+            ProbeKind::Tracepoints(span) => self.add_tracepoint_span(duty, span),
         }
     }
 
     /// A bare name: a user function, or else a system call, or else a kernel function.
-    fn add_unannotated(&mut self, name: &str, scope: &[usize], names_file: bool) -> Result<()> {
-        let missing = match self.add_functions(name, scope) {
+    fn add_unannotated(
+        &mut self,
+        duty: Duty,
+        name: &str,
+        scope: &[usize],
+        names_file: bool,
+    ) -> Result<()> {
+        let missing = match self.add_functions(duty, name, scope) {
             outcome if names_file => return outcome,
             Err(Error::NotFound(missing)) => missing,
             outcome => return outcome.map(|()| self.note_kernel_namesakes(name, "--uprobe")),
@@ -232,9 +232,9 @@ impl<'a> Resolver<'a> {
         // Without the right to probe the kernel, the name may still be an annotated function's.
         if self.kernel.tracefs().is_ok() && !tracepoints::syscalls_named(name).is_empty() {
             self.note_kernel_namesakes(name, "--syscall");
-            self.add_syscalls(name)
+            self.add_syscalls(duty, name)
         } else if !self.kernel_functions(None, name).unwrap_or_default().is_empty() {
-            self.add_kernel_functions(None, name)
+            self.add_kernel_functions(duty, None, name)
         } else if self.await_annotated(name, scope)? {
             Ok(())
         } else if tracepoints::syscalls_named(name).is_empty() {
@@ -244,7 +244,7 @@ impl<'a> Resolver<'a> {
             };
             Err(Error::NotFound(format!("{missing} {others}")))
         } else {
-            self.add_syscalls(name)
+            self.add_syscalls(duty, name)
         }
     }
 
@@ -262,22 +262,25 @@ impl<'a> Resolver<'a> {
             [("--syscall", syscalls), ("--kprobe", functions.into_keys().collect())]
         {
             if option != taken && !names.is_empty() {
-                self.builder.warn(also_matches(typed, taken, option, &names));
+                self.builder
+                    .warn(WarningCode::AmbiguousName, also_matches(typed, taken, option, &names));
             }
         }
     }
 
-    fn add_event(&mut self, Point(kind): &Point, scope: &[usize]) -> Result<()> {
+    fn add_event(&mut self, purpose: Purpose, Point(kind): &Point, scope: &[usize]) -> Result<()> {
+        let duty = Duty::from(purpose);
         match kind {
             PointKind::Marker { provider, name, .. } => {
-                self.add_marker_events(provider, name, scope)
+                self.add_marker_events(duty, provider, name, scope)
             }
-            PointKind::Tracepoint(pattern) => self.add_tracepoint_events(pattern),
-            PointKind::Counter(counter, name) => self.add_counter(*counter, name),
-            PointKind::Entry(spec) | PointKind::Return(spec) => {
-                self.builder.instant =
-                    Some(if matches!(kind, PointKind::Entry(_)) { Step::Begin } else { Step::End });
-                self.add_calls(spec, scope)
+            PointKind::Tracepoint(pattern) => self.add_tracepoint_events(duty, pattern),
+            PointKind::Counter(counter, name) => self.add_counter(duty, *counter, name),
+            PointKind::Entry(spec) => {
+                self.add_calls(Duty { purpose, observes: Observes::Entries }, spec, scope)
+            }
+            PointKind::Return(spec) => {
+                self.add_calls(Duty { purpose, observes: Observes::Returns }, spec, scope)
             }
         }
     }
@@ -296,27 +299,20 @@ impl<'a> Resolver<'a> {
         self.check_arguments()?;
         let mut plan = self.builder.plan;
         let is_measured = plan.probes.iter().any(|probe| probe.purpose == Purpose::Measured);
-        if !is_measured
-            && plan.recorded_patterns.is_empty()
-            && self.request.options.view != View::Locks
-        {
-            return Err(Error::Unsupported(format!(
-                "nothing is left to time: {}",
-                some_of(&plan.warnings)
-            )));
+        if !is_measured && !plan.awaits_programs() && self.request.options.view != ViewKind::Locks {
+            return Err(nothing_left(&plan.warnings));
         }
-        let probes = std::mem::take(&mut plan.probes);
-        plan.action_lists().for_each(|actions| Plan::order(&probes, actions));
-        Ok(Plan { probes, ..plan })
+        plan.order_all_actions();
+        Ok(plan)
     }
+}
+
+/// The error for a run whose every probe was skipped, with these warnings.
+pub(crate) fn nothing_left(warnings: &[Warning]) -> Error {
+    let reasons = some_of(&Vec::from_iter(warnings.iter().map(|warning| &warning.text)));
+    Error::Unsupported(format!("nothing is left to time: {reasons}"))
 }
 
 fn also_matches(typed: &str, taken: &str, option: &str, names: &[String]) -> String {
     format!("`{typed}` was taken as {taken}; with {option} it also matches {}", some_of(names))
-}
-
-pub(crate) fn makes_future(function: &str) -> String {
-    format!(
-        "{function} returns a future: its times cover making the future, not running it. Put #[flat::probe] on an `async fn` to time that"
-    )
 }

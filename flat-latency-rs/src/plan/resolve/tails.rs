@@ -14,7 +14,7 @@ use super::timed::{Timed, pairing_of};
 use super::{Resolver, brackets, values};
 use crate::model::error::Result;
 use crate::model::kind::Kind;
-use crate::model::purpose::Purpose;
+use crate::model::purpose::{Observes, Purpose};
 use crate::model::step::{BracketId, FunctionId, Mark, Step};
 use crate::plan::marks::SharedMarks;
 use crate::plan::{Action, Arguments, Site};
@@ -75,7 +75,7 @@ impl Resolver<'_> {
         let mut owners = BTreeMap::new();
         for function in timed {
             let probe = &probes[function.probe];
-            if probe.instant == Some(Step::Begin) && !probe.may_jump {
+            if probe.observes == Observes::Entries && !probe.may_jump {
                 continue;
             }
             // A measured probe may be detached alone, so a gate is the better owner.
@@ -118,7 +118,7 @@ impl Resolver<'_> {
                 continue;
             }
             sources.push(function.location);
-            if probe.instant != Some(Step::Begin) {
+            if probe.observes != Observes::Entries {
                 let missed_exit_reason = tails.follow(function);
                 probe.missed_exit_reason = probe.missed_exit_reason.take().or(missed_exit_reason);
             }
@@ -322,6 +322,7 @@ pub(super) fn site(files: &[Code], place: &CodeSite, action: Action) -> Option<S
     let binary = files[place.file].binary;
     let offset = binary.elf.file_offset(place.address)?;
     let (file, cost) = (binary.open.clone(), place.cost);
-    let place = crate::plan::Place::User { file, offset, semaphore: None, cost };
+    let place =
+        crate::plan::Place::User { file, offset, semaphore: None, cost, has_long_nop: false };
     Some(Site { place, actions: vec![action] })
 }

@@ -1,9 +1,11 @@
 //! The sites at which a plain function's calls begin and end.
 
 use super::arguments::ArgumentSource;
+use super::builder::MarkerFeatures;
 use super::{Resolver, values};
 use crate::model::cost::TrapCost;
 use crate::model::error::Result;
+use crate::model::purpose::Observes;
 use crate::model::step::Step;
 use crate::plan::{Action, Pairing};
 use crate::spec::ReturnProbe;
@@ -37,9 +39,9 @@ impl Resolver<'_> {
 
         for Timed { probe: index, function_sites, .. } in &timed {
             let probe = &mut self.builder.plan.probes[*index];
-            probe.may_jump |= match probe.instant {
+            probe.may_jump |= match probe.observes {
                 // An entry needs no end, unless a jump may pass it again within one call.
-                Some(Step::Begin) => {
+                Observes::Entries => {
                     let mut targets = function_sites.jumps.iter().flat_map(|jump| &jump.targets);
                     targets.any(|target| members.contains(&(*index, *target)))
                 }
@@ -50,7 +52,7 @@ impl Resolver<'_> {
         for function in &timed {
             let FunctionSites { entry, returns, .. } = &function.function_sites;
             let probe = &self.builder.plan.probes[function.probe];
-            let (may_jump, is_entry_event) = (probe.may_jump, probe.instant == Some(Step::Begin));
+            let (may_jump, is_entry_event) = (probe.may_jump, probe.observes == Observes::Entries);
             if is_entry_event && !may_jump {
                 let point = self.action_of(function, Step::Point);
                 self.add_action(entry, point)?;
@@ -73,7 +75,7 @@ impl Resolver<'_> {
 
     fn add_with_trampoline(&mut self, function: &Timed) -> Result<()> {
         let FunctionSites { entry, .. } = &function.function_sites;
-        let is_entry_event = self.builder.plan.probes[function.probe].instant == Some(Step::Begin);
+        let is_entry_event = self.builder.plan.probes[function.probe].observes == Observes::Entries;
         if is_entry_event && function.function_sites.is_plain() {
             let point = self.action_of(function, Step::Point);
             return self.add_action(entry, point);
@@ -90,12 +92,11 @@ impl Resolver<'_> {
         let is_go = function.function_sites.go_frame.is_some();
         let read = |arg: &_| values::function_argument(arg, is_go, step == Step::End);
         let source = ArgumentSource::of_user(&function.name, &read, Vec::new());
-        self.builder.purpose = self.builder.plan.probes[function.probe].purpose;
         self.action(function.probe, step, pairing_of(&function.function_sites), &source)
     }
 
     pub(super) fn add_action(&mut self, place: &CodeSite, action: Action) -> Result<()> {
         let binary = self.files[place.file].binary;
-        self.builder.in_file(binary, place.address, place.cost, None, action)
+        self.builder.in_file(binary, place.address, place.cost, MarkerFeatures::default(), action)
     }
 }

@@ -8,7 +8,9 @@ use super::builder::add_once;
 use crate::model::error::{Error, Result};
 use crate::model::event::Style;
 use crate::model::kind::Kind;
+use crate::model::purpose::Duty;
 use crate::model::step::Step;
+use crate::model::warning::WarningCode;
 use crate::os::kernel::syscalls::{self, RESTORED, Syscall};
 use crate::os::kernel::{Field, Format, Storage};
 use crate::plan::{Action, Fetch, KernelEventSource, Number, Operand, Pairing, PlannedProbe};
@@ -21,21 +23,24 @@ const SYSCALL_ARGUMENTS: usize = 6;
 
 /// A tracepoint's `SYS:NAME`, and its layout.
 #[derive(Clone)]
-pub(super) struct KnownTracepoint(pub String, pub Arc<Format>);
+pub(super) struct KnownTracepoint {
+    pub name: String,
+    pub format: Arc<Format>,
+}
 
 impl KnownTracepoint {
     pub fn source(&self) -> KernelEventSource {
-        KernelEventSource::Tracepoint(self.0.clone(), Arc::clone(&self.1))
+        KernelEventSource::Tracepoint(self.name.clone(), Arc::clone(&self.format))
     }
 
     /// Errors continue a sentence that starts with the tracepoint.
     pub fn field(&self, arg: &Arg) -> Result<Operand, String> {
         let field = match &arg.which {
-            ArgName::Index(index) => self.1.own_fields().nth(*index),
-            ArgName::Name(name) => self.1.field(name),
+            ArgName::Index(index) => self.format.own_fields().nth(*index),
+            ArgName::Name(name) => self.format.field(name),
         };
         let field = field.ok_or_else(|| {
-            let names = Vec::from_iter(self.1.own_fields().map(|field| field.name.as_str()));
+            let names = Vec::from_iter(self.format.own_fields().map(|field| field.name.as_str()));
             format!(
                 "has no {}: it has {}",
                 arg.which,
@@ -57,7 +62,8 @@ impl KnownTracepoint {
             _ if field.is_signed => (size, Style::Signed),
             _ => (size, Style::Unsigned),
         };
-        let is_exit = self.0 == syscalls::TRACEPOINTS[1] || self.0.starts_with("syscalls:sys_exit");
+        let is_exit =
+            self.name == syscalls::TRACEPOINTS[1] || self.name.starts_with("syscalls:sys_exit");
         Ok(Operand::Number(Number {
             is_syscall_result: is_exit && field.name == "ret",
             ..Number::new(Fetch::Field { offset, size }, size as u8, style)
@@ -89,7 +95,10 @@ pub(super) fn syscalls_named(pattern: &str) -> Vec<Syscall> {
 
 impl Resolver<'_> {
     pub(super) fn tracepoint(&self, name: &str) -> Result<KnownTracepoint> {
-        Ok(KnownTracepoint(name.into(), Arc::new(self.kernel.tracefs()?.format(name)?)))
+        Ok(KnownTracepoint {
+            name: name.into(),
+            format: Arc::new(self.kernel.tracefs()?.format(name)?),
+        })
     }
 
     /// Fails if there is none.
@@ -105,16 +114,17 @@ impl Resolver<'_> {
         Ok(found)
     }
 
-    pub(super) fn add_tracepoint_events(&mut self, pattern: &str) -> Result<()> {
+    pub(super) fn add_tracepoint_events(&mut self, duty: Duty, pattern: &str) -> Result<()> {
         for name in self.tracepoints(pattern)? {
-            let probe =
-                self.builder.probe(PlannedProbe::of_kernel(name.clone(), Kind::Tracepoint))?;
+            let probe = self
+                .builder
+                .probe(duty, PlannedProbe::without_file(name.clone(), Kind::Tracepoint))?;
             self.add_tracepoint(&name, probe, Step::Point, None)?;
         }
         Ok(())
     }
 
-    pub(super) fn add_tracepoint_span(&mut self, span: &Span) -> Result<()> {
+    pub(super) fn add_tracepoint_span(&mut self, duty: Duty, span: &Span) -> Result<()> {
         let mut outcome = Ok(());
         let probes_before = self.builder.plan.probes.len();
         for begin in self.tracepoints(&span.begin)? {
@@ -133,9 +143,9 @@ impl Resolver<'_> {
             let probe = PlannedProbe {
                 key: span.key_label(),
                 missed_exit_reason,
-                ..PlannedProbe::of_kernel(format!("{begin},{end}"), Kind::Tracepoint)
+                ..PlannedProbe::without_file(format!("{begin},{end}"), Kind::Tracepoint)
             };
-            let probe = self.builder.probe(probe)?;
+            let probe = self.builder.probe(duty, probe)?;
             let [begin_key, end_key] = span.keys();
             self.add_tracepoint(&begin, probe, Step::Begin, begin_key)?;
             ends.iter().try_for_each(|end| self.add_tracepoint(end, probe, Step::End, end_key))?;
@@ -151,7 +161,7 @@ impl Resolver<'_> {
         key: Option<&Arg>,
     ) -> Result<()> {
         let tracepoint = self.tracepoint(name)?;
-        let usual = tracepoint.1.own_fields().map(|field| Arg::named(&field.name)).collect();
+        let usual = tracepoint.format.own_fields().map(|field| Arg::named(&field.name)).collect();
         let read = |arg: &_| tracepoint.field(arg);
         let source = ArgumentSource::of_kernel(name, &read, usual);
         let pairing = match key.map(|key| source.value(key)) {
@@ -164,7 +174,7 @@ impl Resolver<'_> {
             && step == Step::Point
             && self.request.inherit.is_some()
         {
-            self.builder.warn(format!(
+            self.builder.warn(WarningCode::WakeupInWaker, format!(
                 "{name} fires in the waker or on the way from it, not in the task that is woken: only -a sees every wake-up"
             ));
         }
@@ -174,7 +184,7 @@ impl Resolver<'_> {
     }
 
     /// `names` are separated by commas.
-    pub(super) fn add_syscalls(&mut self, names: &str) -> Result<()> {
+    pub(super) fn add_syscalls(&mut self, duty: Duty, names: &str) -> Result<()> {
         let mut calls = Vec::new();
         for pattern in names.split(',').map(str::trim) {
             let found = syscalls_named(pattern);
@@ -190,7 +200,7 @@ impl Resolver<'_> {
         let [enter, exit] = syscalls::TRACEPOINTS
             .map(|name| self.tracepoints(name).and_then(|_| self.tracepoint(name)));
         let (enter, exit) = (enter?, exit?);
-        let argument = |arg: &Arg| match (&arg.which, enter.1.field("args")) {
+        let argument = |arg: &Arg| match (&arg.which, enter.format.field("args")) {
             (&ArgName::Index(index), Some(field)) if index < SYSCALL_ARGUMENTS => {
                 match arg.is_text() {
                     true => Err(only_a_pointer(arg)),
@@ -205,10 +215,13 @@ impl Resolver<'_> {
         };
         let result = |arg: &Arg| if arg.is_result() { exit.field(arg) } else { argument(arg) };
         for (Syscall { number, name, .. }, is_optional) in calls {
-            let probe = self.builder.probe(PlannedProbe {
-                is_optional,
-                ..PlannedProbe::of_kernel(name.clone(), Kind::Syscall)
-            })?;
+            let probe = self.builder.probe(
+                duty,
+                PlannedProbe {
+                    is_optional,
+                    ..PlannedProbe::without_file(name.clone(), Kind::Syscall)
+                },
+            )?;
             let source = ArgumentSource::of_kernel(&name, &argument, Vec::new());
             let begin = self.action(probe, Step::Begin, Pairing::Thread, &source);
             let source = ArgumentSource::of_kernel(&name, &result, vec![Arg::named("ret")]);

@@ -1,52 +1,47 @@
-//! Operands and argument registers, as values that the kernel can fetch.
+//! Operands and argument registers, as values that an engine can fetch.
 
 use super::NATIVE;
 use crate::model::event::Style;
+use crate::model::register::Register;
 use crate::plan::{Fetch, Number, Operand, Pairing};
 use crate::spec::{Arg, ArgName, Cast};
 use crate::symbols::binaries::Binary;
-use sdt_reader::{Architecture, Argument, Location, Marker, Register, ValueType};
+use sdt_reader::{Architecture, Argument, Location, Marker, ValueType};
 
-/// The registers of this machine, by the kernel's names.
+/// Where functions take and leave their values. The numbers are DWARF's.
 struct CallingConvention {
-    general: &'static [&'static str],
-    arguments: &'static [&'static str],
-    go_arguments: &'static [&'static str],
-    goroutine: &'static str,
-    result: &'static str,
+    arguments: &'static [u8],
+    go_arguments: &'static [u8],
+    goroutine: u8,
+    result: u8,
 }
 
-const REGISTERS: CallingConvention = match NATIVE {
-    Architecture::Aarch64 => {
-        const GENERAL: &[&str] = &[
-            "x0", "x1", "x2", "x3", "x4", "x5", "x6", "x7", "x8", "x9", "x10", "x11", "x12", "x13",
-            "x14", "x15", "x16", "x17", "x18", "x19", "x20", "x21", "x22", "x23", "x24", "x25",
-            "x26", "x27", "x28", "x29", "x30", "sp",
-        ];
-        CallingConvention {
-            general: GENERAL,
-            arguments: GENERAL.split_at(8).0,
-            go_arguments: GENERAL.split_at(16).0,
-            goroutine: "x28",
-            result: "x0",
-        }
-    }
+const CONVENTION: CallingConvention = match NATIVE {
+    Architecture::Aarch64 => CallingConvention {
+        arguments: &[0, 1, 2, 3, 4, 5, 6, 7],
+        go_arguments: &[0, 1, 2, 3, 4, 5, 6, 7, 8, 9, 10, 11, 12, 13, 14, 15],
+        goroutine: 28,
+        result: 0,
+    },
     _ => CallingConvention {
-        general: &[
-            "ax", "bx", "cx", "dx", "si", "di", "bp", "sp", "r8", "r9", "r10", "r11", "r12", "r13",
-            "r14", "r15",
-        ],
-        arguments: &["di", "si", "dx", "cx", "r8", "r9"],
-        go_arguments: &["ax", "bx", "cx", "di", "si", "r8", "r9", "r10", "r11"],
-        goroutine: "r14",
-        result: "ax",
+        // rdi, rsi, rdx, rcx, r8 and r9.
+        arguments: &[5, 4, 1, 2, 8, 9],
+        // rax, rbx, rcx, rdi, rsi, and r8 to r11.
+        go_arguments: &[0, 3, 2, 5, 4, 8, 9, 10, 11],
+        goroutine: 14,
+        result: 0,
     },
 };
 
-const STACK_POINTER: Fetch = Fetch::Register("sp");
-/// In a uprobe, the address of the probed instruction.
-pub(super) const INSTRUCTION_POINTER: Fetch =
-    Fetch::Register(if cfg!(target_arch = "aarch64") { "pc" } else { "ip" });
+/// On aarch64, this holds the return address.
+const LINK_REGISTER: u8 = 30;
+const STACK_POINTER: Fetch = Fetch::Register(Register::STACK_POINTER);
+/// The address of the probed instruction.
+pub(super) const INSTRUCTION_POINTER: Fetch = Fetch::Register(Register::InstructionPointer);
+
+fn general(number: u8) -> Fetch {
+    Fetch::Register(Register::General(number))
+}
 
 /// The frame of an ordinary function, at its entry or a `ret`; or after that `ret`.
 pub(super) fn frame(has_returned: bool) -> Pairing {
@@ -56,7 +51,7 @@ pub(super) fn frame(has_returned: bool) -> Pairing {
 
 /// A Go function's frame. The goroutine's record starts with its stack's bottom and top.
 pub(super) fn goroutine_frame() -> Pairing {
-    let id = Fetch::Register(REGISTERS.goroutine);
+    let id = general(CONVENTION.goroutine);
     Pairing::Goroutine {
         stack_top: Fetch::Load(Box::new(id.clone()), 8),
         id,
@@ -66,12 +61,12 @@ pub(super) fn goroutine_frame() -> Pairing {
 
 /// The identity that an annotated function's sites carry.
 pub(super) fn call_identity() -> Pairing {
-    Pairing::Frame { address: Fetch::Register(REGISTERS.arguments[0]), popped: 0 }
+    Pairing::Frame { address: general(CONVENTION.arguments[0]), popped: 0 }
 }
 
 pub(super) fn return_address() -> Fetch {
     match NATIVE {
-        Architecture::Aarch64 => Fetch::Register("x30"),
+        Architecture::Aarch64 => general(LINK_REGISTER),
         _ => Fetch::Load(Box::new(STACK_POINTER), 0),
     }
 }
@@ -82,8 +77,8 @@ pub(super) fn function_argument(
     is_go: bool,
     at_return: bool,
 ) -> Result<Operand, String> {
-    let registers = if is_go { REGISTERS.go_arguments } else { REGISTERS.arguments };
-    let register = |index: usize| registers.get(index).copied().map(Fetch::Register);
+    let registers = if is_go { CONVENTION.go_arguments } else { CONVENTION.arguments };
+    let register = |index: usize| registers.get(index).copied().map(general);
     let number = |word| Number::new(word, 8, Style::Signed);
     let missing = || {
         format!("has no {arg}: a plain function has arg0 to arg{}, and ret", registers.len() - 1)
@@ -91,7 +86,7 @@ pub(super) fn function_argument(
     // Go passes a string's length in the next register, and returns values where it takes them.
     let (word, next) = match arg.which {
         ArgName::Index(index) => (register(index).ok_or_else(missing)?, index + 1),
-        _ if at_return && arg.is_result() => (Fetch::Register(REGISTERS.result), 1),
+        _ if at_return && arg.is_result() => (general(CONVENTION.result), 1),
         _ => return Err(missing()),
     };
     Ok(match arg.is_text() {
@@ -124,12 +119,11 @@ fn is_return(marker: &Marker) -> bool {
     marker.site.as_ref().is_some_and(|site| site.role == sdt_reader::Role::Return)
 }
 
-/// A marker's operand, for a probe at `site`. Errors continue a sentence that starts with it.
+/// A marker's operand. Errors continue a sentence that starts with it.
 pub(super) fn marker_argument(
     arg: &Arg,
     binary: &Binary,
     marker: &Marker,
-    site: u64,
 ) -> Result<Operand, String> {
     let index = match &arg.which {
         ArgName::Index(index) => Some(*index).filter(|index| *index < marker.args.len()),
@@ -141,7 +135,7 @@ pub(super) fn marker_argument(
     let index = index.ok_or_else(|| format!("has no {arg}: {}", operands_of(marker)))?;
     let operand = |index: usize| {
         let argument = marker.args.get(index).ok_or("lacks its string's length")?;
-        number(argument, binary, site).ok_or_else(|| {
+        number(argument, binary, marker.address).ok_or_else(|| {
             format!("has arg{index} at `{}`, where the kernel cannot read it", argument.text)
         })
     };
@@ -228,8 +222,6 @@ fn number(argument: &Argument, binary: &Binary, site: u64) -> Option<Number> {
     }
 }
 
-fn register(register: &Register) -> Option<Fetch> {
-    let is_it =
-        |known: &&&str| register.name == **known || register.name.strip_prefix('r') == Some(known);
-    REGISTERS.general.iter().find(is_it).copied().map(Fetch::Register)
+fn register(register: &sdt_reader::Register) -> Option<Fetch> {
+    Register::named(&register.name).map(Fetch::Register)
 }

@@ -2,6 +2,7 @@
 
 mod saved;
 
+use crate::model::warning::{Warning, WarningCode};
 use crate::results::report::{Coverage, Figures, Group, ProbeReport, Report, Running, Unmeasured};
 use std::collections::HashMap;
 
@@ -97,7 +98,7 @@ impl Report {
         let theirs_have_gone_on =
             self.parts.goes_on_from(&other.parts) || is_unnamed_run && !is_later;
         if self.parts.overlaps(&other.parts) {
-            self.coverage.add_unmeasured_anywhere(COUNTED_TWICE.into());
+            self.coverage.warn(counted_twice());
         }
         self.parts.add(&other.parts);
         let is_grouped_alike = self.by == other.by;
@@ -128,25 +129,28 @@ impl Report {
                 continue;
             };
             if known.engine != probe.engine {
-                self.coverage.warn(&format!(
-                    "{} was measured by both engines, whose floors differ",
-                    probe.name
-                ));
+                self.coverage.merge_warning(
+                    WarningCode::MixedEngines,
+                    &format!("{} was measured by both engines, whose floors differ", probe.name),
+                );
             }
             known.merge(probe, running);
         }
         for probe in &mut self.probes {
             probe.groups.retain(|_| is_grouped_alike);
             if probe.explain.take().is_some() {
-                self.coverage.warn(
+                self.coverage.merge_warning(
+                    WarningCode::LeftOutOfMerge,
                     "explanations are left out, since those of several reports cannot be merged",
                 );
             }
         }
         if !is_grouped_alike {
             self.coverage.by = None;
-            self.coverage
-                .warn("groups are left out, since the reports are not all split by the same thing");
+            self.coverage.merge_warning(
+                WarningCode::LeftOutOfMerge,
+                "groups are left out, since the reports are not all split by the same thing",
+            );
         }
     }
 
@@ -169,12 +173,17 @@ impl Coverage {
         add_name(&mut self.header.host, &other.header.host);
         add_name(&mut self.header.kernel, &other.header.kernel);
         self.longest_pause_ns = self.longest_pause_ns.max(other.longest_pause_ns);
-        other.warnings.iter().for_each(|warning| self.warn(warning));
+        for warning in Warning::all_of(&other.warnings, &other.warning_codes) {
+            self.merge_warning(warning.code, &warning.text);
+        }
         other.unmeasured.iter().for_each(|part| self.merge_unmeasured(part));
         for file in &other.files {
             if !self.files.contains(file) {
                 if self.files.iter().any(|known| known.path == file.path) {
-                    self.warn(&format!("these are the figures of several builds of {}", file.path));
+                    self.merge_warning(
+                        WarningCode::MixedBuilds,
+                        &format!("these are the figures of several builds of {}", file.path),
+                    );
                 }
                 self.files.push(file.clone());
             }
@@ -197,7 +206,8 @@ impl Coverage {
         }
     }
 
-    fn warn(&mut self, warning: &str) {
+    /// Warnings that differ only in their figures become one.
+    fn merge_warning(&mut self, code: WarningCode, warning: &str) {
         let has_room = self.warnings.len() < MAX_WARNINGS;
         match self.warnings.iter_mut().find(|known| {
             Self::is_same_warning(
@@ -208,8 +218,8 @@ impl Coverage {
             Some(known) if known != warning && !known.ends_with(LIKEWISE) => {
                 known.push_str(LIKEWISE)
             }
-            Some(_) => {}
-            None => self.warnings.extend(has_room.then(|| warning.into())),
+            None if has_room => self.warn(Warning::new(code, warning)),
+            _ => {}
         }
     }
 
@@ -224,6 +234,10 @@ impl Coverage {
         }
         words(one).eq(words(other))
     }
+}
+
+fn counted_twice() -> Warning {
+    Warning::unmeasured(WarningCode::CountedTwice, COUNTED_TWICE)
 }
 
 fn add_name(list: &mut String, names: &str) {

@@ -1,6 +1,6 @@
 //! Picks from saved reports, which may hold one another, so that each call counts once.
 
-use super::COUNTED_TWICE;
+use super::counted_twice;
 use crate::results::report::{Parts, Report};
 use std::cmp::Reverse;
 
@@ -64,7 +64,7 @@ fn name_unnamed(reports: &mut Vec<Report>) {
         {
             match parts_of_merged(&unnamed, index) {
                 Some(parts) => unnamed[index].parts = parts,
-                None => unnamed[index].coverage.add_unmeasured_anywhere(COUNTED_TWICE.into()),
+                None => unnamed[index].coverage.warn(counted_twice()),
             }
         }
     }

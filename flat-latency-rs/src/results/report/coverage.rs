@@ -1,5 +1,7 @@
 //! What every result says of itself: when and where it was measured, and what it lacks.
 
+use crate::model::phrases::share_of_time;
+use crate::model::warning::{Warning, WarningCode};
 use crate::symbols::binaries::OpenFile;
 use flat::__private::Count;
 use serde::{Deserialize, Serialize};
@@ -63,6 +65,9 @@ pub struct Coverage {
     pub by: Option<String>,
     /// What a reader of the figures must know.
     pub warnings: Vec<String>,
+    /// The kind of each warning, in the same order. The first release saved none.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub warning_codes: Vec<WarningCode>,
     /// The files that were probed.
     pub files: Vec<ProbedFile>,
     /// The parts of the run in which calls may have gone uncounted. Each is also a warning.
@@ -102,6 +107,7 @@ impl Coverage {
             longest_pause_ns: None,
             by: None,
             warnings: Vec::new(),
+            warning_codes: Vec::new(),
             files: Vec::new(),
             unmeasured: Vec::new(),
         }
@@ -129,18 +135,13 @@ impl Coverage {
         reason.map(|reason| format!("the run is incomplete: {reason}"))
     }
 
-    /// As [`Self::add_unmeasured`], where any probe may lack calls.
-    pub(crate) fn add_unmeasured_anywhere(&mut self, reason: String) {
-        self.add_unmeasured(Unmeasured { probes: Vec::new(), reason });
-    }
-
-    /// Records that some calls went uncounted, both as data and as a warning.
-    pub(crate) fn add_unmeasured(&mut self, unmeasured: Unmeasured) {
-        if !self.warnings.contains(&unmeasured.reason) {
-            self.warnings.push(unmeasured.reason.clone());
-        }
-        if !self.unmeasured.contains(&unmeasured) {
-            self.unmeasured.push(unmeasured);
+    pub(crate) fn warn(&mut self, warning: Warning) {
+        warning.add_to(&mut self.warnings, &mut self.warning_codes);
+        if let Some(probes) = warning.unmeasured_probes {
+            let part = Unmeasured { probes, reason: warning.text };
+            if !self.unmeasured.contains(&part) {
+                self.unmeasured.push(part);
+            }
         }
     }
 
@@ -154,19 +155,13 @@ impl Coverage {
         }
     }
 
-    /// `cost` is a part of `cpu_time`. Returns its share, in percent.
-    pub(crate) fn add_overhead(&mut self, cost: u64, cpu_time: u64) -> f64 {
+    /// `cost` is a part of `cpu_time`.
+    pub(crate) fn add_overhead(&mut self, cost: u64, cpu_time: u64) {
         let (cost, percent) = (cost.min(cpu_time), share_of_time(cost, cpu_time));
         self.overhead_ns = self.overhead_ns.saturating_add(cost);
         self.overhead_percent =
             ((self.overhead_percent + percent).min(100.0) * 100.0).round() / 100.0;
-        percent
     }
-}
-
-/// In percent.
-pub(crate) fn share_of_time(cost: u64, time: u64) -> f64 {
-    (100.0 * cost as f64 / time.max(1) as f64).min(100.0)
 }
 
 /// A file that holds probed code.

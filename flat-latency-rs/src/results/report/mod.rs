@@ -5,9 +5,10 @@ mod figures;
 mod parts;
 
 pub use crate::model::kind::{Engine, Kind};
+pub use crate::model::warning::WarningCode;
 pub use crate::results::value::Value;
+pub(crate) use coverage::SCHEMA;
 pub use coverage::{Coverage, Header, ProbedFile, Unmeasured};
-pub(crate) use coverage::{SCHEMA, share_of_time};
 pub use figures::{Figures, Polls, Running, Times};
 pub(crate) use parts::Parts;
 

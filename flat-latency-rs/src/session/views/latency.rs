@@ -1,205 +1,189 @@
-//! The `latency` view, in which both engines may take part.
+//! The `latency` view, which takes both events and totals.
 
-use super::too_many_keys;
+use super::{Calls, Interval, View, ViewSetup, too_many_keys};
 use crate::analysis::explain::{Conditions, Explainer};
-use crate::analysis::{Aggregator, Analysis, Latencies};
-use crate::engine::in_process::Recorder;
-use crate::model::error::Result;
+use crate::analysis::{Aggregator, Latencies, ProbeRules};
+use crate::engine::{CallTotals, Output, Totals};
 use crate::model::kind::{Engine, Kind};
 use crate::model::phrases::some_of;
+use crate::model::warning::{Warning, WarningCode};
 use crate::os::sys;
-use crate::results::report::{self, Coverage, Figures, ProbeReport, Report, Running};
+use crate::plan::PlannedProbe;
+use crate::results::report::{Coverage, Figures, Parts, ProbeReport, Report, Running};
 use crate::session::cpu_pressure::CpuPressure;
-use crate::session::perf_run::PerfRun;
-use crate::session::period::{Period, warn_of_survivors};
-use crate::session::reader::LONGEST_SLEEP;
-use crate::session::start::Parts;
-use crate::session::{Ending, Run};
+use crate::session::probes::{MeasuredProbe, Probes};
 use flat::__private::{Count, Nanos};
 use std::hash::{BuildHasher, RandomState};
-use std::time::Duration;
 
-struct Engines {
-    /// First, so that it is switched off before the slow closing of perf events.
-    recorder: Option<Recorder>,
-    perf: Option<PerfRun<Latencies>>,
-    limits: Option<CpuPressure>,
-    period: Period,
-    /// A random name for the run, and the number of its next report.
+pub(in crate::session) struct LatencyView {
+    /// Present if calls are explained.
+    pressure: Option<CpuPressure>,
+    /// A random name for the run.
     run: String,
+    /// The number of the next report.
     interval: u64,
 }
 
-pub(in crate::session) fn build(mut parts: Parts) -> Result<Box<dyn Run<Report>>> {
-    let (period, mut recorder, Parts { scope, options, .. }) =
-        (Period::new(&mut parts), parts.recorder.take(), &parts);
-    let (scope, options) = (*scope, *options);
-    let perf = parts.plan.needs_perf().then(|| {
-        PerfRun::attach(parts, |start| {
-            let explainer = options
-                .explains
-                .then(|| Explainer::new(&start.plan.probes, start.stacks, start.time));
-            Latencies::new(start.rules, options.by.clone(), explainer)
-        })
-    });
-    let perf = perf.transpose()?;
-    let period = period.starting(perf.as_ref().map_or_else(sys::now, |perf| perf.start));
-    let limits = options.explains.then(CpuPressure::default);
-    let run = format!("{:016x}", RandomState::new().hash_one(sys::now()));
-    recorder.iter_mut().for_each(|recorder| recorder.switch_on(scope));
-    Ok(Box::new(Engines { recorder, perf, limits, period, run, interval: 0 }))
+impl View for LatencyView {
+    type Analysis = Latencies;
+    type Result = Report;
+
+    fn new(probes: &[PlannedProbe], rules: &[ProbeRules], setup: ViewSetup) -> (Self, Latencies) {
+        let ViewSetup { options, stacks, start } = setup;
+        let explainer = options.explains.then(|| Explainer::new(probes, stacks, start));
+        let view = Self {
+            pressure: options.explains.then(CpuPressure::default),
+            run: format!("{:016x}", RandomState::new().hash_one(sys::now())),
+            interval: 0,
+        };
+        (view, Latencies::new(rules, options.by.clone(), explainer))
+    }
+
+    fn caught_up(&mut self, calls: &Calls<Self>) {
+        if let (Some(pressure), Some(explainer)) =
+            (&mut self.pressure, &calls.analysis.inner.explainer)
+        {
+            pressure.search(calls.processes(), explainer.threads());
+        }
+    }
+
+    fn result(&mut self, interval: Interval, calls: &mut Calls<Self>, probes: &Probes) -> Report {
+        let mut report = Report::new(interval.coverage, Vec::new());
+        report.parts = Parts::one(self.run.clone(), self.interval);
+        self.interval += 1;
+        for (engine, totals) in interval.totals {
+            if let Totals::Calls(totals) = totals {
+                report.probes.push(entry_of_totals(engine, *totals, interval.is_final));
+            }
+        }
+
+        let running = running_calls(calls, probes.planned.len(), interval.now);
+        let Latencies { aggregator, explainer, .. } = &mut calls.analysis.inner;
+        let entries = entries_of_events(probes, aggregator, &running, &mut report.coverage);
+        let conditions =
+            self.pressure.as_mut().map(|pressure| report_pressure(pressure, &mut report));
+        for (index, mut entry) in entries {
+            if let (Some(explainer), Some(conditions)) = (explainer.as_mut(), conditions) {
+                entry.explain = explainer.take(index, conditions);
+            }
+            report.probes.push(entry);
+        }
+        for groups in &mut aggregator.probes {
+            groups.clear();
+        }
+        report
+    }
 }
 
-impl Run<Report> for Engines {
-    fn summary(&self) -> String {
-        Vec::from_iter(
-            self.recorder
-                .iter()
-                .map(Recorder::summary)
-                .chain(self.perf.iter().map(PerfRun::summary)),
-        )
-        .join("; ")
+/// Says how the target was short of CPU in this interval.
+fn report_pressure(pressure: &mut CpuPressure, report: &mut Report) -> Conditions {
+    if pressure.take_is_hidden() {
+        report.coverage.warn(Warning::new(WarningCode::HiddenCgroup, "the target's cgroup is outside this cgroup namespace, so throttling is not seen: run with --cgroupns=host"));
     }
-
-    fn poll(&mut self) -> Duration {
-        let mut sleep = LONGEST_SLEEP;
-        if let Some(perf) = &mut self.perf {
-            sleep = perf.poll();
-            let threads =
-                || perf.calls.analysis.inner.explainer.iter().flat_map(Explainer::threads);
-            self.limits
-                .iter_mut()
-                .for_each(|limits| limits.search(perf.calls.processes(), threads()));
-        }
-        self.recorder.as_mut().map_or(sleep, |recorder| recorder.poll().min(sleep))
+    let queued = pressure.take_queued();
+    if let Some(queued) = queued {
+        report.coverage.warn(Warning::new(WarningCode::WaitedForCpu, format!(
+            "up to {} of the time that counts as blocked was spent waiting for a CPU, after wake-ups from outside the target: its CPUs are busy",
+            Nanos(queued)
+        )));
     }
-
-    fn report(&mut self, ending: Ending) -> Report {
-        let is_final = ending != Ending::Interval;
-        self.recorder.iter_mut().for_each(|recorder| recorder.collect(is_final));
-        let now = sys::now();
-        let throttled = self.limits.as_mut().map(CpuPressure::take).unwrap_or_default();
-        let mut report = Report { throttled, ..Report::new(self.period.next(now), Vec::new()) };
-        report.parts = report::Parts::one(self.run.clone(), self.interval);
-        self.interval += 1;
-        if self.limits.as_mut().is_some_and(CpuPressure::take_is_hidden) {
-            report.coverage.warnings.push("the target's cgroup is outside this cgroup namespace, so throttling is not seen: run with --cgroupns=host".into());
-        }
-        if let Some(recorder) = &mut self.recorder {
-            recorder.report(is_final, &mut report);
-            warn_of_survivors(&mut report.coverage, ending, recorder.processes());
-        }
-        if let Some(perf) = &mut self.perf {
-            perf.cover(now, ending, &mut report.coverage);
-            let queued = self.limits.as_mut().and_then(CpuPressure::take_queued);
-            add_probes(
-                perf,
-                now,
-                Conditions {
-                    is_throttled: !report.throttled.is_empty(),
-                    is_queued: queued.is_some(),
-                    ..Conditions::default()
-                },
-                &mut report,
-            );
-            report.coverage.warnings.extend(queued.map(|queued| {
-                format!("up to {} of the time that counts as blocked was spent waiting for a CPU, after wake-ups from outside the target: its CPUs are busy", Nanos(queued))
-            }));
-        }
-        report.coverage.warnings.extend(report.throttled.iter().map(|limit| {
+    report.throttled = pressure.take();
+    for limit in &report.throttled {
+        report.coverage.warn(Warning::new(
+            WarningCode::Throttled,
             format!(
                 "the cgroup {} was throttled in {} periods, for {} in all: raise its CPU limit",
                 limit.cgroup,
                 Count(limit.periods),
                 Nanos(limit.throttled_ns)
-            )
-        }));
-        report
+            ),
+        ));
+    }
+    Conditions {
+        is_throttled: !report.throttled.is_empty(),
+        is_queued: queued.is_some(),
+        ..Conditions::default()
     }
 }
 
-fn add_probes(
-    perf: &mut PerfRun<Latencies>,
-    now: u64,
-    conditions: Conditions,
-    report: &mut Report,
-) {
-    let mut running = vec![None::<Running>; perf.plan.probes.len()];
-    for (probe, start, _) in perf
-        .calls
-        .running()
-        .filter(|(.., call)| call.inner().is_some_and(|call| call.group.is_some()))
-    {
-        let known = running[probe].get_or_insert(Running { running: 0, oldest_running_ns: 0 });
-        (known.running, known.oldest_running_ns) =
-            (known.running + 1, now.saturating_sub(start).max(known.oldest_running_ns));
+fn entry_of_totals(engine: Engine, totals: CallTotals, is_final: bool) -> ProbeReport {
+    let CallTotals { probe, floor, mut tally, open_calls, oldest_open } = totals;
+    let mut running = None;
+    if is_final {
+        (tally.unfinished, tally.oldest_unfinished) = (open_calls, oldest_open);
+    } else if open_calls > 0 {
+        running = Some(Running { running: open_calls, oldest_running_ns: oldest_open });
     }
-    let probes =
-        probes(perf, &perf.calls.analysis.inner.aggregator, &running, &mut report.coverage);
-    let Latencies { aggregator, explainer, .. } = perf.analysis();
-    for (probe, mut entry) in probes {
-        entry.explain = explainer.as_mut().and_then(|explainer| explainer.take(probe, conditions));
-        report.probes.push(entry);
-    }
-    aggregator.probes.iter_mut().for_each(|groups| groups.clear());
+    entry(&probe, engine, floor, Figures { running, ..Figures::of(&tally, probe.is_future) })
 }
 
-/// The report of each probe that has calls to time, with its index.
-pub(super) fn probes<A: Analysis>(
-    perf: &PerfRun<A>,
+fn entry(probe: &PlannedProbe, engine: Engine, floor: u64, figures: Figures) -> ProbeReport {
+    ProbeReport {
+        file: probe.file.as_ref().map(|file| file.name()),
+        paired_by: probe.key.clone(),
+        ..ProbeReport::new(&probe.name, probe.kind, engine, floor, figures)
+    }
+}
+
+/// For each probe, its calls that are under way and will count.
+fn running_calls(calls: &Calls<LatencyView>, probes: usize, now: u64) -> Vec<Option<Running>> {
+    let mut running = vec![None; probes];
+    for (probe, start, call) in calls.running() {
+        if call.inner().is_some_and(|call| call.group.is_some()) {
+            let known = running[probe].get_or_insert(Running { running: 0, oldest_running_ns: 0 });
+            known.running += 1;
+            known.oldest_running_ns = known.oldest_running_ns.max(now.saturating_sub(start));
+        }
+    }
+    running
+}
+
+/// The entry of each probe whose calls came as events, with the probe's index.
+pub(super) fn entries_of_events(
+    probes: &Probes,
     aggregator: &Aggregator,
     running: &[Option<Running>],
     coverage: &mut Coverage,
 ) -> Vec<(usize, ProbeReport)> {
-    let (mut reports, mut blind) = (Vec::new(), Vec::new());
-    for (index, probe) in perf.measured() {
+    let (mut entries, mut with_missed_exits) = (Vec::new(), Vec::new());
+    for MeasuredProbe { index, probe, assignment } in probes.measured() {
+        if assignment.output != Output::Events {
+            continue;
+        }
         let (groups, running) = (&aggregator.probes[index], running.get(index).copied().flatten());
         let all = groups.merged();
         // A program makes few of the hundreds that `*` matches. One stays, so that no report is empty.
-        if probe.kind == Kind::Syscall
-            && probe.is_optional
-            && all.is_empty()
-            && running.is_none()
-            && index > 0
-        {
+        let is_unused = all.is_empty() && running.is_none();
+        if probe.kind == Kind::Syscall && probe.is_optional && is_unused && index > 0 {
             continue;
         }
         let figures = Figures { running, ..Figures::of(&all, probe.is_future) };
-        let entry = ProbeReport {
-            file: probe.file.as_ref().map(|file| file.name()),
-            paired_by: probe.key.clone(),
-            engine_reason: probe.engine_reason.clone(),
-            groups: if aggregator.grouping.by.is_some() {
-                groups.report(probe.is_future)
-            } else {
-                Vec::new()
-            },
-            ..ProbeReport::new(
-                &probe.name,
-                probe.kind,
-                Engine::Perf,
-                perf.overheads[index].floor,
-                figures,
-            )
-        };
-        coverage.warnings.extend(groups.has_overflowed.then(|| too_many_keys(&probe.name)));
-        // The run itself reports the calls that left by a tail call.
-        if all.unfinished > 0 && !probe.may_jump {
-            blind.extend(probe.missed_exit_reason.as_ref().map(|cause| (probe, cause)));
+        let mut entry = entry(probe, assignment.engine, assignment.floor, figures);
+        entry.engine_reason.clone_from(&assignment.engine_reason);
+        if aggregator.grouping.by.is_some() {
+            entry.groups = groups.report(probe.is_future);
         }
-        reports.push((index, entry));
+        if groups.has_overflowed {
+            coverage.warn(too_many_keys(&probe.name));
+        }
+        // The pairing itself reports the calls that left by a tail call.
+        if all.unfinished > 0 && !probe.may_jump && probe.missed_exit_reason.is_some() {
+            with_missed_exits.push(probe);
+        }
+        entries.push((index, entry));
     }
-    if let Some(((first, cause), others)) = blind.split_first() {
-        let others = Vec::from_iter(others.iter().map(|(probe, _)| &probe.name));
-        let likewise = if others.is_empty() {
-            String::new()
-        } else {
-            format!("; so can {}", some_of(&others))
-        };
-        coverage.warnings.push(format!(
-            "{} can end unseen, because {cause}{likewise}. Such calls count as unfinished",
-            first.name
-        ));
+    if let Some((first, others)) = with_missed_exits.split_first() {
+        coverage.warn(missed_exits(first, others));
     }
-    reports
+    entries
+}
+
+fn missed_exits(first: &PlannedProbe, others: &[&PlannedProbe]) -> Warning {
+    let others = Vec::from_iter(others.iter().map(|probe| &probe.name));
+    let likewise =
+        if others.is_empty() { String::new() } else { format!("; so can {}", some_of(&others)) };
+    let (name, cause) = (&first.name, first.missed_exit_reason.as_deref().unwrap_or_default());
+    let text =
+        format!("{name} can end unseen, because {cause}{likewise}. Such calls count as unfinished");
+    Warning::new(WarningCode::UnseenEnds, text)
 }

@@ -1,104 +1,89 @@
 //! The `trace` view.
 
-use super::latency::probes;
+use super::latency::entries_of_events;
+use super::{Calls, Interval, View, ViewSetup};
 use crate::analysis::tree::{MAX_ENTRIES, Trees};
-use crate::analysis::{Aggregator, Grouping};
-use crate::model::error::Result;
-use crate::os::sys;
+use crate::analysis::{Aggregator, Grouping, ProbeRules};
+use crate::model::warning::{Warning, WarningCode};
+use crate::plan::PlannedProbe;
 use crate::results::report::{Coverage, Header, Report};
 use crate::results::trace::{Batch, Entry};
-use crate::session::perf_run::PerfRun;
-use crate::session::period::Period;
-use crate::session::start::Parts;
-use crate::session::{Ending, Run};
+use crate::session::probes::Probes;
 use flat::__private::Count;
-use std::time::Duration;
 
-struct Tracer {
-    perf: PerfRun<Trees>,
-    period: Period,
+pub(in crate::session) struct TraceView {
+    start: u64,
     /// The first batch's, since entries count their time from there.
     header: Option<Header>,
-    /// Of the earlier batches.
+    /// These are summed over all batches so far.
     lost_events: u64,
-    overhead_ns: u64,
+    overhead: u64,
+    cpu_time: u64,
 }
 
-pub(in crate::session) fn build(mut parts: Parts) -> Result<Box<dyn Run<Batch>>> {
-    let (period, options) = (Period::new(&mut parts), parts.options);
-    let perf = PerfRun::attach(parts, |start| {
-        let aggregator = Aggregator::new(start.rules.len(), Grouping::new(options.by.clone()));
+impl View for TraceView {
+    type Analysis = Trees;
+    type Result = Batch;
+
+    fn new(probes: &[PlannedProbe], _: &[ProbeRules], setup: ViewSetup) -> (Self, Trees) {
+        let ViewSetup { options, stacks, start } = setup;
+        let aggregator = Aggregator::new(probes.len(), Grouping::new(options.by.clone()));
         let threshold = options.slower_than.map(|threshold| threshold.as_nanos() as u64);
-        Trees::new(
-            &start.plan.probes,
-            aggregator,
-            threshold,
-            (options.stack > 0).then_some((start.stacks, options.stack)),
-            start.time,
-        )
-    })?;
-    Ok(Box::new(Tracer {
-        period: period.starting(perf.start),
-        perf,
-        header: None,
-        lost_events: 0,
-        overhead_ns: 0,
-    }))
-}
-
-impl Run<Batch> for Tracer {
-    fn summary(&self) -> String {
-        self.perf.summary()
+        let stacks = (options.stack > 0).then_some((stacks, options.stack));
+        let view = Self { start, header: None, lost_events: 0, overhead: 0, cpu_time: 0 };
+        (view, Trees::new(probes, aggregator, threshold, stacks, start))
     }
 
-    fn poll(&mut self) -> Duration {
-        self.perf.poll()
-    }
-
-    fn report(&mut self, ending: Ending) -> Batch {
-        let now = sys::now();
-        let mut coverage = self.period.next(now);
+    fn result(&mut self, interval: Interval, calls: &mut Calls<Self>, probes: &Probes) -> Batch {
+        let Interval { mut coverage, now, is_final, cpu_time, .. } = interval;
         coverage.header = self.header.get_or_insert(coverage.header).clone();
-        self.perf.cover(now, ending, &mut coverage);
-        let trees = self.perf.analysis();
+        let trees = &mut calls.analysis.inner;
         trees.release_old(now);
-        let (mut entries, dropped) =
-            (std::mem::take(&mut trees.ready), std::mem::take(&mut trees.dropped));
+        let mut entries = std::mem::take(&mut trees.ready);
+        let dropped = std::mem::take(&mut trees.dropped);
         if dropped > 0 {
             coverage.lost_events += dropped;
-            coverage.warnings.push(format!(
+            coverage.warn(Warning::new(WarningCode::LostEvents, format!(
                 "{} entries were dropped, since more than {} were waiting: write to a file, trace less, or use --slower-than",
                 Count(dropped),
                 Count(MAX_ENTRIES as u64)
-            ));
+            )));
         }
-        entries.extend(
-            (coverage.lost_events > 0)
-                .then(|| Entry::of_loss(now - self.perf.start, coverage.lost_events)),
-        );
+        if coverage.lost_events > 0 {
+            entries.push(Entry::of_loss(now - self.start, coverage.lost_events));
+        }
         self.lost_events += coverage.lost_events;
-        self.overhead_ns += coverage.overhead_ns;
-        let totals = (ending != Ending::Interval && coverage.by.is_some())
-            .then(|| self.totals(&coverage, now));
+        self.overhead += coverage.overhead_ns;
+        self.cpu_time += cpu_time;
+        let mut totals = None;
+        if is_final && coverage.by.is_some() {
+            totals = Some(self.totals(&coverage, now, &trees.aggregator, probes));
+        }
         Batch { coverage, entries, totals }
     }
 }
 
-impl Tracer {
-    fn totals(&self, last: &Coverage, now: u64) -> Report {
-        let (duration_ns, lost_events) = (now - self.perf.start, self.lost_events);
+impl TraceView {
+    /// The groups of the whole run.
+    fn totals(
+        &self,
+        last: &Coverage,
+        now: u64,
+        aggregator: &Aggregator,
+        probes: &Probes,
+    ) -> Report {
         let mut coverage = Coverage {
-            duration_ns,
-            lost_events,
+            duration_ns: now - self.start,
+            lost_events: self.lost_events,
             overhead_ns: 0,
             overhead_percent: 0.0,
             warnings: Vec::new(),
+            warning_codes: Vec::new(),
             ..last.clone()
         };
-        coverage.add_overhead(self.overhead_ns, self.perf.cpu_time(now));
-        let mut probes =
-            probes(&self.perf, &self.perf.calls.analysis.inner.aggregator, &[], &mut coverage);
-        probes.retain(|(_, entry)| !entry.groups.is_empty());
-        Report::new(coverage, probes.into_iter().map(|(_, entry)| entry).collect())
+        coverage.add_overhead(self.overhead, self.cpu_time);
+        let entries = entries_of_events(probes, aggregator, &[], &mut coverage).into_iter();
+        let grouped = entries.map(|(_, entry)| entry).filter(|entry| !entry.groups.is_empty());
+        Report::new(coverage, grouped.collect())
     }
 }

@@ -53,7 +53,7 @@ pub(crate) struct OpenFile {
 impl OpenFile {
     /// Devices differ between views of an overlay, so this goes by the inode alone.
     pub fn is_mapped_by(&self, mapping: &Mapping) -> bool {
-        mapping.file.1 != 0 && self.id.inode == mapping.file.1 as u32
+        mapping.file.inode != 0 && self.id.inode == mapping.file.inode as u32
     }
 
     /// Whether a process finds this file at `path`. One that has gone is taken to see what we see.
@@ -115,7 +115,7 @@ impl Binary {
         let root = Root::Process(task);
         // Only root may follow `map_files`; for others, a path must still lead to the same inode.
         let is_same =
-            |file: &File| file.metadata().is_ok_and(|found| found.ino() == mapping.file.1);
+            |file: &File| file.metadata().is_ok_and(|found| found.ino() == mapping.file.inode);
         let file = open_nonblocking(format!(
             "/proc/{task}/map_files/{:x}-{:x}",
             addresses.start, addresses.end

@@ -5,7 +5,7 @@
 mod module;
 
 use crate::model::event::{Event, EventKind, Registers, Stack};
-use crate::model::mapping::Mapping;
+use crate::model::mapping::{MappedFile, Mapping};
 use crate::model::stack::{Frame, Symbolizer};
 use crate::os::procfs;
 use crate::symbols::kallsyms::Symbols;
@@ -34,7 +34,7 @@ pub(crate) struct Stacks {
     /// Each process's code, the latest mapping last.
     spaces: FxHashMap<u32, Vec<Arc<Region>>>,
     /// By device and inode.
-    modules: HashMap<(String, u64), Arc<Mutex<Module>>>,
+    modules: HashMap<MappedFile, Arc<Mutex<Module>>>,
     kernel: Option<Symbols>,
     cache: CacheNative<MayAllocateDuringUnwind>,
 }
@@ -70,7 +70,7 @@ impl Stacks {
             old.mapping.addresses.start < new.start || old.mapping.addresses.end > new.end
         });
         // Code without a file comes and goes by the thousand in a program that compiles at run time.
-        if mapping.file.1 == 0 {
+        if mapping.file.inode == 0 {
             return;
         }
         if self.modules.len() >= MANY_FILES && !self.modules.contains_key(&mapping.file) {

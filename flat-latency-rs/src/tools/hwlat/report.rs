@@ -1,6 +1,7 @@
 //! The gaps that were found, as plain data.
 
 use crate::model::error::Error;
+use crate::model::warning::{Warning, WarningCode};
 use crate::results::report::{Header, Times};
 use flat::__private::Histogram;
 use serde::{Deserialize, Serialize};
@@ -43,8 +44,17 @@ pub struct Report {
     pub lost_events: u64,
     /// What a reader of the figures must know.
     pub warnings: Vec<String>,
+    /// The kind of each warning, in the same order. The first release saved none.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub warning_codes: Vec<WarningCode>,
     /// One for each CPU that was sampled.
     pub cpus: Vec<CpuReport>,
+}
+
+impl Report {
+    pub(super) fn warn(&mut self, code: WarningCode, text: impl Into<String>) {
+        Warning::new(code, text).add_to(&mut self.warnings, &mut self.warning_codes);
+    }
 }
 
 /// One CPU's gaps.

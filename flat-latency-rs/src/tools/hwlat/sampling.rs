@@ -7,15 +7,16 @@ use super::report::CpuTally;
 use super::sampler::{Sampled, Sampler, Shared, SpinOrder, failed};
 use super::timeline::Timeline;
 use super::{Cause, Gap, Hwlat, Report, Schedule, Share, machine};
-use crate::engine::perf::{PerfEngine, Setup};
+use crate::engine::perf::sampler::{PerfSampler, Setup};
 use crate::model::error::{Error, OrCannot, Result};
 use crate::model::event::{EventKind, Task};
 use crate::model::phrases::some_of;
+use crate::model::warning::{Warning, WarningCode};
 use crate::os::clock::Clock;
 use crate::os::procfs;
 use crate::os::sys::perf::PerfEvent;
 use crate::os::sys::{self, realtime};
-use crate::os::target::Scope;
+use crate::os::target::{Readers, Scope};
 use crate::plan::{PlannedProbe, resolve};
 use crate::results::report::Header;
 use flat::__private::{Count, Nanos};
@@ -60,7 +61,7 @@ struct Cpu {
 
 /// The kernel's view of the samplers.
 struct Observer {
-    engine: PerfEngine,
+    engine: PerfSampler,
     probes: Vec<PlannedProbe>,
     softirqs: Vec<String>,
 }
@@ -112,26 +113,36 @@ impl Sampling {
                 )));
             }
             Err(error) => {
-                warnings.push(format!("every cause is unknown. Telling them takes the kernel's tracepoints, but it {error}"));
+                let text = format!(
+                    "every cause is unknown. Telling them takes the kernel's tracepoints, but it {error}"
+                );
+                warnings.push(Warning::new(WarningCode::UnknownCauses, text));
                 None
             }
         };
-        let mut warn =
-            |applies: bool, warning: &str| warnings.extend(applies.then(|| warning.to_owned()));
-        warn(
-            !clock.is_counter(),
-            "the CPU's counter is not invariant, or the kernel distrusts it, so the slower monotonic clock is read",
-        );
-        warn(clock.needs_system_call(), "each reading of that clock is a system call here");
-        warn(
-            samplers.iter().any(|sampler| !sampler.is_locked),
-            "its memory could not be locked, so a page fault may show as a gap: raise `ulimit -l`",
-        );
+        let mut warn = |code, text| warnings.push(Warning::new(code, text));
+        if !clock.is_counter() {
+            warn(
+                WarningCode::PoorClock,
+                "the CPU's counter is not invariant, or the kernel distrusts it, so the slower monotonic clock is read",
+            );
+        }
+        if clock.needs_system_call() {
+            warn(WarningCode::PoorClock, "each reading of that clock is a system call here");
+        }
+        if samplers.iter().any(|sampler| !sampler.is_locked) {
+            warn(
+                WarningCode::UnlockedMemory,
+                "its memory could not be locked, so a page fault may show as a gap: raise `ulimit -l`",
+            );
+        }
         let budget = machine::real_time_budget().filter(|_| options.priority.is_some());
-        warn(
-            budget.is_some_and(|[runtime, period]| schedule.most_in(period, turns) >= runtime),
-            "it spins for longer than real-time tasks may, so the kernel will throttle it, which shows as long gaps: shorten --width",
-        );
+        if budget.is_some_and(|[runtime, period]| schedule.most_in(period, turns) >= runtime) {
+            warn(
+                WarningCode::RealTimeThrottling,
+                "it spins for longer than real-time tasks may, so the kernel will throttle it, which shows as long gaps: shorten --width",
+            );
+        }
 
         let start = sys::now() + HEAD_START;
         let report = Report {
@@ -147,7 +158,8 @@ impl Sampling {
             hard_limit_ns: options.hard_limit,
             over_limit: 0,
             lost_events: 0,
-            warnings,
+            warning_codes: warnings.iter().map(|warning| warning.code).collect(),
+            warnings: warnings.into_iter().map(|warning| warning.text).collect(),
             cpus: Vec::new(),
         };
         let cpu = |sampler: Sampler| Cpu {
@@ -294,24 +306,22 @@ impl Sampling {
                 sampler.cpu
             )));
         }
-        let mut warn = |warning: String| {
-            self.report
-                .warnings
-                .extend((!self.report.warnings.contains(&warning)).then_some(warning))
-        };
         if clock.is_counter() && !sampled.is_steady(clock) {
-            warn(format!(
-                "the counter of CPU {} did not keep its rate: that window is left out, and the monotonic clock is read from then on",
+            self.report.warn(WarningCode::PoorClock, format!(
+"the counter of CPU {} did not keep its rate: that window is left out, and the monotonic clock is read from then on",
                 sampler.cpu
             ));
             self.clock = Clock::MONOTONIC;
             return Ok(Vec::new());
         }
         if sampled.is_full {
-            warn(format!(
-                "windows ended early, at {} gaps each: raise --threshold, or shorten --width",
-                Count(sampled.gaps.len() as u64)
-            ));
+            self.report.warn(
+                WarningCode::WindowFull,
+                format!(
+                    "windows ended early, at {} gaps each: raise --threshold, or shorten --width",
+                    Count(sampled.gaps.len() as u64)
+                ),
+            );
         }
 
         let allowance =
@@ -362,19 +372,25 @@ impl Sampling {
         report.clock_hz = clock.ticks(super::SECOND);
         report.lost_events = observer.map_or(0, |observer| observer.engine.losses().to_rings);
         if report.lost_events > 0 {
-            report.warnings.push(format!(
-                "{} events were lost, so the causes of some gaps are unknown",
-                Count(report.lost_events)
-            ));
+            report.warn(
+                WarningCode::LostEvents,
+                format!(
+                    "{} events were lost, so the causes of some gaps are unknown",
+                    Count(report.lost_events)
+                ),
+            );
         }
         let (sampled, missed): (Vec<_>, Vec<_>) =
             cpus.into_iter().partition(|cpu| cpu.tally.sampled > 0);
         if !missed.is_empty() {
             let numbers = Vec::from_iter(missed.iter().map(|cpu| cpu.sampler.cpu.to_string()));
-            report.warnings.push(format!(
-                "these CPUs had no turn: {}. Run for longer, or sample all at once",
-                some_of(&numbers)
-            ));
+            report.warn(
+                WarningCode::CpuNotSampled,
+                format!(
+                    "these CPUs had no turn: {}. Run for longer, or sample all at once",
+                    some_of(&numbers)
+                ),
+            );
         }
         let cpu_report = |cpu: Cpu| {
             let smi_count = cpu.smi.and_then(|smi| smi.counted()).map(|counted| counted.value);
@@ -392,9 +408,12 @@ impl Observer {
             .iter()
             .map(|sampler| (Task { pid: std::process::id(), tid: sampler.tid }, sampler.cpu));
         // The rings belong to the process's first thread, since the caller's may end before they do.
-        let setup =
-            Setup { buffer_size: Some(1 << 20), reader: std::process::id(), calibrates: false };
-        let engine = PerfEngine::attach(&plan, &Scope::Pinned(pinned.collect()), setup)?;
+        let setup = Setup {
+            buffer_size: Some(1 << 20),
+            readers: &Readers::only(std::process::id()),
+            calibrates: false,
+        };
+        let engine = PerfSampler::attach(&plan, &Scope::Pinned(pinned.collect()), setup)?;
         Ok(Self { engine, probes: plan.probes, softirqs: machine::softirq_names() })
     }
 }

@@ -174,7 +174,7 @@ mod tests {
             .chain([Purpose::Cause(crate::model::purpose::Cause::Switch)]);
         let probes = Vec::from_iter(purposes.map(|purpose| PlannedProbe {
             purpose,
-            ..PlannedProbe::of_kernel("timer".into(), Kind::Tracepoint)
+            ..PlannedProbe::without_file("timer".into(), Kind::Tracepoint)
         }));
         let mut timeline = Timeline::default();
         for &(time, kind) in events {

@@ -8,7 +8,13 @@ pub struct Report(pub Value);
 impl Report {
     #[track_caller]
     pub fn parse(json: &str) -> Self {
-        Self(serde_json::from_str(json).unwrap_or_else(|error| panic!("{error}: {json}")))
+        let report =
+            Self(serde_json::from_str(json).unwrap_or_else(|error| panic!("{error}: {json}")));
+        // So every test also checks that a result which has codes has one for each warning.
+        if let Some(codes) = report.0["warning_codes"].as_array() {
+            assert_eq!(codes.len(), report.list("warnings").len(), "{json}");
+        }
+        report
     }
 
     fn probes(&self) -> &[Value] {
@@ -78,6 +84,11 @@ impl Report {
     pub fn unmeasured(&self) -> String {
         let parts = self.0["unmeasured"].as_array().into_iter().flatten();
         Vec::from_iter(parts.map(|part| part["reason"].as_str().unwrap())).join("\n")
+    }
+
+    pub fn warning_codes(&self) -> Vec<&str> {
+        let codes = self.0["warning_codes"].as_array().into_iter().flatten();
+        codes.map(|code| code.as_str().unwrap()).collect()
     }
 
     pub fn warnings(&self) -> String {

@@ -9,9 +9,9 @@ use crate::model::event::{Event, EventKind};
 use crate::model::mapping::Mapping;
 use crate::model::phrases::some_of;
 use crate::model::purpose::Purpose;
+use crate::model::warning::{Warning, WarningCode};
 use crate::os::procfs;
 use crate::plan::{Place, Plan};
-use crate::results::report::{Coverage, Unmeasured};
 use crate::symbols::binaries::{Binary, OpenFile, has_short_name};
 use rustc_hash::FxHashMap;
 use std::collections::BTreeSet;
@@ -203,64 +203,62 @@ impl ReachTracker {
         self.copies.retain(|copy| copy.mend(now));
     }
 
-    pub fn report(&self, is_final: bool, coverage: &mut Coverage) {
+    pub fn warnings(&self, is_final: bool) -> Vec<Warning> {
+        let mut warnings = Vec::new();
         if !self.escaped.is_empty() {
             let pids = some_of(&Vec::from_iter(self.escaped.iter().map(u32::to_string)));
-            coverage.add_unmeasured_anywhere(format!(
+            warnings.push(Warning::unmeasured(WarningCode::MissedProcess, format!(
                 "process {pids} gained privilege by exec, so the kernel took its probes away: attach to it with -p"
-            ));
+            )));
         }
         for probed in &self.files {
-            if probed.probes.as_ref().is_some_and(BTreeSet::is_empty) && !probed.was_moved {
-                continue;
-            }
-            let name = probed.file.name();
-            let mut reasons = Vec::new();
-            if probed.was_moved {
-                reasons.push(format!(
-                    "the target has moved the code of {name} to anonymous memory, as for huge pages, where no probe fires. A copy made under a probe can also kill it with SIGTRAP: turn that feature off"
-                ));
-            }
-            if probed.was_replaced {
-                reasons.push(format!(
-                    "the target has run another build of {name}, which has no probes, and whose calls are unmeasured: start a new run after each build"
-                ));
-            }
-            // Another probed file is no stranger.
-            let is_probed =
-                |path: &&PathBuf| self.files.iter().any(|file| file.real_path == **path);
-            let namesake = probed.namesakes.iter().find(|path| !is_probed(path)).map(|path| {
-                format!(
-                    "the target has loaded {}, which has no probes: they are in {name}. Name that file by its path",
-                    path.display()
-                )
-            });
-            match namesake {
-                Some(namesake) if probed.was_mapped => coverage.warnings.push(namesake),
-                Some(namesake) => reasons.push(namesake),
-                None if is_final
-                    && self.has_processes
-                    && !probed.was_mapped
-                    && reasons.is_empty() =>
-                {
-                    coverage.warnings.push(format!(
-                        "the target never loaded {name}, so its probes could not fire"
-                    ));
-                }
-                None => {}
-            }
-            for reason in reasons {
-                let probes = probed.probes.iter().flatten().cloned().collect();
-                coverage.add_unmeasured(Unmeasured { probes, reason });
+            let serves_only_others = probed.probes.as_ref().is_some_and(BTreeSet::is_empty);
+            if !serves_only_others || probed.was_moved {
+                warnings.extend(self.warnings_of(probed, is_final));
             }
         }
+        warnings
+    }
+
+    fn warnings_of(&self, probed: &TrackedFile, is_final: bool) -> Vec<Warning> {
+        let (name, mut warnings) = (probed.file.name(), Vec::new());
+        let unmeasured = |code, text: String| {
+            Warning::unmeasured_in(probed.probes.iter().flatten().cloned().collect(), code, text)
+        };
+        if probed.was_moved {
+            warnings.push(unmeasured(WarningCode::CodeMoved, format!(
+                "the target has moved the code of {name} to anonymous memory, as for huge pages, where no probe fires. A copy made under a probe can also kill it with SIGTRAP: turn that feature off"
+            )));
+        }
+        if probed.was_replaced {
+            warnings.push(unmeasured(WarningCode::FileChanged, format!(
+                "the target has run another build of {name}, which has no probes, and whose calls are unmeasured: start a new run after each build"
+            )));
+        }
+        let is_probed = |path: &&PathBuf| self.files.iter().any(|file| file.real_path == **path);
+        if let Some(other) = probed.namesakes.iter().find(|path| !is_probed(path)) {
+            let text = format!(
+                "the target has loaded {}, which has no probes: they are in {name}. Name that file by its path",
+                other.display()
+            );
+            if probed.was_mapped {
+                warnings.push(Warning::new(WarningCode::FileNotLoaded, text));
+            } else {
+                warnings.push(unmeasured(WarningCode::FileNotLoaded, text));
+            }
+        }
+        if is_final && self.has_processes && !probed.was_mapped && warnings.is_empty() {
+            let text = format!("the target never loaded {name}, so its probes could not fire");
+            warnings.push(Warning::new(WarningCode::FileNotLoaded, text));
+        }
+        warnings
     }
 }
 
 /// Huge pages and shared memory have names of the kernel's making.
 fn is_anonymous(mapping: &Mapping) -> bool {
     let path = mapping.path.to_string_lossy();
-    mapping.file.1 == 0
+    mapping.file.inode == 0
         || ["/anon_hugepage", "/memfd:", "/dev/zero", "/SYSV"]
             .iter()
             .any(|name| path.starts_with(name))

@@ -1,17 +1,18 @@
 //! Keeps the marks that other calls pass from slowing those calls, and brackets new callers.
 
-use super::PerfRun;
-use crate::analysis::{Analysis, ReturnSite, Traffic, Usage};
-use crate::engine::perf::{LayerId, PerfEngine};
+use super::{Others, PerfRun};
+use crate::analysis::{ReturnSite, Traffic, Usage};
+use crate::engine::perf::sampler::{LayerId, PerfSampler};
+use crate::engine::{MarkLoss, Sink, Waker};
 use crate::model::error::Result;
-use crate::model::phrases::some_of;
+use crate::model::mapping::MappedFile;
 use crate::model::step::BracketId;
+use crate::model::warning::{Warning, WarningCode};
 use crate::os::procfs;
 use crate::os::target::Scope;
 use crate::plan::marks::{Bracket, SharedMarks};
 use crate::plan::resolve::brackets_at;
-use crate::plan::{Plan, PlannedProbe, Site};
-use crate::session::reader::Waker;
+use crate::plan::{Plan, PlannedProbe, Site, some_names};
 use crate::spec::ReturnProbe;
 use crate::symbols::binaries::Binary;
 use std::collections::{HashMap, HashSet};
@@ -68,7 +69,7 @@ pub(super) struct Sharing {
     spare_callers: HashSet<ReturnSite>,
     known_callers: HashSet<ReturnSite>,
     /// The files and offsets that have been tried, so that a hot call site is not tried again.
-    tried: HashSet<((String, u64), u64)>,
+    tried: HashSet<(MappedFile, u64)>,
     next_lookup: u64,
 }
 
@@ -103,16 +104,16 @@ impl Sharing {
 
     pub fn attach(
         &mut self,
-        engine: &mut PerfEngine,
+        sampler: &mut PerfSampler,
         probes: &[PlannedProbe],
         scope: &Scope,
         waker: &Waker,
     ) -> Result<()> {
         if !self.is_in_plan {
             let callee_sites = Site::merged(probes, std::mem::take(&mut self.marks.callee_sites));
-            self.callee_layer = add_layer(engine, &callee_sites, scope, waker)?;
+            self.callee_layer = add_layer(sampler, &callee_sites, scope, waker)?;
             let bracket_sites = Site::merged(probes, self.marks.bracket_sites());
-            self.bracket_layer = add_layer(engine, &bracket_sites, scope, waker)?;
+            self.bracket_layer = add_layer(sampler, &bracket_sites, scope, waker)?;
         }
         Ok(())
     }
@@ -191,7 +192,7 @@ impl Sharing {
 }
 
 fn add_layer(
-    engine: &mut PerfEngine,
+    sampler: &mut PerfSampler,
     sites: &[Site],
     scope: &Scope,
     waker: &Waker,
@@ -199,14 +200,14 @@ fn add_layer(
     if sites.is_empty() {
         return Ok(None);
     }
-    let (layer, wakers) = engine.add_layer(sites, scope)?;
+    let (layer, wakers) = sampler.add_layer(sites, scope)?;
     wakers.into_iter().try_for_each(|ring| waker.watch(ring))?;
     Ok(Some(layer))
 }
 
-impl<A: Analysis> PerfRun<A> {
-    pub(super) fn tend_shared_marks(&mut self, now: u64) {
-        let traffic = std::mem::take(&mut self.calls.traffic);
+impl PerfRun {
+    pub(super) fn tend_shared_marks(&mut self, now: u64, sink: &Sink) {
+        let traffic = sink.events().take_traffic();
         let Some(mut sharing) = self.sharing.take() else { return };
         let overdrawn = match self.options.return_probe {
             ReturnProbe::Sites => Vec::new(),
@@ -214,11 +215,11 @@ impl<A: Analysis> PerfRun<A> {
         };
         if sharing.is_in_plan {
             let probes = [sharing.marks.callee_probe, sharing.marks.bracket_probe];
-            let names = self.names(&sharing.marks.jumping_probes);
+            let names = some_names(&self.plan.probes, &sharing.marks.jumping_probes);
             self.sharing = Some(sharing);
             if !overdrawn.is_empty() {
-                self.plan.warnings.push(dropped_callees(&names));
-                self.detach(&probes, true);
+                self.warn_from_now_on(dropped_callees(&names));
+                self.detach(&probes, Others::Stay, sink);
             }
             return;
         }
@@ -235,10 +236,10 @@ impl<A: Analysis> PerfRun<A> {
         let added = if is_due { sharing.look_up_callers() } else { Vec::new() };
         let hot = Vec::from_iter(overdrawn.into_iter().flatten());
         if !added.is_empty() || !hot.is_empty() {
-            self.replace_brackets(&mut sharing, added, &hot);
+            self.replace_brackets(&mut sharing, added, &hot, sink);
         }
         if drops_callees {
-            self.drop_callee_layer(&mut sharing);
+            self.drop_callee_layer(&mut sharing, sink);
         }
         if is_due {
             sharing.next_lookup = now + (REST + 1) * (crate::os::sys::now() - now);
@@ -246,76 +247,88 @@ impl<A: Analysis> PerfRun<A> {
         self.sharing = Some(sharing);
     }
 
-    fn drop_callee_layer(&mut self, sharing: &mut Sharing) {
-        let Some((engine, layer)) = self.engine.as_mut().zip(sharing.callee_layer.take()) else {
+    fn drop_callee_layer(&mut self, sharing: &mut Sharing, sink: &Sink) {
+        let Some((sampler, layer)) = self.sampler.as_mut().zip(sharing.callee_layer.take()) else {
             return;
         };
-        engine.remove_layer(layer);
+        sampler.remove_layer(layer);
         let SharedMarks { followed_probes, guessed, .. } = &sharing.marks;
-        self.blind(followed_probes, "the probes in the functions that it jumps to were dropped");
-        self.calls.lose_sight(followed_probes, |bracket| guessed.contains(&bracket));
-        self.plan.warnings.push(dropped_callees(&self.names(followed_probes)));
+        let reason = "the probes in the functions that it jumps to were dropped";
+        self.lose_marks(
+            MarkLoss {
+                probes: followed_probes,
+                reason,
+                is_bracket_gone: &|id| guessed.contains(&id),
+            },
+            sink,
+        );
+        self.warn_from_now_on(dropped_callees(&some_names(&self.plan.probes, followed_probes)));
     }
 
     /// The new layer is live before the old one goes, so the brackets that stay miss nothing.
-    fn replace_brackets(&mut self, sharing: &mut Sharing, added: Vec<Bracket>, hot: &[BracketId]) {
+    fn replace_brackets(
+        &mut self,
+        sharing: &mut Sharing,
+        added: Vec<Bracket>,
+        hot: &[BracketId],
+        sink: &Sink,
+    ) {
         sharing.marks.brackets.retain(|bracket| !hot.contains(&bracket.id));
         sharing.marks.brackets.extend(added);
         let sites = Site::merged(&self.plan.probes, sharing.marks.bracket_sites());
         self.guards.add(&sites);
-        let scope = self.present_scope();
-        let Some(engine) = &mut self.engine else { return };
-        let layer = add_layer(engine, &sites, &scope, &self.waker);
+        let scope = self.present_scope(sink);
+        let Some(sampler) = &mut self.sampler else { return };
+        let layer = add_layer(sampler, &sites, &scope, &self.waker);
         let mut gone = hot.to_vec();
         if layer.is_err() {
             // Most likely the target has exited. If not, the calls that go unseen are reported.
             gone.extend(sharing.marks.brackets.drain(..).map(|bracket| bracket.id));
         }
-        self.drain(crate::os::sys::now());
+        self.drain(crate::os::sys::now(), sink);
         let old = std::mem::replace(&mut sharing.bracket_layer, layer.unwrap_or_default());
-        if let Some((engine, old)) = self.engine.as_mut().zip(old) {
-            engine.remove_layer(old);
+        if let Some((sampler, old)) = self.sampler.as_mut().zip(old) {
+            sampler.remove_layer(old);
         }
-        self.calls.lose_sight(&[], |bracket| gone.contains(&bracket));
+        self.lose_marks(
+            MarkLoss { probes: &[], reason: "", is_bracket_gone: &|id| gone.contains(&id) },
+            sink,
+        );
         if !hot.is_empty() {
             let warning = "dropped the probes around a call site, because its other calls were paying for them. A call from there that ends in a tail call counts as unfinished: --return-probe sites keeps such probes";
-            if !self.plan.warnings.iter().any(|known| known == warning) {
-                self.plan.warnings.push(warning.into());
-            }
+            self.warn_from_now_on(Warning::new(WarningCode::TailProbesDropped, warning));
         }
     }
 
-    /// For when the engine has been replaced: its layers are gone, and so may other probes' marks be.
-    pub(super) fn give_up_shared_marks(&mut self) {
+    /// For when the sampler has been replaced: its layers are gone, and so may other probes' marks be.
+    pub(super) fn give_up_shared_marks(&mut self, sink: &Sink) {
         let Some(sharing) = &mut self.sharing else { return };
         let probes = sharing.marks.jumping_probes.clone();
         (sharing.callee_layer, sharing.bracket_layer) = (None, None);
         sharing.marks.brackets.clear();
         sharing.known_callers.clear();
         sharing.tried.clear();
-        if self.engine.is_none() || sharing.is_in_plan {
+        if self.sampler.is_none() || sharing.is_in_plan {
             self.sharing = None;
         }
-        self.blind(&probes, "probes that followed its tail calls were detached");
-        self.calls.lose_sight(&probes, |_| true);
+        let reason = "probes that followed its tail calls were detached";
+        self.lose_marks(MarkLoss { probes: &probes, reason, is_bracket_gone: &|_| true }, sink);
     }
 
-    fn blind(&mut self, probes: &[usize], cause: &str) {
-        for &probe in probes {
-            self.plan.probes[probe].missed_exit_reason.get_or_insert_with(|| cause.into());
+    fn lose_marks(&mut self, loss: MarkLoss, sink: &Sink) {
+        for &probe in loss.probes {
+            self.plan.probes[probe].missed_exit_reason.get_or_insert_with(|| loss.reason.into());
         }
-    }
-
-    pub(super) fn names(&self, probes: &[usize]) -> String {
-        let mut names = Vec::from_iter(probes.iter().map(|probe| &self.plan.probes[*probe].name));
-        names.dedup();
-        some_of(&names)
+        sink.events().marks_lost(loss);
     }
 }
 
-fn dropped_callees(names: &str) -> String {
-    format!(
-        "dropped the probes that follow the tail calls of {names}, because other calls were paying for them. Such a call now counts as unfinished until its call site is probed: --return-probe sites keeps them"
+fn dropped_callees(names: &str) -> Warning {
+    Warning::new(
+        WarningCode::TailProbesDropped,
+        format!(
+            "dropped the probes that follow the tail calls of {names}, because other calls were paying for them. Such a call now counts as unfinished until its call site is probed: --return-probe sites keeps them"
+        ),
     )
 }
 

@@ -11,11 +11,12 @@
 
 use super::record::{Sample, until_nul, word};
 use crate::model::event::{CallId, Hit, InterruptLevel, Reading, Style, Undecided};
+use crate::model::register::Register;
 use crate::model::step::Step;
 use crate::os::kernel::{Storage, syscalls};
 use crate::plan::{Action, Fetch, Number, Operand, Pairing};
 use crate::spec::Filter;
-use std::fmt::{self, Write};
+use std::fmt::Write;
 use std::hash::BuildHasher;
 
 pub(super) const SITE_FIELD: &str = "site";
@@ -233,26 +234,30 @@ impl Layout {
     }
 
     /// One site's arguments in the syntax of `uprobe_events` and `kprobe_events`.
-    pub fn definition(&self, site: usize) -> String {
+    pub fn definition(&self, site: usize, site_offset: u64) -> String {
+        let spelled = |fetch: &Fetch| spelled(fetch, site_offset);
         let fetches = &self.sites[site].0;
         let mut text = format!("{SITE_FIELD}=\\{site}:u32");
         for slot in 0..self.words {
             let _ = write!(
                 text,
                 " w{slot}={}:u64",
-                fetches.words.get(slot).unwrap_or(&Fetch::Constant(0))
+                spelled(fetches.words.get(slot).unwrap_or(&Fetch::Constant(0)))
             );
         }
         for slot in 0..self.strings {
             let pointer = fetches.strings.get(slot);
             let Some(size) = self.text_bytes else {
-                let _ =
-                    write!(text, " s{slot}=+0({}):string", pointer.unwrap_or(&Fetch::Constant(0)));
+                let _ = write!(
+                    text,
+                    " s{slot}=+0({}):string",
+                    spelled(pointer.unwrap_or(&Fetch::Constant(0)))
+                );
                 continue;
             };
             for start in (0..size).step_by(WINDOW_BYTES) {
-                let source =
-                    pointer.map_or("+0(%sp)".into(), |pointer| format!("+{start}({pointer})"));
+                let source = pointer
+                    .map_or("+0(%sp)".into(), |pointer| format!("+{start}({})", spelled(pointer)));
                 let _ = write!(
                     text,
                     " s{slot}_{start}={source}:u64[{}]",
@@ -261,7 +266,7 @@ impl Layout {
             }
         }
         for slot in 0..self.windows {
-            let start = fetches.windows.get(slot).map_or("+0(%sp)".into(), Fetch::to_string);
+            let start = fetches.windows.get(slot).map_or("+0(%sp)".into(), spelled);
             let _ = write!(text, " a{slot}={start}:u64[{}]", WINDOW_BYTES / 8);
         }
         text
@@ -452,15 +457,24 @@ fn little_endian(bytes: &[u8]) -> u64 {
     bytes.iter().rev().fold(0, |bits, byte| bits << 8 | u64::from(*byte))
 }
 
-impl fmt::Display for Fetch {
-    fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
-        match self {
-            Self::Constant(value) => write!(out, "\\{value}"),
-            Self::Register(name) => write!(out, "%{name}"),
-            Self::Load(address, offset) => write!(out, "{offset:+}({address})"),
-            Self::Static(offset) => write!(out, "@+{offset}"),
-            // Only a tracepoint has fields, and it is not defined.
-            Self::Field { .. } => Err(fmt::Error),
+/// A fetch in the syntax of tracefs, for a site at `site_offset` in its file.
+fn spelled(fetch: &Fetch, site_offset: u64) -> String {
+    match fetch {
+        Fetch::Constant(value) => format!("\\{value}"),
+        Fetch::Register(register) => format!("%{}", kernel_name(*register)),
+        Fetch::Load(address, offset) => format!("{offset:+}({})", spelled(address, site_offset)),
+        // The syntax `@+OFFSET` is meant for this, but most kernels add its offset twice.
+        Fetch::Static(offset) => {
+            let distance = offset.wrapping_sub(site_offset as i64);
+            format!("{distance:+}(%{})", kernel_name(Register::InstructionPointer))
         }
+        // Only a tracepoint has fields, and it needs no definition.
+        Fetch::Field { .. } => "\\0".into(),
     }
+}
+
+/// The kernel calls x86's `rax` `ax`, and `r8` `r8`.
+fn kernel_name(register: Register) -> &'static str {
+    let name = register.name();
+    name.strip_prefix('r').filter(|rest| rest.starts_with(char::is_alphabetic)).unwrap_or(name)
 }

@@ -107,7 +107,7 @@ impl Stream {
         let cases = kernel_event.by_syscall.values().map(|own| {
             let mut actions = [&kernel_event.actions[..], own].concat();
             if !kernel_event.actions.is_empty() {
-                Plan::order(&plan.probes, &mut actions);
+                crate::plan::order_actions(&plan.probes, &mut actions);
             }
             actions
         });
@@ -335,22 +335,19 @@ impl Streams {
         let layout = Layout::new(sites.iter().map(|site| &site.actions[..]), !key.is_kernel);
         let (event, mut is_defined) = (self.all.len(), false);
         for (index, site) in sites.iter().enumerate() {
-            let place = match &site.place {
+            let definition = match &site.place {
                 Place::User { file, offset, semaphore, .. } => {
                     let semaphore =
                         semaphore.map(|offset| format!("({offset:#x})")).unwrap_or_default();
-                    format!("{}:{offset:#x}{semaphore}", descriptor_path(&file.file))
+                    let (path, arguments) =
+                        (descriptor_path(&file.file), layout.definition(index, *offset));
+                    format!("{path}:{offset:#x}{semaphore} {arguments}")
                 }
-                Place::Kernel { function, .. } => function.clone(),
+                Place::Kernel { function, .. } => {
+                    format!("{function} {}", layout.definition(index, 0))
+                }
             };
-            match (
-                definitions.add_site(
-                    event,
-                    &kind,
-                    &format!("{place} {}", layout.definition(index)),
-                ),
-                &site.place,
-            ) {
+            match (definitions.add_site(event, &kind, &definition), &site.place) {
                 (Ok(()), _) => is_defined = true,
                 (Err(cause), Place::User { file, offset, .. }) => {
                     return Err(Error::Io {

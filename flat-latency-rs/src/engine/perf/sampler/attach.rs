@@ -10,7 +10,7 @@ use crate::os::perf_events::{MAX_SCANS, open};
 use crate::os::sys::counter::Counter;
 use crate::os::sys::features;
 use crate::os::sys::perf::{Inherit, PerfEvent, PerfEventKind, Sideband, Subject};
-use crate::os::target::Scope;
+use crate::os::target::{Readers, Scope};
 use nix::errno::Errno;
 use rustc_hash::FxHashMap;
 use std::collections::HashSet;
@@ -48,7 +48,7 @@ type Refusal<'a> = (Errno, &'a str);
 impl Attachment {
     /// A thread that starts during this may inherit events and be found by the next scan too. The
     /// reader drops the duplicate samples.
-    pub fn open(request: AttachRequest, reader: u32) -> Result<Self> {
+    pub fn open(request: AttachRequest, readers: &Readers) -> Result<Self> {
         let mut attachment = Self::default();
         if let Some(subject) = request.scope.wide_subject() {
             attachment.add(request, subject).map_err(|(cause, what)| {
@@ -61,9 +61,9 @@ impl Attachment {
             && request.streams.iter().any(|stream| stream.is_uprobe);
         if needs_swap_guards && !features::can_prevent_context_swaps() {
             let cpus = Vec::from_iter(request.rings.rings.iter().map(|ring| ring.cpu));
-            attachment.keepalive = Some(UprobeKeepalive::new(request.streams, &cpus, reader)?);
+            attachment.keepalive = Some(UprobeKeepalive::new(request.streams, &cpus, readers.own)?);
         }
-        let mut seen = HashSet::from([reader]);
+        let mut seen = HashSet::<u32>::from_iter(readers.all.iter().copied());
         for _ in 0..MAX_SCANS {
             let mut tasks = request.scope.tasks();
             tasks.retain(|task| seen.insert(task.tid));

@@ -1,7 +1,7 @@
 //! The records of a ring, as [`PerfEventKind::Samples`](crate::os::sys::perf::Source) lays them out.
 
 use crate::model::event::{EventKind, Registers, Stack, Task};
-use crate::model::mapping::Mapping;
+use crate::model::mapping::{MappedFile, Mapping};
 use crate::os::sys::perf::Shape;
 use perf_event_open_sys::bindings as abi;
 use std::ffi::OsStr;
@@ -78,7 +78,10 @@ pub(crate) fn mapping(body: &[u8]) -> Option<Mapping> {
         offset: long(body, 16)?,
         writable: word(body, 48)? & libc::PROT_WRITE as u32 != 0,
         executable: word(body, 48)? & libc::PROT_EXEC as u32 != 0,
-        file: (format!("{:02x}:{:02x}", word(body, 24)?, word(body, 28)?), long(body, 32)?),
+        file: MappedFile {
+            device: format!("{:02x}:{:02x}", word(body, 24)?, word(body, 28)?),
+            inode: long(body, 32)?,
+        },
         path: OsStr::from_bytes(path.strip_suffix(b" (deleted)").unwrap_or(path)).into(),
     })
 }

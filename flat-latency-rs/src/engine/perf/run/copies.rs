@@ -32,7 +32,7 @@ impl CodeCopy {
         let path = format!("/proc/{}/mem", procfs::live_thread(self.pid));
         let Ok(memory) = OpenOptions::new().read(true).write(true).open(path) else { return false };
         let Ok(mut in_place) = procfs::mappings(self.pid) else { return false };
-        in_place.retain(|mapping| mapping.file.1 == self.original.file.1);
+        in_place.retain(|mapping| mapping.file.inode == self.original.file.inode);
         for &offset in &self.offsets {
             if let Some(address) = self.original.address_of(offset)
                 && !in_place.iter().any(|mapping| mapping.addresses.contains(&address))

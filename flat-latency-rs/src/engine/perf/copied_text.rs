@@ -5,7 +5,7 @@
 
 use crate::model::error::{Error, Result};
 use crate::plan::{Place, Plan};
-use crate::symbols::binaries::{Binaries, variable};
+use crate::symbols::binaries::variable;
 use std::process::Command;
 
 /// A setting that makes a program copy its code.
@@ -26,13 +26,8 @@ const SETTINGS: [Setting; 6] = [
     Setting { text: "--use-largepages on", variable: "NODE_OPTIONS", file: "node" },
 ];
 
-pub(super) fn refuse_copied_text(
-    command: &Command,
-    plan: &Plan,
-    binaries: &Binaries,
-) -> Result<()> {
+pub(super) fn refuse_copied_text(command: &Command, plan: &Plan) -> Result<()> {
     let arguments = Vec::from_iter(command.get_args().map(|word| word.to_string_lossy())).join(" ");
-    let executable = binaries.loaded.first().map(|binary| binary.open.id);
     for setting in &SETTINGS {
         let value = variable(command, setting.variable).unwrap_or_default();
         let cause = if value.to_string_lossy().contains(setting.text) {
@@ -46,7 +41,7 @@ pub(super) fn refuse_copied_text(
             let Place::User { file, .. } = &site.place else { continue };
             let name = file.path.file_name().unwrap_or_default().to_string_lossy();
             let is_copied = match setting.file {
-                "" => Some(file.id) == executable,
+                "" => Some(file.id) == plan.executable,
                 part => name.contains(part),
             };
             if is_copied {

@@ -1,7 +1,7 @@
-//! Sites that join a running engine, and can leave it again.
+//! Sites that join a running sampler, and can leave it again.
 //!
 //! A site cannot leave a trace event, so each layer has events of its own. They write to the
-//! engine's rings, which keeps all hits in one order.
+//! sampler's rings, which keeps all hits in one order.
 
 use super::attach::{AttachRequest, Attachment};
 use super::decoder::{DecoderRules, SampleDecoder};
@@ -11,9 +11,8 @@ use super::stream::Streams;
 use crate::model::error::Result;
 use crate::model::event::{Event, EventKind};
 use crate::os::sys::perf::Sideband;
-use crate::os::target::Scope;
+use crate::os::target::{Readers, Scope};
 use crate::plan::{Plan, Site};
-use rustc_hash::FxHashSet;
 use std::thread::JoinHandle;
 
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -27,10 +26,10 @@ pub(super) struct Layer {
     decoder: SampleDecoder,
 }
 
-/// What a layer takes from its engine.
+/// What a layer takes from its sampler.
 pub(super) struct Base<'a> {
     pub rings: &'a Rings,
-    pub reader: u32,
+    pub readers: &'a Readers,
     pub probes: usize,
     pub overhead_model: OverheadModel,
 }
@@ -45,7 +44,7 @@ impl Layer {
             sideband: Sideband::default(),
             rings: base.rings,
         };
-        let mut attachment = Attachment::open(request, base.reader)?;
+        let mut attachment = Attachment::open(request, base.readers)?;
         if !scope.is_before_exec() {
             attachment.enable()?;
         }
@@ -58,11 +57,11 @@ impl Layer {
             start: crate::os::sys::now(),
             overhead_model: base.overhead_model,
         };
-        let decoder = SampleDecoder::new(rules, base.rings.rings.len(), FxHashSet::default());
+        let decoder = SampleDecoder::new(rules, base.rings.rings.len(), []);
         Ok(Self { id, attachment, streams, decoder })
     }
 
-    /// Passes on the hits of its own sites. All else is the engine's to report.
+    /// Passes on the hits of its own sites. All else is the sampler's to report.
     #[inline]
     pub fn accept(&mut self, entry: &RingRecord, sink: &mut impl FnMut(&Event)) {
         self.decoder.accept(entry, &self.streams.all, &mut |event| {
@@ -73,7 +72,7 @@ impl Layer {
     }
 
     pub fn discarded(&self) -> u64 {
-        self.decoder.discarded
+        self.decoder.losses().discarded
     }
 }
 

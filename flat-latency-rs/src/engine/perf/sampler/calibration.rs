@@ -302,7 +302,13 @@ fn own_place(address: u64, cost: TrapCost) -> Result<Place> {
         Error::Unsupported("this program's own code is not mapped from a file".into())
     })?;
     let offset = address - mapping.addresses.start + mapping.offset;
-    Ok(Place::User { file: Binary::mapped(pid, mapping)?.open, offset, semaphore: None, cost })
+    Ok(Place::User {
+        file: Binary::mapped(pid, mapping)?.open,
+        offset,
+        semaphore: None,
+        cost,
+        has_long_nop: false,
+    })
 }
 
 fn is_same_place(one: &Place, other: &Place) -> bool {

@@ -4,13 +4,11 @@
 //! the breakpoint into the middle of some instruction, and the program crashes. A read lease makes
 //! whoever opens the file for writing wait until the probes are gone.
 
-use super::PerfRun;
-use crate::analysis::Analysis;
 use crate::os::sys;
 use crate::os::sys::lease::Lease;
-use crate::plan::{Place, Site};
-use crate::results::report::Unmeasured;
+use crate::plan::{Place, Plan, Site};
 use crate::symbols::binaries::OpenFile;
+use std::collections::BTreeSet;
 use std::os::unix::fs::MetadataExt;
 use std::sync::Arc;
 use std::time::Duration;
@@ -40,6 +38,8 @@ pub(super) struct FileGuards {
     all: Vec<FileGuard>,
     /// When they were last checked.
     checked: u64,
+    /// The longest that a writer has waited since this was last taken.
+    pub longest_pause: Option<Duration>,
 }
 
 impl FileGuards {
@@ -54,30 +54,42 @@ impl FileGuards {
         }
         self.checked = self.checked.max(sys::now());
     }
+
+    /// The files that are being overwritten. Their writers wait until each is released.
+    pub fn take_breaches(&mut self, now: u64) -> Vec<Breach> {
+        let since = std::mem::replace(&mut self.checked, now);
+        let breached = self.all.extract_if(.., |guard| guard.is_breached());
+        breached.map(|guard| Breach { guard, since }).collect()
+    }
+
+    /// Lets the writer go on.
+    pub fn release(&mut self, breach: Breach) {
+        if breach.guard.lease.is_some() {
+            let pause = Duration::from_nanos(sys::now().saturating_sub(breach.since));
+            self.longest_pause = self.longest_pause.max(Some(pause));
+        }
+    }
 }
 
-impl<A: Analysis> PerfRun<A> {
-    pub(super) fn leave_overwritten_files(&mut self, now: u64) {
-        let since = std::mem::replace(&mut self.guards.checked, now);
-        let breached = Vec::from_iter(self.guards.all.extract_if(.., |guard| guard.is_breached()));
-        for guard in breached {
-            let is_in_it = |site: &&Site| matches!(&site.place, Place::User { file, .. } if file.id == guard.file.id);
-            let actions = self.plan.sites.iter().filter(is_in_it).flat_map(|site| &site.actions);
-            let mut probes = Vec::from_iter(actions.map(|action| action.probe));
-            probes.sort_unstable();
-            probes.dedup();
-            let reason = format!(
-                "{} was opened for writing, so its probes were detached, and later calls are not counted: start a new run after each build",
-                guard.file.name()
-            );
-            if !probes.is_empty() {
-                self.unmeasured
-                    .push(Unmeasured { probes: self.names_of_measured(&probes), reason });
-            }
-            self.detach(&probes, true);
-            if guard.lease.is_some() {
-                self.pauses.push(Duration::from_nanos(sys::now().saturating_sub(since)));
+pub(super) struct Breach {
+    guard: FileGuard,
+    /// The earliest that the writer may have begun to wait.
+    since: u64,
+}
+
+impl Breach {
+    pub fn file_name(&self) -> String {
+        self.guard.file.name()
+    }
+
+    /// The probes that have a site in the file.
+    pub fn probes_of(&self, plan: &Plan) -> Vec<usize> {
+        let mut probes = BTreeSet::new();
+        for site in &plan.sites {
+            if matches!(&site.place, Place::User { file, .. } if file.id == self.guard.file.id) {
+                probes.extend(site.actions.iter().map(|action| action.probe));
             }
         }
+        Vec::from_iter(probes)
     }
 }

@@ -1,0 +1,206 @@
+//! Which engine takes which probe. [`Selector::choose`] is the whole rule.
+
+use super::{Backend, Job, Need, Prepared, Share};
+use crate::model::error::{Error, Result};
+use crate::model::kind::{Engine, Kind};
+use crate::model::purpose::Purpose;
+use crate::model::warning::{Warning, WarningCode};
+use crate::plan::resolve::nothing_left;
+use crate::plan::{Plan, PlannedProbe};
+use crate::spec::ViewKind;
+use std::process::Command;
+
+/// The backends that may take part in a job, the cheapest first.
+pub(crate) struct Selector<'a> {
+    candidates: Vec<Candidate>,
+    job: Job<'a>,
+}
+
+struct Candidate {
+    backend: Box<dyn Backend>,
+    /// Why it could not be prepared, once that has been tried.
+    failure: Option<String>,
+}
+
+/// What was decided for one probe.
+pub(crate) struct Choice {
+    /// The candidate that takes it, if any does.
+    candidate: Option<usize>,
+    pub engine: Option<Engine>,
+    /// Why each earlier candidate does not.
+    refusals: Vec<(Engine, Error)>,
+}
+
+impl Choice {
+    /// Why a cheaper engine does not take it, if there is one.
+    pub fn reason(&self) -> Option<String> {
+        let of_another = |(engine, _): &&(Engine, Error)| Some(*engine) != self.engine;
+        self.refusals.iter().find(of_another).map(|(_, refusal)| refusal.to_string())
+    }
+}
+
+/// The outcome of selection.
+pub(crate) struct Selection {
+    pub engines: Vec<PreparedEngine>,
+    /// One for each probe of the plan.
+    pub choices: Vec<Choice>,
+    /// These name the probes that no engine takes.
+    pub warnings: Vec<Warning>,
+}
+
+pub(crate) struct PreparedEngine {
+    pub engine: Engine,
+    pub prepared: Box<dyn Prepared>,
+}
+
+impl<'a> Selector<'a> {
+    /// Fails if an engine was asked for that can never do the job.
+    pub fn new(mut backends: Vec<Box<dyn Backend>>, job: Job<'a>) -> Result<Self> {
+        let asked_for = job.options.engine;
+        backends.retain(|backend| asked_for.is_none_or(|engine| backend.engine() == engine));
+        let candidates = backends.into_iter().map(|backend| Candidate { backend, failure: None });
+        let selector = Self { candidates: candidates.collect(), job };
+        if asked_for.is_some() {
+            let kinds = job.options.probes.iter().filter_map(|spec| spec.kind.resolved());
+            for need in std::iter::once(Need::Job).chain(kinds.map(Need::Kind)) {
+                let choice = selector.choose(&[need]);
+                if let (None, Some(reason)) = (choice.engine, choice.reason()) {
+                    return Err(Error::Usage(format!("{reason}: leave --engine out")));
+                }
+            }
+        }
+        Ok(selector)
+    }
+
+    /// The first candidate that meets all these needs takes them on.
+    fn choose(&self, needs: &[Need]) -> Choice {
+        let mut refusals = Vec::new();
+        for (index, candidate) in self.candidates.iter().enumerate() {
+            let engine = candidate.backend.engine();
+            match candidate.check(needs, self.job) {
+                Ok(()) => return Choice { candidate: Some(index), engine: Some(engine), refusals },
+                Err(refusal) => refusals.push((engine, refusal)),
+            }
+        }
+        Choice { candidate: None, engine: None, refusals }
+    }
+
+    fn choose_for(&self, probe: &PlannedProbe) -> Choice {
+        self.choose(&[Need::Kind(probe.kind), Need::Job, Need::Probe(probe)])
+    }
+
+    /// Whether some candidate takes functions that are not annotated.
+    pub fn allows_plain_code(&self) -> bool {
+        self.choose(&[Need::Kind(Kind::Uprobe)]).candidate.is_some()
+    }
+
+    pub fn allows_later_programs(&self) -> bool {
+        self.follower().is_some()
+    }
+
+    /// The candidate that finds functions in programs that start later.
+    fn follower(&self) -> Option<usize> {
+        self.choose(&[Need::LaterPrograms, Need::Job]).candidate
+    }
+
+    /// Shares the plan out and prepares each engine. The probes of one that cannot be prepared go to
+    /// the later ones, and if those do not take them either, its error stands.
+    pub fn prepare(mut self, plan: &Plan, mut command: Option<&mut Command>) -> Result<Selection> {
+        let mut selection = self.decide(plan)?;
+        let mut engines = Vec::new();
+        for index in 0..self.candidates.len() {
+            let Some(share) = self.share_of(index, plan, &selection.choices) else { continue };
+            let backend = &self.candidates[index].backend;
+            match backend.prepare(share, self.job, command.as_deref_mut()) {
+                Ok(prepared) => engines.push(PreparedEngine { engine: backend.engine(), prepared }),
+                Err(error) => {
+                    self.candidates[index].failure = Some(error.to_string());
+                    match self.decide(plan) {
+                        Ok(another) if another.warnings == selection.warnings => {
+                            selection = another
+                        }
+                        _ => return Err(error),
+                    }
+                }
+            }
+        }
+        Ok(Selection { engines, ..selection })
+    }
+
+    /// Chooses for every probe. One that no engine takes is an error, unless a glob brought it in.
+    fn decide(&self, plan: &Plan) -> Result<Selection> {
+        let mut choices = Vec::from_iter(plan.probes.iter().map(|probe| self.choose_for(probe)));
+        let is_taken = |(probe, choice): (&PlannedProbe, &Choice)| {
+            probe.purpose == Purpose::Measured && choice.candidate.is_some()
+        };
+        let has_any = plan.probes.iter().zip(&choices).any(is_taken);
+        let mut warnings = Vec::new();
+        for (probe, choice) in plan.probes.iter().zip(&mut choices) {
+            if choice.candidate.is_some() {
+                continue;
+            }
+            let may_skip = probe.kind == Kind::Probe
+                && probe.is_optional
+                && probe.purpose == Purpose::Measured;
+            let has_alternative =
+                self.job.options.engine.is_some_and(|engine| engine != Engine::Perf);
+            if !may_skip || !(has_any || has_alternative) {
+                return Err(self.explain_refusal(probe, choice));
+            }
+            let (name, reason) = (&probe.name, choice.reason().unwrap_or_default());
+            let text = format!("skipped {name}, which needs the perf engine: {reason}");
+            warnings.push(Warning::new(WarningCode::Skipped, text));
+        }
+        let is_awaited = plan.awaits_programs();
+        if is_awaited && self.follower().is_none()
+            || !has_any && !is_awaited && !warnings.is_empty()
+        {
+            return Err(nothing_left(&warnings));
+        }
+        Ok(Selection { engines: Vec::new(), choices, warnings })
+    }
+
+    /// The error for a probe that every candidate has refused. The perf engine is the last resort.
+    fn explain_refusal(&self, probe: &PlannedProbe, choice: &mut Choice) -> Error {
+        let reason = choice.reason().unwrap_or_default();
+        let Some((engine, refusal)) = choice.refusals.pop() else { return nothing_left(&[]) };
+        let options = self.job.options;
+        if engine != Engine::Perf {
+            Error::Unsupported(format!("{} needs --engine perf: {refusal}", probe.name))
+        } else if probe.kind == Kind::Probe
+            && options.view == ViewKind::Latency
+            && options.engine.is_none()
+        {
+            Error::Unsupported(format!(
+                "this takes the perf engine, because {reason}; but it {refusal}"
+            ))
+        } else {
+            refusal
+        }
+    }
+
+    /// `None` if the candidate has nothing to do.
+    fn share_of(&self, candidate: usize, plan: &Plan, choices: &[Choice]) -> Option<Share> {
+        let (probes, others): (Vec<_>, Vec<_>) =
+            (0..choices.len()).partition(|probe| choices[*probe].candidate == Some(candidate));
+        let awaits_programs = plan.awaits_programs() && self.follower() == Some(candidate);
+        if probes.is_empty() && !awaits_programs {
+            return None;
+        }
+        let mut plan = plan.clone();
+        plan.detach(&others);
+        Some(Share { plan, probes })
+    }
+}
+
+impl Candidate {
+    fn check(&self, needs: &[Need], job: Job) -> Result<()> {
+        for need in needs {
+            self.backend.check(*need, job)?;
+        }
+        match &self.failure {
+            Some(failure) => Err(Error::Unsupported(failure.clone())),
+            None => Ok(()),
+        }
+    }
+}
