@@ -6,7 +6,9 @@ use std::hint::black_box;
 
 #[flat::probe]
 fn rank(scores: &mut [u64]) {
-    scores.iter_mut().for_each(|score| *score = score.wrapping_mul(0x9e37_79b9_7f4a_7c15));
+    for score in scores.iter_mut() {
+        *score = score.wrapping_mul(0x9e37_79b9_7f4a_7c15);
+    }
     scores.sort_unstable();
 }
 

@@ -27,15 +27,16 @@ pub fn run(args::Latency { timing, explain, prometheus }: &args::Latency) -> Res
     let interval = timing.run.interval.or(server.as_ref().map(|_| PUBLISH_EVERY));
     let mut to_announce = server.as_ref().map(Server::address);
     let code = run::follow(options, &timing.run, interval, results.output.streams(), |progress| {
-        to_announce
-            .take()
-            .into_iter()
-            .for_each(|address| say(format_args!("serving http://{address}/metrics")));
+        if let Some(address) = to_announce.take() {
+            say(format_args!("serving http://{address}/metrics"));
+        }
         match progress {
             Progress::Tick => {}
             Progress::Interval(report) => {
                 let total = results.series.add(report);
-                server.iter().for_each(|server| server.publish(total));
+                if let Some(server) = &server {
+                    server.publish(total);
+                }
                 if is_series {
                     results.write(report, "\n")?
                 } else {
@@ -115,10 +116,9 @@ impl<'a> Results<'a> {
 /// Names what broke, and returns the exit status.
 pub fn judge(verdicts: &[Verdict]) -> u8 {
     for verdict in verdicts {
-        verdict
-            .warning
-            .iter()
-            .for_each(|warning| say(format_args!("warning: {}: {warning}", verdict.limit)));
+        if let Some(warning) = &verdict.warning {
+            say(format_args!("warning: {}: {warning}", verdict.limit));
+        }
         if !verdict.passed {
             say(verdict);
         }

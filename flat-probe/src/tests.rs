@@ -72,7 +72,9 @@ impl Terminal for Watcher<'_> {
 
     fn show(&mut self, draw: impl FnOnce([usize; 2]) -> Vec<Line>) -> io::Result<()> {
         let lines = draw([120, 40]).into_iter().map(|line| line.text);
-        self.0.borrow_mut().extend(lines.filter(|text| text.starts_with("flat_probe::tests::")));
+        self.0
+            .borrow_mut()
+            .extend(lines.filter(|text| text.contains("::tests::") && !text.contains("calls")));
         Ok(())
     }
 }

@@ -5,8 +5,8 @@
 //! a count, and nothing else.
 
 use super::layout::{arena, cell, function, series};
+use crate::functions::Function;
 use crate::grid::{bucket_excess, bucket_index};
-use crate::host::Function;
 use crate::polls::Polls;
 use core::sync::atomic::{AtomicU64, Ordering::*};
 
@@ -142,11 +142,10 @@ impl<'a> Arena<'a> {
     #[inline(always)]
     pub fn cell(self, function: usize, shard: usize) -> Option<usize> {
         self.follow::<true>(function + function::CELLS + shard, || {
-            match self.position(arena::USED) < self.0.len() / 2 {
-                true => self.allocate(cell::WORDS),
-                false => {
-                    self.follow::<true>(function + function::CELLS, || self.allocate(cell::WORDS))
-                }
+            if self.position(arena::USED) < self.0.len() / 2 {
+                self.allocate(cell::WORDS)
+            } else {
+                self.follow::<true>(function + function::CELLS, || self.allocate(cell::WORDS))
             }
         })
     }
@@ -184,11 +183,10 @@ impl<'a> Arena<'a> {
         unwound: bool,
         nanos: u64,
     ) -> Option<()> {
-        let series = match unwound {
-            false => cell + cell::COMPLETED,
-            true => {
-                self.follow::<MAY_GROW>(cell + cell::UNWOUND, move || self.allocate(series::WORDS))?
-            }
+        let series = if !unwound {
+            cell + cell::COMPLETED
+        } else {
+            self.follow::<MAY_GROW>(cell + cell::UNWOUND, move || self.allocate(series::WORDS))?
         };
         let bucket = bucket_index(nanos);
         let block = self

@@ -17,6 +17,8 @@
 #![cfg_attr(not(test), no_std)]
 
 #[doc(hidden)]
+pub mod functions;
+#[doc(hidden)]
 pub mod grid;
 #[doc(hidden)]
 pub mod layout;

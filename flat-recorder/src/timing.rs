@@ -5,7 +5,8 @@
 
 use crate::arena::Arena;
 use crate::clock::{counter, to_nanos};
-use crate::host::{Function, Host};
+use crate::functions::Function;
+use crate::host::Host;
 use crate::layout::{RUNS, arena, cell, clock, function, slot};
 use crate::polls::Polls;
 use core::sync::atomic::{AtomicU64, Ordering::Relaxed};

@@ -230,7 +230,9 @@ impl Elf {
         let (offset, length) =
             (segment.file_offset(addresses.start)?, addresses.end - addresses.start);
         // Segments that overlap would give an address two offsets.
-        (self.file_offset(addresses.start) == Some(offset)).then_some(())?;
+        if self.file_offset(addresses.start) != Some(offset) {
+            return None;
+        }
         // Neighbours share a window, which is then read only once.
         let within = offset % CODE_WINDOW;
         match self.read("code", offset - within, CODE_WINDOW) {

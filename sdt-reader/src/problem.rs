@@ -123,12 +123,11 @@ pub(crate) fn diagnose(elf: &Elf, markers: &mut [Marker], foreign_note: bool) {
     let shared = Vec::from_iter(by_address.windows(2).filter(clash).map(|pair| pair[0].address));
 
     for marker in markers {
-        let placement = match loadable {
-            true => address_problem(elf, marker.address).or(shared
-                .binary_search(&marker.address)
-                .is_ok()
-                .then_some(Problem::SharedAddress)),
-            false => Some(Problem::NotLoadable),
+        let placement = if loadable {
+            address_problem(elf, marker.address)
+                .or(shared.binary_search(&marker.address).is_ok().then_some(Problem::SharedAddress))
+        } else {
+            Some(Problem::NotLoadable)
         };
         marker.problems.extend(placement);
         let semaphore = marker.semaphore.filter(|_| loadable);
@@ -137,7 +136,9 @@ pub(crate) fn diagnose(elf: &Elf, markers: &mut [Marker], foreign_note: bool) {
             let unparsed = marker.args.iter().enumerate().filter(|(_, arg)| arg.location.is_none());
             marker.problems.extend(unparsed.map(|(index, _)| Problem::UnparsedArgument { index }));
         }
-        marker.problems.extend(foreign_note.then_some(Problem::ForeignNote));
+        if foreign_note {
+            marker.problems.push(Problem::ForeignNote);
+        }
     }
 }
 

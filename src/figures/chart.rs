@@ -159,7 +159,9 @@ mod tests {
     /// Each row without its share and bar.
     fn drawn(values: &[u64], scale: Scale) -> Vec<String> {
         let mut histogram = Histogram::default();
-        values.iter().for_each(|value| histogram.record(*value));
+        for value in values.iter() {
+            histogram.record(*value);
+        }
         let text = Chart { buckets: &Vec::from_iter(histogram.buckets()), scale }.to_string();
         assert!(text.lines().all(|line| line.chars().count() <= 80), "{text}");
         let words = |line: &str| {

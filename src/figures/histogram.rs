@@ -153,7 +153,9 @@ mod tests {
 
     fn of(values: &[u64]) -> Histogram {
         let mut histogram = Histogram::default();
-        values.iter().for_each(|value| histogram.record(*value));
+        for value in values.iter() {
+            histogram.record(*value);
+        }
         histogram
     }
 

@@ -240,7 +240,9 @@ fn announce(
     let mut values = Vec::new();
     args.collect(&mut values);
     let event = Event { kind, name, args: &values, call, duration: None, polls: Polls::default() };
-    audience.iter().for_each(|subscriber| subscriber.tell(&event));
+    for subscriber in audience.iter() {
+        subscriber.tell(&event);
+    }
 }
 
 /// Whether a tool or a hook listens to the marker `PROVIDER:NAME`.

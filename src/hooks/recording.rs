@@ -111,7 +111,9 @@ impl Recording {
             std::mem::take(&mut *write(&self.functions))
         });
         let tallies = functions.into_iter().map(|(name, Calls { mut tally, open })| {
-            open.values().for_each(|start| tally.add_unfinished(start.elapsed().as_nanos() as u64));
+            for start in open.values() {
+                tally.add_unfinished(start.elapsed().as_nanos() as u64);
+            }
             (name, tally)
         });
         Results::new(self.pattern, tallies)

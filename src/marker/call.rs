@@ -186,7 +186,9 @@ impl<F: Sites, R: Report> Call<F, R> {
     pub(super) fn resume(&mut self) {
         F::resumed(self.identity());
         let Some(running) = &mut *self.running else { return };
-        running.hooked.iter_mut().for_each(|hooked| hooked.resume());
+        if let Some(hooked) = &mut running.hooked {
+            hooked.resume();
+        }
         if running.timing.is_active() {
             running.timing.resume(ThisProcess);
         }
@@ -199,7 +201,9 @@ impl<F: Sites, R: Report> Call<F, R> {
         if running.timing.is_active() {
             running.timing.suspend(ThisProcess);
         }
-        running.hooked.iter_mut().for_each(|hooked| hooked.suspend());
+        if let Some(hooked) = &mut running.hooked {
+            hooked.suspend();
+        }
         F::suspended(self.identity());
     }
 

@@ -2,7 +2,7 @@
 
 use crate::once::LeakedOnce;
 use crate::path::declared_rust_path;
-use flat_recorder::host::{self, PositionCache};
+use flat_recorder::functions::{self, PositionCache};
 
 const FLAG_FUTURE: u8 = 2;
 
@@ -42,7 +42,7 @@ impl Function {
     }
 }
 
-impl host::Function for Function {
+impl functions::Function for Function {
     fn stem(&self) -> &str {
         self.stem
     }

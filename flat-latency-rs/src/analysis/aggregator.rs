@@ -128,8 +128,10 @@ impl Grouping {
             }
         };
         if let Some(&index) = known {
-            // It is another after `exec`.
-            name.into_iter().for_each(|name| groups.all[index].name = name);
+            // A process has another name after `exec`.
+            if let Some(name) = name {
+                groups.all[index].name = name;
+            }
             return index;
         }
         let index = groups.all.len();

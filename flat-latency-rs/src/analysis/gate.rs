@@ -157,8 +157,12 @@ impl<A: Analysis> Analysis for Gated<A> {
         match call {
             GatedCall::Gate(purpose, thread) => {
                 let left = std::mem::replace(thread, is_resumed.then_some(at.task.tid));
-                left.map(|tid| self.cross(*purpose, tid, at.time, false));
-                thread.map(|tid| self.cross(*purpose, tid, at.time, true));
+                if let Some(tid) = left {
+                    self.cross(*purpose, tid, at.time, false);
+                }
+                if let Some(tid) = *thread {
+                    self.cross(*purpose, tid, at.time, true);
+                }
             }
             GatedCall::Inner { call, stolen, since } => {
                 *stolen += self.stolen_since(*since, at.time);
@@ -216,7 +220,9 @@ impl<A: Analysis> Analysis for Gated<A> {
                 self.threads.insert(tid, self.initial);
                 self.openings += u64::from(self.starts_open());
             }
-            EventKind::Exited => drop(self.threads.remove(&tid)),
+            EventKind::Exited => {
+                self.threads.remove(&tid);
+            }
             EventKind::Gap => self.threads.values_mut().for_each(|state| *state = self.initial),
             _ => {}
         }

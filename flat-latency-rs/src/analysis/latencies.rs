@@ -57,10 +57,14 @@ impl Analysis for Latencies {
     }
 
     fn point(&mut self, context: &EventContext, hit: &Hit) {
-        self.explainer.iter_mut().for_each(|explainer| explainer.point(context, hit));
+        if let Some(explainer) = &mut self.explainer {
+            explainer.point(context, hit);
+        }
     }
 
     fn observe(&mut self, context: &EventContext, event: &Event) {
-        self.explainer.iter_mut().for_each(|explainer| explainer.observe(context, event));
+        if let Some(explainer) = &mut self.explainer {
+            explainer.observe(context, event);
+        }
     }
 }

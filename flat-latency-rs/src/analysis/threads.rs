@@ -122,9 +122,10 @@ impl<T> Process<T> {
 
     #[inline]
     pub fn find(&mut self, tid: u32, hit: &Hit) -> Option<&mut Open<T>> {
-        match is_by_thread(hit.call) {
-            true => self.threads.get_mut(&tid)?.open.iter_mut().rfind(|open| open.is_for(hit)),
-            false => self.open.get_mut(&(hit.probe, hit.call)),
+        if is_by_thread(hit.call) {
+            self.threads.get_mut(&tid)?.open.iter_mut().rfind(|open| open.is_for(hit))
+        } else {
+            self.open.get_mut(&(hit.probe, hit.call))
         }
     }
 
@@ -139,9 +140,10 @@ impl<T> Process<T> {
 
     #[inline]
     pub fn put(&mut self, open: Open<T>) {
-        match is_by_thread(open.id) {
-            true => self.threads.entry(open.tid).or_default().open.push(open),
-            false => drop(self.open.insert((open.probe, open.id), open)),
+        if is_by_thread(open.id) {
+            self.threads.entry(open.tid).or_default().open.push(open);
+        } else {
+            self.open.insert((open.probe, open.id), open);
         }
     }
 

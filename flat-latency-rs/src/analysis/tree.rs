@@ -153,7 +153,9 @@ impl Trees {
                 .map(|(id, _)| *id),
         );
         due.sort_unstable();
-        due.into_iter().for_each(|id| self.release(id, now));
+        for id in due {
+            self.release(id, now);
+        }
     }
 
     fn add(
@@ -245,7 +247,9 @@ impl Trees {
         let Some(tid) = call.thread.take() else { return false };
         let Some(stack) = self.threads.get_mut(&tid) else { return false };
         let overlaps = stack.last() != Some(&call.frame);
-        stack.iter().rposition(|frame| *frame == call.frame).map(|index| stack.remove(index));
+        if let Some(index) = stack.iter().rposition(|frame| *frame == call.frame) {
+            stack.remove(index);
+        }
         if stack.is_empty() {
             self.threads.remove(&tid);
         }
@@ -354,6 +358,8 @@ impl Analysis for Trees {
     }
 
     fn observe(&mut self, _: &EventContext, event: &Event) {
-        self.stacks.iter_mut().for_each(|(stacks, _)| stacks.observe(event));
+        if let Some((stacks, _)) = &mut self.stacks {
+            stacks.observe(event);
+        }
     }
 }

@@ -78,11 +78,10 @@ impl CpuPressure {
             let Some(now) = cgroup::throttling(directory) else { return false };
             let [periods, throttled_ns] =
                 [0, 1].map(|index| now[index].saturating_sub(before[index]));
-            throttled.extend((periods > 0).then(|| Throttling {
-                cgroup: directory.to_string_lossy().into_owned(),
-                periods,
-                throttled_ns,
-            }));
+            if periods > 0 {
+                let cgroup = directory.to_string_lossy().into_owned();
+                throttled.push(Throttling { cgroup, periods, throttled_ns });
+            }
             *before = now;
             true
         });

@@ -131,13 +131,14 @@ fn system_calls() -> Result<Outcome> {
 
 /// It defines no probe, since every task on the machine would meet one.
 fn kernel_functions() -> Result<Outcome> {
-    Ok(match Tracefs::open()?.has_kprobes() {
-        true => (Status::Ok, "this kernel has kprobes".into()),
-        false => (
+    Ok(if Tracefs::open()?.has_kprobes() {
+        (Status::Ok, "this kernel has kprobes".into())
+    } else {
+        (
             Status::Unavailable,
             "this kernel has no kprobes (CONFIG_KPROBE_EVENTS): use --syscall or --tracepoint"
                 .into(),
-        ),
+        )
     })
 }
 

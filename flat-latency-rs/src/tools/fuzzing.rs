@@ -179,12 +179,12 @@ mod tests {
     proptest! {
         #[test]
         fn binary_input(bytes in prop::collection::vec(prop_oneof![0..12_u8, Just(0), any::<u8>()], 0..700)) {
-            [super::records, super::arenas, super::pairing].iter().for_each(|property| property(&bytes));
+            for property in [super::records, super::arenas, super::pairing].iter() { property(&bytes); }
         }
 
         #[test]
         fn textual_input(text in r"(ID: |field:| site;|offset:|size:1;signed:0;|=|-|arg|:str|ms|_ZN|17h| as |impl |::|[\n:,;<>()\[\]*?@.a-c0-9é]){0,20}") {
-            [super::specs, super::formats].iter().for_each(|property| property(text.as_bytes()));
+            for property in [super::specs, super::formats].iter() { property(text.as_bytes()); }
         }
     }
 }

@@ -302,7 +302,9 @@ fn normalize(words: Vec<OsString>, command: &clap::Command) -> Vec<OsString> {
         let is_ids =
             |word: &OsString| takes_ids && word.to_str().is_some_and(|word| ids(word).is_ok());
         let list: Vec<_> = std::iter::from_fn(|| words.next_if(is_ids)).collect();
-        normal.extend((!list.is_empty()).then(|| list.join(",".as_ref())));
+        if !list.is_empty() {
+            normal.push(list.join(",".as_ref()));
+        }
     }
     normal.extend(words);
     normal

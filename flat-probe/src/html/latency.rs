@@ -20,7 +20,9 @@ pub fn draw(series: &Series, verdicts: &[Verdict]) -> String {
     heading(&mut out, "Latency", &report.header, &text::opening(report), &report.warnings);
     let mut judged = String::new();
     text::verdicts(&mut judged, if verdicts.is_empty() { &report.budgets } else { verdicts });
-    out.extend((!judged.is_empty()).then(|| verbatim(&judged)));
+    if !judged.is_empty() {
+        out += &verbatim(&judged);
+    }
 
     let mut probes = by_weight(report);
     let title =

@@ -50,9 +50,9 @@ fn heading(out: &mut String, title: &str, header: &Header, summary: &str, warnin
         Text(summary.trim()),
         date(header.start_time_ns)
     );
-    warnings
-        .iter()
-        .for_each(|warning| _ = writeln!(out, "<p class=\"warning\">{}</p>", Text(warning)));
+    for warning in warnings.iter() {
+        _ = writeln!(out, "<p class=\"warning\">{}</p>", Text(warning))
+    }
 }
 
 /// The first column names each row.

@@ -109,5 +109,7 @@ fn detail(out: &mut String, report: &Report, probe: &ProbeReport, scale: Scale) 
         );
     }
     chart(out, &figures.times, scale);
-    probe.explain.iter().for_each(|explanation| explain::draw(out, explanation));
+    if let Some(explanation) = &probe.explain {
+        explain::draw(out, explanation);
+    }
 }

@@ -74,9 +74,10 @@ pub fn opening(coverage: &Coverage) -> String {
     let pause = coverage.longest_pause_ns.map_or(String::new(), |pause| {
         format!("The longest that a thread waited for flat-probe is {}.\n", Nanos(pause))
     });
-    let gaps = match coverage.unmeasured.is_empty() {
-        true => "",
-        false => "Part of the run is unmeasured: the warnings say which.\n",
+    let gaps = if coverage.unmeasured.is_empty() {
+        ""
+    } else {
+        "Part of the run is unmeasured: the warnings say which.\n"
     };
     format!(
         "Measured for {duration}; {lost} lost; probing cost the target {overhead}.\n{pause}{gaps}\n"
@@ -104,7 +105,9 @@ pub fn verdicts(out: &mut String, verdicts: &[Verdict]) {
 
 fn warnings(out: &mut String, warnings: &[String]) {
     out.push_str(if warnings.is_empty() { "" } else { "\n" });
-    warnings.iter().for_each(|warning| paragraph(out, "warning: ", warning));
+    for warning in warnings.iter() {
+        paragraph(out, "warning: ", warning);
+    }
 }
 
 /// A mean of counts: `0.02`, `1.5`, `1,200`.

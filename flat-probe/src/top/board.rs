@@ -68,7 +68,9 @@ impl Board {
         self.trends.values_mut().for_each(|trend| trend.push_back(0));
         for Row { name, figures, .. } in rows(report) {
             let trend = self.trends.entry(name).or_insert_with(|| [0].into());
-            trend.back_mut().into_iter().for_each(|latest| *latest = figures.times.p99_ns);
+            if let Some(latest) = trend.back_mut() {
+                *latest = figures.times.p99_ns;
+            }
         }
         self.trends.retain(|_, trend| {
             trend.drain(..trend.len().saturating_sub(TREND));

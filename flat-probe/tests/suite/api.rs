@@ -50,9 +50,22 @@ fn every_public_item_is_pinned() {
     for (package, library) in LIBRARIES {
         let json = built(&format!("oldest/doc/{library}.json"));
         let api = public_api::Builder::from_rustdoc_json(json).omit_blanket_impls(true).build();
-        let items = api.unwrap().into_items().map(|item| item.to_string());
+        let items = api.unwrap().into_items().map(|item| with_one_spelling(item.to_string()));
         assert_matches_snapshot(package, &items.filter(|item| is_a_promise(item)).collect());
     }
+}
+
+/// These types have two paths, and rustdoc picks either. Each path keeps the line that declares it.
+fn with_one_spelling(mut item: String) -> String {
+    for name in ["Engine", "Report"] {
+        if !item.contains("pub enum ") && !item.contains("pub struct ") {
+            item = item.replace(
+                &format!("flat_latency::{name}"),
+                &format!("flat_latency::report::{name}"),
+            );
+        }
+    }
+    item
 }
 
 /// Users cannot rely on the lack of a trait, nor name an unstable one.

@@ -180,7 +180,16 @@ fn each_refusal_gives_the_cause_the_setting_and_the_fix() {
 }
 
 #[harness::test]
-fn two_hundred_kills_leave_the_target_right_and_tracefs_as_it_was() {
+fn kills_leave_the_target_right_and_tracefs_as_it_was() {
+    kill_the_tool_at_random_moments(if in_guest() { 8 } else { 30 });
+}
+
+#[harness::test(slow)]
+fn so_do_two_hundred_kills() {
+    kill_the_tool_at_random_moments(200);
+}
+
+fn kill_the_tool_at_random_moments(kills: u32) {
     needs_tracefs_alone!();
     let definitions =
         || succeed(&[&WITH_TRACEFS[..], &["cat", "/sys/kernel/tracing/uprobe_events"]].concat());
@@ -208,7 +217,7 @@ fn two_hundred_kills_leave_the_target_right_and_tracefs_as_it_was() {
     let attaching = std::time::Instant::now();
     drop(Tool::start(&probes));
     let span = attaching.elapsed().as_micros() as u64;
-    for _ in 0..if in_guest() { 8 } else { 200 } {
+    for _ in 0..kills {
         let tool =
             Process(command(&probes).stdout(Stdio::null()).stderr(Stdio::null()).spawn().unwrap());
         random = random.wrapping_mul(6_364_136_223_846_793_005).wrapping_add(1);
@@ -217,7 +226,7 @@ fn two_hundred_kills_leave_the_target_right_and_tracefs_as_it_was() {
         left_behind += u32::from(left_behind == 0 && definitions() != before);
     }
     assert!(left_behind > 0, "no kill came late enough to leave anything");
-    eventually("the recorder is off", || crate::in_process::gate(&target.pid()) == 0);
+    eventually("the recorder is off", || crate::in_process::enable_mask(&target.pid()) == 0);
     assert!(value(&target.ask("stop"), "rounds") > 0);
     target.finish();
 

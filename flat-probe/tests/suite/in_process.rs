@@ -24,7 +24,7 @@ fn word(memory: &fs::File, address: u64) -> u64 {
 }
 
 /// The word that sends annotated calls down the slow path, read as the layout specifies.
-pub fn gate(pid: &str) -> u64 {
+pub fn enable_mask(pid: &str) -> u64 {
     let (memory, block) = control_block(pid);
     word(&memory, block + 8 * 3)
 }
@@ -80,7 +80,7 @@ fn it_needs_no_privilege_and_leaves_no_thread_or_descriptor() {
         .map(|(file, name)| scratch.copy(file, name));
     let mut target = Running::start(&[&AS_NOBODY[..], &[&file]].concat());
     let pid = target.pid();
-    let footprint = || (entries(&pid, "task"), entries(&pid, "fd"), gate(&pid));
+    let footprint = || (entries(&pid, "task"), entries(&pid, "fd"), enable_mask(&pid));
     let idle = footprint();
     assert_eq!((idle.0, idle.2), (1, 0));
     // More runs than there are slots, so that each is reused.
@@ -180,7 +180,7 @@ fn calls_that_a_full_arena_cannot_hold_are_counted_as_lost() {
     let tool = target.attach(&["--engine", "in-process"]);
     // The first run has the first standing arena. Three of its four MiB are marked as used.
     let (memory, block) = control_block(&target.pid());
-    let used = word(&memory, block + 8 * 5) + 8 * 8;
+    let used = word(&memory, block + 8 * 74) + 8 * 8;
     memory.write_all_at(&((3_u64 << 20) / 8).to_ne_bytes(), used).unwrap();
     target.send("twice\nover");
     target.finish();
@@ -224,7 +224,7 @@ fn an_exec_that_cannot_be_followed_is_reported() {
     target.ask("exec calls 0");
     target.line();
     while !tool.next().unwrap().warnings().contains("ran exec") {}
-    eventually("the new program is recorded", || gate(&target.pid()) != 0);
+    eventually("the new program is recorded", || enable_mask(&target.pid()) != 0);
 }
 
 #[harness::test]
@@ -322,10 +322,10 @@ fn the_target_goes_idle_by_itself_when_the_tool_is_killed_or_stopped() {
     (0..20).for_each(|_| drop(killed.next()));
     killed.process.signal(Signal::SIGKILL);
     stopped.process.signal(Signal::SIGSTOP);
-    eventually("the gate is shut", || target.ask("calls 1") == "done\n" && gate(&pid) == 0);
+    eventually("the gate is shut", || target.ask("calls 1") == "done\n" && enable_mask(&pid) == 0);
 
     stopped.process.signal(Signal::SIGCONT);
-    eventually("the gate is open again", || gate(&pid) != 0);
+    eventually("the gate is open again", || enable_mask(&pid) != 0);
     assert_mentions(&stopped.interrupt().warnings(), &["flat-probe was stopped", "unmeasured"]);
 }
 
@@ -361,4 +361,30 @@ fn a_user_who_is_not_root_needs_the_capabilities_that_the_manual_names() {
     let trace = ["--uprobe", "libc:malloc", "--syscall", "write", "--", "echo"];
     assert_mentions(&with("+sys_admin", &trace).stderr, &["without CAP_DAC_OVERRIDE"]);
     assert_eq!(with("+sys_admin,+dac_override", &trace).code, 0);
+}
+
+#[harness::test]
+fn unknown_capabilities_are_ignored_and_an_unknown_version_is_refused() {
+    needs_host!();
+    let scratch = Scratch::new();
+    let elf = sdt_reader::Elf::open(subject()).unwrap();
+    let block = elf.file_offset(elf.section_range(".flat.control").unwrap().start).unwrap();
+    let patched = |name: &str, position: u64, bits: u64| {
+        let mut program = fs::read(subject()).unwrap();
+        let word = program[(block + 8 * position) as usize..].first_chunk_mut().unwrap();
+        *word = (u64::from_ne_bytes(*word) | bits).to_ne_bytes();
+        fs::write(scratch.path("draft"), program).unwrap();
+        scratch.copy(&scratch.path("draft"), name)
+    };
+
+    let mut target = Running::start(&[&patched("more-capable", 6, 1 << 40)]);
+    let tool = target.attach(&WORK);
+    target.ask("calls 70");
+    assert_eq!(tool.interrupt().fates("work"), [70, 0, 0]);
+
+    let refused = flat_probe(&[&WORK[..], &["--", &patched("version-3", 1, 2)]].concat());
+    assert_mentions(
+        &refused.stderr,
+        &["needs --engine perf", "no recorder that this version knows"],
+    );
 }

@@ -6,7 +6,7 @@ use std::fs;
 const SERVICE: &str =
     "#[flat::probe]\nfn greet() {}\n\nfn main() {\n    (0..3).for_each(|_| greet());\n}\n";
 
-#[harness::test]
+#[harness::test(slow)]
 fn it_installs_from_git_and_from_its_packages() {
     needs!("git");
     let scratch = Scratch::new();

@@ -71,7 +71,7 @@ fn release_builds() {
     under_every_linker("release", "release");
 }
 
-#[harness::test]
+#[harness::test(slow)]
 fn fat_lto_builds() {
     needs_host!();
     under_every_linker("fat-lto", "fat-lto");
@@ -111,7 +111,7 @@ fn cross_cargo(words: &[&str]) -> std::process::Command {
     cargo
 }
 
-#[harness::test]
+#[harness::test(slow)]
 fn aarch64_has_the_same_markers_and_other_targets_have_none() {
     needs_host!();
     needs!("aarch64-linux-gnu-gcc", "qemu-aarch64");

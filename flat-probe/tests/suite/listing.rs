@@ -217,7 +217,9 @@ fn bad_files_are_named_and_the_rest_are_listed() {
         ("cut", &bytes[..2000], "truncated"),
         ("note", &bad_note, "note 1 of"),
     ];
-    cases.iter().for_each(|(name, contents, _)| fs::write(scratch.path(name), contents).unwrap());
+    for (name, contents, _) in cases.iter() {
+        fs::write(scratch.path(name), contents).unwrap();
+    }
     succeed(&["mkfifo", &scratch.path("pipe")]);
 
     let others =
@@ -246,7 +248,7 @@ fn a_damaged_file_gives_an_error_or_markers_that_are_in_it() {
     let place = prop_oneof![0..800_usize, 0..sound.len(), sound.len() - 5000..sound.len()];
     proptest!(ProptestConfig::with_cases(3000), |(edits in prop::collection::vec((place, byte), 1..24))| {
         let mut bytes = sound.clone();
-        edits.into_iter().for_each(|(at, byte)| bytes[at] = byte);
+        for (at, byte) in edits { bytes[at] = byte; }
         if let Ok(elf) = sdt_reader::Elf::from_bytes(bytes.clone()) {
             let _ = (elf.functions(), elf.imports(), elf.unwind_ranges(), elf.build_id(), elf.interpreter());
             for marker in elf.markers().unwrap_or_default().iter().filter(|marker| marker.problems.is_empty()) {

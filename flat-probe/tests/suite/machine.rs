@@ -48,7 +48,9 @@ fn two_cgroups_are_measured_at_once_and_each_exactly() {
     {
         target.send(work);
     }
-    targets.iter_mut().for_each(|target| drop(target.finish()));
+    for target in targets.iter_mut() {
+        drop(target.finish());
+    }
     assert_eq!(counting.interrupt().counted("syscalls:sys_enter_pwrite64"), [300, 300]);
     // A run ends when its cgroup goes.
     drop(cgroups);
@@ -96,9 +98,10 @@ fn a_cpu_sees_what_runs_on_it_and_everything_sees_all_but_the_tool() {
 #[harness::test]
 fn interrupts_and_idle_tasks_pair_on_each_cpu() {
     needs_guest!();
-    let timer = match cfg!(target_arch = "x86_64") {
-        true => "irq_vectors:local_timer_entry,irq_vectors:local_timer_exit",
-        false => "irq:irq_handler_entry,irq:irq_handler_exit",
+    let timer = if cfg!(target_arch = "x86_64") {
+        "irq_vectors:local_timer_entry,irq_vectors:local_timer_exit"
+    } else {
+        "irq:irq_handler_entry,irq:irq_handler_exit"
     };
     let options = ["-T", "hrtimer_interrupt", "-T", "schedule_idle", "--tracepoint", timer, "-a"];
     let (timing, tracing) =

@@ -128,9 +128,9 @@ fn version_1_of_the_format_is_read_and_a_later_one_is_named() {
 #[harness::test]
 fn the_probe_crates_markers_fire() {
     needs!("root");
-    crate::listing::markers_of(&program("other_producer"))
-        .iter()
-        .for_each(|marker| assert_eq!(marker["provider"], "other"));
+    for marker in crate::listing::markers_of(&program("other_producer")).iter() {
+        assert_eq!(marker["provider"], "other");
+    }
     for (report, _) in before_and_after_exec(
         &["--sdt", "other:begin,end", "--by", "arg0"],
         &[&program("other_producer")],

@@ -54,7 +54,9 @@ fn bpftrace_alone_and_beside_both_engines() {
         engines().map(|engine| target.attach(&["--probe", "work", "--engine", engine])),
     );
     target.ask("calls 1000");
-    tools.into_iter().for_each(|tool| assert_eq!(tool.interrupt().fates("work"), [1000, 0, 0]));
+    for tool in tools {
+        assert_eq!(tool.interrupt().fates("work"), [1000, 0, 0]);
+    }
     target.ask("calls 10");
     target.finish();
     assert_mentions(

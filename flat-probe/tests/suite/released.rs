@@ -48,11 +48,19 @@ fn released_tool() -> String {
 #[harness::test]
 fn a_service_built_with_the_first_release_is_timed_by_both_engines() {
     needs_host!();
-    let sources = released_sources();
-    fs::write(format!("{sources}/examples/service.rs"), SERVICE).unwrap();
-    build(users_cargo(&["build", "-p", "flat-sdt", "--example", "service"]).current_dir(sources));
+    let scratch = Scratch::new();
+    let manifest = format!(
+        "[package]\nname = \"old-service\"\nedition = \"2021\"\n[dependencies]\nflat-sdt.path = \"{}\"\n",
+        released_sources()
+    );
+    fs::create_dir(scratch.path("src")).unwrap();
+    fs::write(scratch.path("src/main.rs"), SERVICE).unwrap();
+    fs::write(scratch.path("Cargo.toml"), manifest).unwrap();
+    // With today's versions of the dependencies, which are built already.
+    scratch.copy(&text(workspace().join("Cargo.lock")), "Cargo.lock");
+    build(users_cargo(&["build", "--offline"]).current_dir(scratch.path("")));
     needs!("root");
-    let service = built("user/debug/examples/service");
+    let service = built("user/debug/old-service");
     for engine in ["in-process", "perf"] {
         let options = ["--probe", &format!("{service}:work"), "--engine", engine];
         let (started, _) = measure(&options, &["sh", "-c", "echo 700 | $0", &service]);

@@ -8,7 +8,7 @@ const ARM_PROTECTION: &str = "-mbranch-protection=standard";
 fn c_functions() {
     needs!("root");
     let scratch = Scratch::new();
-    if !in_guest() {
+    if builds_for_arm64() {
         scratch.cross_compile("returns.c", &[ARM_PROTECTION]);
     }
     let names = "leaf* cloned empty inner outer deep jumper swapper with_* chooser through_pointer countdown libc:swapcontext libc:_setjmp";

@@ -59,7 +59,9 @@ fn no_inherit_keeps_threads_and_leaves_children() {
         );
         let mut target = Running::start(&[&subject()]);
         let tool = target.attach(&options);
-        commands.iter().for_each(|command| drop(target.ask(command)));
+        for command in commands.iter() {
+            drop(target.ask(command));
+        }
         assert_eq!(tool.interrupt().fates("work"), [21, 0, 0], "{engine}");
     }
 }

@@ -279,7 +279,9 @@ impl Analysis for Explainer {
 
     fn poll(&mut self, call: &mut ExplainedCall, at: Moment, is_resumed: bool) {
         if let CallPart::Measured { id, thread, earlier_polls, .. } = &mut *call.0 {
-            self.leave(*id, thread.take()).iter().for_each(|poll| earlier_polls.merge(poll, 1.0));
+            if let Some(poll) = self.leave(*id, thread.take()) {
+                earlier_polls.merge(&poll, 1.0);
+            }
             *thread = is_resumed.then(|| self.enter(*id, at)).flatten();
         }
     }
@@ -292,7 +294,9 @@ impl Analysis for Explainer {
                 .into_iter()
                 .for_each(|thread| thread.add(&item, ending.start, ending.length)),
             CallPart::Measured { id, began, thread, earlier_polls: mut breakdown } => {
-                self.leave(id, thread).iter().for_each(|last| breakdown.merge(last, 1.0));
+                if let Some(last) = self.leave(id, thread) {
+                    breakdown.merge(&last, 1.0);
+                }
                 if self.probes[ending.probe].is_future {
                     breakdown.suspended = ending.length.saturating_sub(ending.polls.busy) as f64;
                 }
@@ -329,7 +333,9 @@ impl Analysis for Explainer {
             Cause::MinorFault => thread.add(&TimeCategory::MinorFault, time, 0),
             Cause::MajorFault => thread.add(&TimeCategory::MajorFault, time, 0),
             Cause::Wakeup => {
-                thread.absence.iter_mut().for_each(|absence| _ = absence.woken.get_or_insert(time))
+                if let Some(absence) = &mut thread.absence {
+                    absence.woken.get_or_insert(time);
+                }
             }
             _ => {
                 let is_idle = hit.number("next_pid") == Some(0);

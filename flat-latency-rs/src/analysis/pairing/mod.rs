@@ -104,8 +104,8 @@ impl<A: Analysis> CallMatcher<A> {
             EventKind::Exited => {
                 self.end_thread(task, time);
                 self.exited.push_back(task);
-                if let Some(task) =
-                    (self.exited.len() > LINGERING_EXITS).then(|| self.exited.pop_front()).flatten()
+                if self.exited.len() > LINGERING_EXITS
+                    && let Some(task) = self.exited.pop_front()
                     && self.context(Moment { task, ..at }).names.thread == Comm::default()
                 {
                     self.end_thread(task, time);
@@ -226,9 +226,10 @@ impl<A: Analysis> CallMatcher<A> {
             }
             self.displace(earlier, at.time);
         }
-        let is_watched = match rules.may_jump {
-            true => self.join_frame(at.task.pid, hit),
-            false => rules.sees_every_return,
+        let is_watched = if rules.may_jump {
+            self.join_frame(at.task.pid, hit)
+        } else {
+            rules.sees_every_return
         };
         let context = self.context(at);
         let data = match rules.observes {
@@ -294,8 +295,13 @@ impl<A: Analysis> CallMatcher<A> {
             let jumps = &mut process.threads.entry(at.task.tid).or_default().jumps;
             let known = jumps.iter().position(|(known, _)| *known == buffer);
             if hit.step == Step::SetJump {
-                known.or((jumps.len() == JUMP_BUFFERS).then_some(0)).map(|old| jumps.remove(old));
-                return jumps.push((buffer, landing));
+                if let Some(known) = known {
+                    jumps.remove(known);
+                } else if jumps.len() == JUMP_BUFFERS {
+                    jumps.remove(0);
+                }
+                jumps.push((buffer, landing));
+                return;
             }
             let Some(known) = known else { return };
             landing = jumps[known].1;
@@ -336,7 +342,9 @@ impl<A: Analysis> CallMatcher<A> {
         let chosen = Vec::from_iter(
             self.processes.values_mut().flat_map(|process| process.extract(&is_chosen)),
         );
-        chosen.into_iter().for_each(|open| self.end(open, outcome, time, None));
+        for open in chosen {
+            self.end(open, outcome, time, None);
+        }
     }
 
     fn name(&mut self, task: Task, name: Comm) {

@@ -57,6 +57,8 @@ fn timing(rules: &[ProbeRules], by: Option<By>) -> CallMatcher<Latencies> {
 
 /// The run ends at time 200, or with its last event.
 fn feed<A: Analysis>(calls: &mut CallMatcher<A>, events: &[Event]) {
-    events.iter().for_each(|event| calls.accept(event));
+    for event in events.iter() {
+        calls.accept(event);
+    }
     calls.close(events.last().map_or(0, |event| event.at.time).max(200), |_| true);
 }

@@ -61,7 +61,9 @@ fn a_bracket_ends_a_call_wherever_it_went() {
 #[test]
 fn a_call_that_may_have_ended_unseen_is_not_running_and_has_no_age() {
     let mut calls = timing(&[BLIND], None);
-    script(&[(0, Begin)]).iter().for_each(|event| calls.accept(event));
+    for event in script(&[(0, Begin)]).iter() {
+        calls.accept(event);
+    }
     assert_eq!(calls.running().count(), 0);
     assert_eq!(
         Vec::from_iter(calls.traffic.callers.drain()),
@@ -76,7 +78,9 @@ fn a_call_that_may_have_ended_unseen_is_not_running_and_has_no_age() {
 fn a_dropped_bracket_no_longer_vouches_for_its_call() {
     let mut calls = timing(&[BLIND], None);
     let call = Tail(Call { bracket: BRACKET, length: 5 });
-    script(&[(0, call), (1, Begin)]).iter().for_each(|event| calls.accept(event));
+    for event in script(&[(0, call), (1, Begin)]).iter() {
+        calls.accept(event);
+    }
     calls.lose_sight(&[], |_| true);
     feed(&mut calls, &script(&[(90, Begin), (92, Tail(Return(TIMED)))]));
     let tally = calls.analysis.aggregator.probes[0].merged();

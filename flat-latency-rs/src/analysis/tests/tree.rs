@@ -92,9 +92,9 @@ fn a_filter_hides_what_is_inside_too() {
 #[test]
 fn a_long_call_is_given_out_in_parts() {
     let mut calls = tracing(None);
-    [of_probe(0, 1, 0, Begin), of_probe(1, 1, 2, Point)]
-        .iter()
-        .for_each(|event| calls.accept(event));
+    for event in [of_probe(0, 1, 0, Begin), of_probe(1, 1, 2, Point)].iter() {
+        calls.accept(event);
+    }
     calls.analysis.release_old(5);
     assert_eq!(drawn(&mut calls), [""; 0]);
     calls.analysis.release_old(2_000_000_000);

@@ -38,7 +38,9 @@ impl Finder {
     /// The blocks of those files.
     pub fn found_blocks(&mut self, pid: u32, mappings: &[Mapping]) -> Vec<FoundBlock> {
         let code = Vec::from_iter(mappings.iter().filter(|mapping| mapping.executable));
-        code.iter().for_each(|mapping| self.learn(pid, mapping));
+        for mapping in code.iter() {
+            self.learn(pid, mapping);
+        }
         let mut found_blocks = Vec::new();
         for mapping in &code {
             let Some(file) = self.known.get(&mapping.file) else { continue };

@@ -58,11 +58,10 @@ impl ArenaHandle {
         fcntl(&file, FcntlArg::F_ADD_SEALS(seals)).or_cannot(action)?;
         let words = RemoteMemory::new(Arc::new(file), 0);
         let handle = Self::new(words, Access::File(0), arena::INHERITED_WORDS);
-        handle
-            .reset(settings)
-            .then_some(handle)
-            .ok_or(std::io::ErrorKind::OutOfMemory)
-            .or_cannot(action)
+        if !handle.reset(settings) {
+            return Err(std::io::ErrorKind::OutOfMemory).or_cannot(action);
+        }
+        Ok(handle)
     }
 
     pub fn file(&self) -> &File {

@@ -104,14 +104,16 @@ impl ProcessTracker {
         self.retire(settings);
         for pid in BTreeSet::from_iter(pids.into_iter().chain(self.members.keys().copied())) {
             match self.examine(pid, settings) {
-                Ok(has_claimed) => self.unmeasured.found_late.extend(has_claimed.then_some(pid)),
+                Ok(true) => {
+                    self.unmeasured.found_late.insert(pid);
+                }
                 Err(error)
                     if procfs::is_alive(pid)
                         && !matches!(error, crate::model::error::Error::NotFound(_)) =>
                 {
                     self.unmeasured.refusals.insert(error.to_string());
                 }
-                Err(_) => {}
+                Ok(false) | Err(_) => {}
             }
         }
         self.appoint_keepers();

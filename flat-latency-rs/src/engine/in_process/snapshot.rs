@@ -29,7 +29,9 @@ impl BucketCounts {
     }
 
     fn merge(&mut self, other: &Self) {
-        other.counts.iter().for_each(|(bucket, count)| self.add_count(*bucket, *count));
+        for (bucket, count) in &other.counts {
+            self.add_count(*bucket, *count);
+        }
         self.add_totals(other.excess, other.inverted_min, other.max);
     }
 
@@ -258,7 +260,9 @@ impl<'a> ArenaParser<'a> {
     }
 
     fn note_extreme(&mut self, at: usize) {
-        self.places.extremes.extend((self.words[at] != 0).then_some(at));
+        if self.words[at] != 0 {
+            self.places.extremes.push(at);
+        }
     }
 }
 

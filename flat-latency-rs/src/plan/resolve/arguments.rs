@@ -88,12 +88,20 @@ impl<'a> Use<'a> {
     }
 }
 
-/// Both are keyed by a use's index and a probe.
 #[derive(Default)]
 pub(super) struct Findings {
-    /// With whether it was at an end.
-    found: HashSet<(usize, usize, bool)>,
-    lacking: BTreeMap<(usize, usize), String>,
+    /// The arguments that were found where a call begins, and where it ends.
+    at_beginning: HashSet<UseInProbe>,
+    at_end: HashSet<UseInProbe>,
+    /// Why an argument was not found.
+    lacking: BTreeMap<UseInProbe, String>,
+}
+
+/// One use of an argument, in one probe. Both are indices.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash)]
+struct UseInProbe {
+    index: usize,
+    probe: usize,
 }
 
 impl<'a> Resolver<'a> {
@@ -122,10 +130,10 @@ impl<'a> Resolver<'a> {
         let is_end = step == Step::End;
         action.stacks.user = options.stack > 0 && !is_end;
         for (index, wanted) in self.uses().enumerate() {
-            let arg = wanted.arg();
+            let (arg, key) = (wanted.arg(), UseInProbe { index, probe });
             if is_end
                 && (matches!(arg.which, ArgName::Index(_))
-                    || self.findings.found.contains(&(index, probe, false)))
+                    || self.findings.at_beginning.contains(&key))
             {
                 continue;
             }
@@ -138,11 +146,17 @@ impl<'a> Resolver<'a> {
             });
             match (value, wanted) {
                 (Err(cause), _) if is_end => {
-                    _ = self.findings.lacking.entry((index, probe)).or_insert(cause)
+                    self.findings.lacking.entry(key).or_insert(cause);
                 }
-                (Err(cause), _) => drop(self.findings.lacking.insert((index, probe), cause)),
+                (Err(cause), _) => {
+                    self.findings.lacking.insert(key, cause);
+                }
                 (Ok(value), wanted) => {
-                    self.findings.found.insert((index, probe, is_end));
+                    if is_end {
+                        self.findings.at_end.insert(key);
+                    } else {
+                        self.findings.at_beginning.insert(key);
+                    }
                     match wanted {
                         Use::Group(_) => action.arguments.group = Some(value),
                         Use::Filter(filter) => {
@@ -174,12 +188,11 @@ impl<'a> Resolver<'a> {
                 Use::Filter(_) => ("--where", Some("such calls are not filtered")),
                 Use::Show(_) => ("--show", None),
             };
-            let Findings { found, lacking } = &self.findings;
-            let mut causes = lacking.iter().filter(|((which, probe), _)| {
-                *which == index && !found.contains(&(index, *probe, true))
-            });
+            let Findings { at_beginning, at_end, lacking } = &self.findings;
+            let mut causes =
+                lacking.iter().filter(|(key, _)| key.index == index && !at_end.contains(key));
             let cause = causes.next().map(|(_, cause)| cause.clone());
-            if !found.iter().any(|(which, ..)| *which == index) {
+            if !at_beginning.iter().chain(at_end).any(|key| key.index == index) {
                 let cause = cause.unwrap_or_else(|| format!("nothing here has {}", wanted.arg()));
                 return Err(Error::NotFound(format!("{option}: {cause}")));
             }

@@ -88,6 +88,9 @@ impl Resolver<'_> {
         for exit in exits {
             sources.push(exit?.source());
         }
-        sources.into_iter().try_for_each(|source| self.builder.kernel_event(source, None).map(drop))
+        for source in sources {
+            self.builder.kernel_event(source, None)?;
+        }
+        Ok(())
     }
 }

@@ -238,9 +238,10 @@ impl<'a> Resolver<'a> {
         } else if self.await_annotated(name, scope)? {
             Ok(())
         } else if tracepoints::syscalls_named(name).is_empty() {
-            let others = match self.kernel.tracefs().is_ok_and(|tracefs| tracefs.has_kprobes()) {
-                true => "No system call or kernel function has that name either.",
-                false => "No system call has that name; for a kernel function, --kprobe says more.",
+            let others = if self.kernel.tracefs().is_ok_and(|tracefs| tracefs.has_kprobes()) {
+                "No system call or kernel function has that name either."
+            } else {
+                "No system call has that name; for a kernel function, --kprobe says more."
             };
             Err(Error::NotFound(format!("{missing} {others}")))
         } else {
@@ -254,10 +255,11 @@ impl<'a> Resolver<'a> {
             Vec::from_iter(tracepoints::syscalls_named(typed).into_iter().map(|call| call.name));
         // Reading the kernel's symbols takes longer than all the rest of attaching.
         let may_be_kernels = !typed.contains("::") && taken != "--probe";
-        let functions = may_be_kernels
-            .then(|| self.kernel_functions(None, typed).ok())
-            .flatten()
-            .unwrap_or_default();
+        let functions = if may_be_kernels {
+            self.kernel_functions(None, typed).unwrap_or_default()
+        } else {
+            Default::default()
+        };
         for (option, names) in
             [("--syscall", syscalls), ("--kprobe", functions.into_keys().collect())]
         {

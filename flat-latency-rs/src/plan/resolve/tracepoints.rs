@@ -202,13 +202,14 @@ impl Resolver<'_> {
         let (enter, exit) = (enter?, exit?);
         let argument = |arg: &Arg| match (&arg.which, enter.format.field("args")) {
             (&ArgName::Index(index), Some(field)) if index < SYSCALL_ARGUMENTS => {
-                match arg.is_text() {
-                    true => Err(only_a_pointer(arg)),
-                    false => Ok(Operand::Number(Number::new(
+                if arg.is_text() {
+                    Err(only_a_pointer(arg))
+                } else {
+                    Ok(Operand::Number(Number::new(
                         Fetch::Field { offset: field.offset + 8 * index, size: 8 },
                         8,
                         Style::Signed,
-                    ))),
+                    )))
                 }
             }
             _ => Err(format!("has no {}: a system call has arg0 to arg5, and ret", arg.which)),

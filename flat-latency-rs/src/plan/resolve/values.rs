@@ -89,11 +89,10 @@ pub(super) fn function_argument(
         _ if at_return && arg.is_result() => (general(CONVENTION.result), 1),
         _ => return Err(missing()),
     };
-    Ok(match arg.is_text() {
-        true => {
-            Operand::Text { pointer: word, length: register(next).filter(|_| is_go).map(number) }
-        }
-        false => Operand::Number(number(word)),
+    Ok(if arg.is_text() {
+        Operand::Text { pointer: word, length: register(next).filter(|_| is_go).map(number) }
+    } else {
+        Operand::Number(number(word))
     })
 }
 

@@ -41,7 +41,9 @@ impl Series {
         if self.stride > 0 {
             self.add_step(report);
         }
-        self.total.iter_mut().for_each(|total| total.merge(report));
+        if let Some(total) = &mut self.total {
+            total.merge(report);
+        }
         self.total.get_or_insert_with(|| report.clone())
     }
 
@@ -60,7 +62,8 @@ impl Series {
     fn add_step(&mut self, report: &Report) {
         if let Some(last) = self.steps.last_mut().filter(|_| self.in_last < self.stride) {
             self.in_last += 1;
-            return last.merge(report);
+            last.merge(report);
+            return;
         }
         if self.steps.len() == MAX_STEPS {
             let mut steps = std::mem::take(&mut self.steps).into_iter();

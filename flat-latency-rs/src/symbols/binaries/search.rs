@@ -91,11 +91,12 @@ impl Binaries {
         let is_path = file.contains('/');
         let wanted = real_path(Path::new(file));
         // A running process keeps the file that it mapped, whatever is at that path now.
-        let is_named = |binary: &&Rc<Binary>| match is_path {
-            true => {
+        let is_named = |binary: &&Rc<Binary>| {
+            if is_path {
                 binary.open.path == Path::new(file) || Some(&binary.open.path) == wanted.as_ref()
+            } else {
+                has_short_name(&binary.open.path, file)
             }
-            false => has_short_name(&binary.open.path, file),
         };
         let loaded: Vec<_> = self.loaded.iter().filter(is_named).cloned().collect();
         if !loaded.is_empty() {
@@ -119,11 +120,10 @@ impl Binaries {
             }
             failure.map_or(Ok(()), Err)?;
         }
-        Err(Error::NotFound(match is_path {
-            true => format!("there is no file {file}, in the target's root or in ours"),
-            false => format!(
-                "no loaded file, installed library or program is named `{file}`: give its path"
-            ),
+        Err(Error::NotFound(if is_path {
+            format!("there is no file {file}, in the target's root or in ours")
+        } else {
+            format!("no loaded file, installed library or program is named `{file}`: give its path")
         }))
     }
 

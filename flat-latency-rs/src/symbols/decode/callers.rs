@@ -59,9 +59,10 @@ impl Callers {
             for (file, target) in targets_for(files, callee) {
                 let (code, references) = (&files[file], files[file].references());
                 let calls = to(&references.calls, target).map(|address| Location { file, address });
-                match callee == function {
-                    true => callers.direct.extend(calls),
-                    false => callers.relayed.extend(calls),
+                if callee == function {
+                    callers.direct.extend(calls)
+                } else {
+                    callers.relayed.extend(calls)
                 }
                 callers.is_address_taken |= references.taken.contains(&target);
                 let relays = to(&references.jumps, target).filter_map(|from| code.extent(from));
@@ -173,9 +174,8 @@ impl References {
 
     fn add(&mut self, code: &Code, text: &Range<u64>, extent: &Range<u64>, it: &Instruction) {
         let is_slot = |address: &u64| code.import(*address).is_some();
-        let target = destination(it).map(|target| match text.contains(&target) {
-            true => target,
-            false => code.stub_slot(target).unwrap_or(target),
+        let target = destination(it).map(|target| {
+            if text.contains(&target) { target } else { code.stub_slot(target).unwrap_or(target) }
         });
         match (it.flow, target) {
             (Flow::Call(None), slot) if !slot.as_ref().is_some_and(is_slot) => {

@@ -147,9 +147,10 @@ fn tail_jump(
 ) -> Result<TailJump, String> {
     let unprobed = "the kernel cannot probe one of its tail calls";
     let place = instruction.place(file).ok_or(unprobed)?;
-    let otherwise = match instruction.falls_through() {
-        true => Some(next.and_then(|next| next.place(file)).ok_or(unprobed)?),
-        false => None,
+    let otherwise = if instruction.falls_through() {
+        Some(next.and_then(|next| next.place(file)).ok_or(unprobed)?)
+    } else {
+        None
     };
     let mut skips_entry = false;
     for target in &mut targets {
@@ -186,9 +187,10 @@ pub(super) fn through(files: &[Code], file: usize, slot: u64) -> Result<Vec<Loca
     for (file, code) in files.iter().enumerate() {
         for function in code.named(symbol) {
             let found = Location { file, address: function.address };
-            match function.is_indirect {
-                true => targets.extend(choices(files, found).ok_or_else(unknown)?),
-                false => targets.push(found),
+            if function.is_indirect {
+                targets.extend(choices(files, found).ok_or_else(unknown)?)
+            } else {
+                targets.push(found)
             }
         }
     }

@@ -32,9 +32,10 @@ impl GoFrame {
         }
         let writes = x86::goroutine_writes(elf.code(body.parts[0].extent.clone())?);
         let restores = writes.contains(&true);
-        let is_lost = match names.iter().any(|function| function.symbol.ends_with(".abi0")) {
-            true => !writes.is_empty() || !may_move_stack(body),
-            false => !writes.is_empty() && !restores,
+        let is_lost = if names.iter().any(|function| function.symbol.ends_with(".abi0")) {
+            !writes.is_empty() || !may_move_stack(body)
+        } else {
+            !writes.is_empty() && !restores
         };
         Some(if is_lost { Self::StackPointer } else { Self::Goroutine })
     }

@@ -43,8 +43,13 @@ impl Stacks {
     /// Reads now what would otherwise stall the reader at the first stack, while the rings fill.
     pub fn prepared(processes: &[u32], with_kernel: bool) -> Self {
         let mut stacks = Self::default();
-        processes.iter().for_each(|pid| stacks.load(*pid));
-        stacks.modules.values().for_each(|module| drop(lock(module).frame(0)));
+        for pid in processes {
+            stacks.load(*pid);
+        }
+        for module in stacks.modules.values() {
+            // Naming any address reads the symbols.
+            lock(module).frame(0);
+        }
         // They may map more before they are watched.
         stacks.spaces.clear();
         stacks.kernel = with_kernel.then(|| Symbols::read().unwrap_or_default());
@@ -103,8 +108,12 @@ impl Symbolizer for Stacks {
                     None => self.spaces.remove(&task.pid),
                 };
             }
-            EventKind::Executed(_) => drop(self.spaces.insert(task.pid, Vec::new())),
-            EventKind::Exited if task.pid == task.tid => drop(self.spaces.remove(&task.pid)),
+            EventKind::Executed(_) => {
+                self.spaces.insert(task.pid, Vec::new());
+            }
+            EventKind::Exited if task.pid == task.tid => {
+                self.spaces.remove(&task.pid);
+            }
             _ => {}
         }
     }

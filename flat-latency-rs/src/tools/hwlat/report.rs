@@ -215,7 +215,9 @@ pub(super) struct CpuTally {
 impl CpuTally {
     pub fn add_window(&mut self, at_ns: u64, length: u64, gaps: &[Gap]) {
         self.sampled += length;
-        self.windows.extend((self.windows.len() < MAX_LISTED).then_some([at_ns, length]));
+        if self.windows.len() < MAX_LISTED {
+            self.windows.push([at_ns, length]);
+        }
         for gap in gaps {
             self.lengths.record(gap.duration_ns);
             for share in &gap.causes {

@@ -116,13 +116,10 @@ fn sample(cpu: u32, order: SpinOrder, stop: &AtomicBool, gaps: &mut [[u64; 2]]) 
     };
     let (raw_before, perf_before) = (clock.beside(raw_nanos), clock.beside(sys::now));
     // Each clock gets a loop of its own, with no choice in it.
-    let spun = match clock.is_counter() {
-        true => {
-            spin(|| Clock { which: COUNTER, ..clock }.now(), limits, || stop.load(Relaxed), gaps)
-        }
-        false => {
-            spin(|| Clock { which: MONOTONIC, ..clock }.now(), limits, || stop.load(Relaxed), gaps)
-        }
+    let spun = if clock.is_counter() {
+        spin(|| Clock { which: COUNTER, ..clock }.now(), limits, || stop.load(Relaxed), gaps)
+    } else {
+        spin(|| Clock { which: MONOTONIC, ..clock }.now(), limits, || stop.load(Relaxed), gaps)
     };
     Sampled {
         perf_times: [perf_before, clock.beside(sys::now)],

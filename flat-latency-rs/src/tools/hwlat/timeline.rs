@@ -133,7 +133,9 @@ impl Timeline {
         let returning = last.map_or(0, |_| after.min(allowance));
         // The way back to user code is the cost of whatever left it.
         let first = self.taken.front().map(|(_, taker)| taker);
-        first.into_iter().for_each(|first| charge(first, returning));
+        if let Some(first) = first {
+            charge(first, returning);
+        }
         charge(&Taker::nameless(Cause::Unattributed), unexplained + after - returning);
         shares.sort_by_key(|share| std::cmp::Reverse(share.duration_ns));
         shares

@@ -50,7 +50,9 @@ impl Gauntlet {
         let (program, directory) = (Program::new(seed), Scratch::new());
         self.build(seed, &program, &directory);
         let verdict = self.try_program(&program, &directory);
-        if !verdict.faults.is_empty() || !verdict.flags.is_empty() {
+        // A flag is no failure, so it is shown only for a seed that was asked for.
+        let shows_flags = !verdict.flags.is_empty() && std::env::var_os("GAUNTLET_SEEDS").is_some();
+        if !verdict.faults.is_empty() || shows_flags {
             let outcome = if verdict.faults.is_empty() { "has flagged rows" } else { "failed" };
             let mut lines = vec![format!("seed {seed} {outcome}: {:?}", program.recipe)];
             lines.extend(verdict.faults.iter().map(Fault::to_string));
@@ -72,7 +74,7 @@ impl Gauntlet {
             return self.toolchain.build(program, directory);
         }
         let key = format!("gauntlet-{seed}.tar");
-        if !in_guest() && cfg!(target_arch = "x86_64") {
+        if builds_for_arm64() {
             let archive = directory.path("arm64.tar");
             pack(&self.cross_toolchain, program, &archive);
             keep_for_arm64(&archive, &key);

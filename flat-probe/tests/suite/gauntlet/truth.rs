@@ -128,9 +128,10 @@ fn replay(events: impl Iterator<Item = (u32, Event)>, functions: usize) -> Vec<T
         flows.entry(flow).or_default().apply(event, &mut truths);
     }
     for call in flows.values().flat_map(|flow| &flow.open) {
-        match call.is_reentry {
-            true => truths[call.function].reentries.push(Bounds { least: 0, most: 0 }),
-            false => truths[call.function].unfinished += 1,
+        if call.is_reentry {
+            truths[call.function].reentries.push(Bounds { least: 0, most: 0 })
+        } else {
+            truths[call.function].unfinished += 1
         }
     }
     truths

@@ -89,7 +89,7 @@ impl Scratch {
             compile(&self.path(output));
             return self.path(output);
         }
-        if !in_guest() {
+        if builds_for_arm64() {
             self.cross_compile(file, flags);
         }
         self.keep(&key(file, flags), output, compile)
@@ -119,6 +119,11 @@ impl Scratch {
         }
         self.path(output)
     }
+}
+
+/// Whether `scripts/setup --all` has made the arm64 guest, whose programs are built outside it.
+pub fn builds_for_arm64() -> bool {
+    !in_guest() && workspace().join("target/tools/guests/arm64").exists()
 }
 
 /// Has [`Scratch::keep`] find `file` as `key` in the arm64 guest.

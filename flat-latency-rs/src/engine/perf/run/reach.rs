@@ -80,7 +80,9 @@ impl ReachTracker {
                 }
             }
         }
-        files.iter_mut().for_each(|file| file.offsets.sort_unstable());
+        for file in files.iter_mut() {
+            file.offsets.sort_unstable();
+        }
         Self {
             files,
             has_processes,
@@ -186,9 +188,10 @@ impl ReachTracker {
                     known.push(MappedCode { file: index, mapping: mapping.clone() });
                 }
             } else if mapping.path == probed.real_path && self.has_processes {
-                match is_behind(&probed.file) {
-                    true => probed.was_mapped = true,
-                    false => probed.was_replaced = true,
+                if is_behind(&probed.file) {
+                    probed.was_mapped = true
+                } else {
+                    probed.was_replaced = true
                 }
             } else if self.has_processes
                 && probed.namesakes.len() < MAX_NAMESAKES

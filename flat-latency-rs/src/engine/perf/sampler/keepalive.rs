@@ -79,7 +79,9 @@ impl UprobeKeepalive {
                     self.kept_alive.insert(task.pid, (keepalive.unwrap_or_default(), since));
                 }
             }
-            Record::Lifecycle(task, EventKind::Exited) => drop(self.kept_alive.remove(&task.tid)),
+            Record::Lifecycle(task, EventKind::Exited) => {
+                self.kept_alive.remove(&task.tid);
+            }
             Record::Lost(_) => self.was_late = true,
             _ => {}
         });

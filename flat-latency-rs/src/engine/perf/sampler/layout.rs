@@ -404,9 +404,12 @@ impl<'a> Fields<'a> {
                 self.text(string, self.word(pointer), length)
             }
             OperandAt::Array { offset, size, storage, is_text } => {
-                self.array(offset, size, storage).map(|bytes| match is_text {
-                    true => Reading::Text { bytes: until_nul(bytes), is_cut: false },
-                    false => Reading::Bytes(bytes),
+                self.array(offset, size, storage).map(|bytes| {
+                    if is_text {
+                        Reading::Text { bytes: until_nul(bytes), is_cut: false }
+                    } else {
+                        Reading::Bytes(bytes)
+                    }
                 })
             }
         }

@@ -41,7 +41,9 @@ impl ReadableMemory {
     pub fn load(&mut self, pid: u32) {
         let space = self.0.entry(pid).or_default();
         if !std::mem::replace(&mut space.is_whole, true) {
-            procfs::readable_ranges(pid).into_iter().for_each(|range| space.add(range));
+            for range in procfs::readable_ranges(pid) {
+                space.add(range);
+            }
         }
     }
 

@@ -57,11 +57,12 @@ pub(crate) fn parse(record: &[u8]) -> Option<Record<'_>> {
         }
         abi::PERF_RECORD_SWITCH | abi::PERF_RECORD_SWITCH_CPU_WIDE => {
             let trailer = record.len().checked_sub(TRAILER_BYTES)?;
-            let kind = match has(abi::PERF_RECORD_MISC_SWITCH_OUT)? {
-                true => EventKind::SwitchedOut {
+            let kind = if has(abi::PERF_RECORD_MISC_SWITCH_OUT)? {
+                EventKind::SwitchedOut {
                     is_preempted: has(abi::PERF_RECORD_MISC_SWITCH_OUT_PREEMPT)?,
-                },
-                false => EventKind::SwitchedIn,
+                }
+            } else {
+                EventKind::SwitchedIn
             };
             Record::Lifecycle(task(trailer, trailer + 4)?, kind)
         }
