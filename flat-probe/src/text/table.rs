@@ -97,11 +97,13 @@ impl<'a> Table<'a> {
             ("running", running),
         ] {
             if count > 0 {
-                self.line(
-                    &format!("{indent}  + {state}"),
-                    &Count(count).to_string(),
-                    &[format!("  the oldest for {}", Nanos(age))],
-                );
+                // A call that may have ended unseen has no age.
+                let note = if age == 0 {
+                    "  for an unknown time".into()
+                } else {
+                    format!("  the oldest for {}", Nanos(age))
+                };
+                self.line(&format!("{indent}  + {state}"), &Count(count).to_string(), &[note]);
             }
         }
     }

@@ -109,19 +109,11 @@ pub(crate) fn resolve(request: &Request, binaries: &Binaries) -> Result<Plan> {
     let mut files = binaries.loaded.clone();
     let mut scopes = Vec::new();
     for (_, item) in &items {
-        let chosen = item.file().map(|file| binaries.select(file)).transpose()?.unwrap_or_default();
-        if let Some(foreign) = chosen.first().filter(|_| !chosen.iter().any(is_native)) {
-            let (path, arch) = (foreign.open.name(), std::env::consts::ARCH);
-            return Err(Error::Unsupported(format!(
-                "{path} is not {arch} code, which is all that can be timed here"
-            )));
-        }
-        scopes.push(Vec::from_iter(chosen.into_iter().filter(is_native).map(|binary| {
-            files.iter().position(|known| known.open.id == binary.open.id).unwrap_or_else(|| {
-                files.push(binary);
-                files.len() - 1
-            })
-        })));
+        let chosen = match item.file() {
+            Some(file) => binaries.select(file)?,
+            None => Vec::new(),
+        };
+        scopes.push(add_native_files(chosen, &mut files)?);
     }
 
     // A program that starts later catches its exceptions in a library that may not be loaded now.
@@ -152,6 +144,27 @@ pub(crate) fn resolve(request: &Request, binaries: &Binaries) -> Result<Plan> {
     resolver.add_timed_functions()?;
     resolver.add_implicit_probes()?;
     resolver.finish()
+}
+
+/// Returns the indices in `files` of those chosen that this machine can run.
+fn add_native_files(chosen: Vec<Rc<Binary>>, files: &mut Vec<Rc<Binary>>) -> Result<Vec<usize>> {
+    if let Some(foreign) = chosen.first()
+        && !chosen.iter().any(is_native)
+    {
+        let (path, arch) = (foreign.open.name(), std::env::consts::ARCH);
+        return Err(Error::Unsupported(format!(
+            "{path} is not {arch} code, which is all that can be timed here"
+        )));
+    }
+    let mut indices = Vec::new();
+    for binary in chosen.into_iter().filter(is_native) {
+        let known = files.iter().position(|known| known.open.id == binary.open.id);
+        indices.push(known.unwrap_or(files.len()));
+        if known.is_none() {
+            files.push(binary);
+        }
+    }
+    Ok(indices)
 }
 
 fn is_native(binary: &Rc<Binary>) -> bool {

@@ -2,7 +2,7 @@
 
 use super::{Others, PerfRun};
 use crate::analysis::{ReturnSite, Traffic, Usage};
-use crate::engine::perf::sampler::{LayerId, PerfSampler};
+use crate::engine::perf::sampler::{PerfSampler, SiteSetId};
 use crate::engine::{MarkLoss, Sink, Waker};
 use crate::model::error::Result;
 use crate::model::mapping::MappedFile;
@@ -60,11 +60,11 @@ pub(super) struct Sharing {
     marks: SharedMarks,
     /// Whether the sites are the plan's own. Counters must be read at every site, in one group.
     is_in_plan: bool,
-    callee_layer: Option<LayerId>,
-    bracket_layer: Option<LayerId>,
-    /// `None` stands for the callee layer.
+    callee_set: Option<SiteSetId>,
+    bracket_set: Option<SiteSetId>,
+    /// `None` stands for the callee set.
     allowances: HashMap<Option<BracketId>, Allowance>,
-    /// Those that need a bracket now, and those that will if the callee layer is dropped.
+    /// Those that need a bracket now, and those that will if the callee set is dropped.
     new_callers: HashSet<ReturnSite>,
     spare_callers: HashSet<ReturnSite>,
     known_callers: HashSet<ReturnSite>,
@@ -86,8 +86,8 @@ impl Sharing {
         Some(Self {
             marks,
             is_in_plan,
-            callee_layer: None,
-            bracket_layer: None,
+            callee_set: None,
+            bracket_set: None,
             allowances,
             new_callers,
             spare_callers,
@@ -111,9 +111,9 @@ impl Sharing {
     ) -> Result<()> {
         if !self.is_in_plan {
             let callee_sites = Site::merged(probes, std::mem::take(&mut self.marks.callee_sites));
-            self.callee_layer = add_layer(sampler, &callee_sites, scope, waker)?;
+            self.callee_set = add_set(sampler, &callee_sites, scope, waker)?;
             let bracket_sites = Site::merged(probes, self.marks.bracket_sites());
-            self.bracket_layer = add_layer(sampler, &bracket_sites, scope, waker)?;
+            self.bracket_set = add_set(sampler, &bracket_sites, scope, waker)?;
         }
         Ok(())
     }
@@ -191,18 +191,18 @@ impl Sharing {
     }
 }
 
-fn add_layer(
+fn add_set(
     sampler: &mut PerfSampler,
     sites: &[Site],
     scope: &Scope,
     waker: &Waker,
-) -> Result<Option<LayerId>> {
+) -> Result<Option<SiteSetId>> {
     if sites.is_empty() {
         return Ok(None);
     }
-    let (layer, wakers) = sampler.add_layer(sites, scope)?;
+    let (set, wakers) = sampler.add_set(sites, scope)?;
     wakers.into_iter().try_for_each(|ring| waker.watch(ring))?;
-    Ok(Some(layer))
+    Ok(Some(set))
 }
 
 impl PerfRun {
@@ -225,7 +225,7 @@ impl PerfRun {
         }
         sharing.note_callers(&traffic, &self.plan.probes);
         // The callers seen so far get their brackets first, so that their calls miss nothing.
-        let drops_callees = overdrawn.contains(&None) && sharing.callee_layer.is_some();
+        let drops_callees = overdrawn.contains(&None) && sharing.callee_set.is_some();
         if drops_callees {
             for caller in std::mem::take(&mut sharing.spare_callers) {
                 sharing.ask_for(caller);
@@ -239,7 +239,7 @@ impl PerfRun {
             self.replace_brackets(&mut sharing, added, &hot, sink);
         }
         if drops_callees {
-            self.drop_callee_layer(&mut sharing, sink);
+            self.drop_callee_set(&mut sharing, sink);
         }
         if is_due {
             sharing.next_lookup = now + (REST + 1) * (crate::os::sys::now() - now);
@@ -247,11 +247,11 @@ impl PerfRun {
         self.sharing = Some(sharing);
     }
 
-    fn drop_callee_layer(&mut self, sharing: &mut Sharing, sink: &Sink) {
-        let Some((sampler, layer)) = self.sampler.as_mut().zip(sharing.callee_layer.take()) else {
+    fn drop_callee_set(&mut self, sharing: &mut Sharing, sink: &Sink) {
+        let Some((sampler, set)) = self.sampler.as_mut().zip(sharing.callee_set.take()) else {
             return;
         };
-        sampler.remove_layer(layer);
+        sampler.remove_set(set);
         let SharedMarks { followed_probes, guessed, .. } = &sharing.marks;
         let reason = "the probes in the functions that it jumps to were dropped";
         self.lose_marks(
@@ -265,7 +265,7 @@ impl PerfRun {
         self.warn_from_now_on(dropped_callees(&some_names(&self.plan.probes, followed_probes)));
     }
 
-    /// The new layer is live before the old one goes, so the brackets that stay miss nothing.
+    /// The new set is live before the old one goes, so the brackets that stay miss nothing.
     fn replace_brackets(
         &mut self,
         sharing: &mut Sharing,
@@ -279,16 +279,16 @@ impl PerfRun {
         self.guards.add(&sites);
         let scope = self.present_scope(sink);
         let Some(sampler) = &mut self.sampler else { return };
-        let layer = add_layer(sampler, &sites, &scope, &self.waker);
+        let set = add_set(sampler, &sites, &scope, &self.waker);
         let mut gone = hot.to_vec();
-        if layer.is_err() {
+        if set.is_err() {
             // Most likely the target has exited. If not, the calls that go unseen are reported.
             gone.extend(sharing.marks.brackets.drain(..).map(|bracket| bracket.id));
         }
         self.drain(crate::os::sys::now(), sink);
-        let old = std::mem::replace(&mut sharing.bracket_layer, layer.unwrap_or_default());
+        let old = std::mem::replace(&mut sharing.bracket_set, set.unwrap_or_default());
         if let Some((sampler, old)) = self.sampler.as_mut().zip(old) {
-            sampler.remove_layer(old);
+            sampler.remove_set(old);
         }
         self.lose_marks(
             MarkLoss { probes: &[], reason: "", is_bracket_gone: &|id| gone.contains(&id) },
@@ -300,11 +300,11 @@ impl PerfRun {
         }
     }
 
-    /// For when the sampler has been replaced: its layers are gone, and so may other probes' marks be.
+    /// For when the sampler has been replaced: its sets are gone, and so may other probes' marks be.
     pub(super) fn give_up_shared_marks(&mut self, sink: &Sink) {
         let Some(sharing) = &mut self.sharing else { return };
         let probes = sharing.marks.jumping_probes.clone();
-        (sharing.callee_layer, sharing.bracket_layer) = (None, None);
+        (sharing.callee_set, sharing.bracket_set) = (None, None);
         sharing.marks.brackets.clear();
         sharing.known_callers.clear();
         sharing.tried.clear();

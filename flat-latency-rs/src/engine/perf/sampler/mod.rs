@@ -6,19 +6,19 @@ mod decoder;
 mod definitions;
 mod filters;
 mod keepalive;
-mod layer;
 pub(crate) mod layout;
 mod memory;
 mod overhead_model;
 pub(crate) mod record;
 mod rings;
 mod side_costs;
+mod site_set;
 mod stream;
 mod switches;
 
 pub(crate) use calibration::{CalibrationCase, Overhead};
 pub(crate) use keepalive::MAY_LOSE_UPROBES;
-pub(crate) use layer::LayerId;
+pub(crate) use site_set::SiteSetId;
 
 use crate::model::error::{Error, Result};
 use crate::model::event::{Event, Task};
@@ -35,10 +35,10 @@ use attach::{AttachRequest, Attachment};
 use calibration::Calibration;
 use decoder::{DecoderLosses, DecoderRules, SampleDecoder};
 use definitions::{Definitions, UPROBES};
-use layer::{Base, Closer, Layer};
 use overhead_model::OverheadModel;
 use rings::Rings;
 use side_costs::SideCosts;
+use site_set::{Base, Closer, SiteSet};
 use std::os::fd::{AsFd, BorrowedFd};
 use stream::{Stream, Streams};
 
@@ -84,10 +84,10 @@ pub(crate) struct Setup<'a> {
 pub(crate) struct PerfSampler {
     side_costs: SideCosts,
     attachment: Attachment,
-    layers: Vec<Layer>,
+    sets: Vec<SiteSet>,
     closer: Closer,
-    next_layer: u32,
-    discarded_by_layers: u64,
+    next_set: u32,
+    discarded_by_sets: u64,
     readers: Readers,
     rings: Rings,
     streams: Streams,
@@ -162,10 +162,10 @@ impl PerfSampler {
         Ok(Self {
             side_costs,
             attachment,
-            layers: Vec::new(),
+            sets: Vec::new(),
             closer: Closer::default(),
-            next_layer: 0,
-            discarded_by_layers: 0,
+            next_set: 0,
+            discarded_by_sets: 0,
             readers: setup.readers.clone(),
             rings,
             streams,
@@ -190,12 +190,12 @@ impl PerfSampler {
         self.rings.rings.iter().map(|ring| ring.owner.as_fd()).chain(self.attachment.wakers())
     }
 
-    /// Adds sites, whose actions belong to probes of the plan. Returns the layer and its own wakers.
-    pub fn add_layer(
+    /// Adds sites, whose actions belong to probes of the plan. Returns the set and its own wakers.
+    pub fn add_set(
         &mut self,
         sites: &[Site],
         scope: &Scope,
-    ) -> Result<(LayerId, Vec<BorrowedFd<'_>>)> {
+    ) -> Result<(SiteSetId, Vec<BorrowedFd<'_>>)> {
         let DecoderRules { is_live, overhead_model, .. } = &self.decoder.rules;
         let base = Base {
             rings: &self.rings,
@@ -203,17 +203,17 @@ impl PerfSampler {
             probes: is_live.len(),
             overhead_model: *overhead_model,
         };
-        let id = LayerId(self.next_layer);
-        self.layers.push(Layer::attach(id, sites, scope, base)?);
-        self.next_layer += 1;
-        Ok((id, self.layers[self.layers.len() - 1].attachment.wakers().collect()))
+        let id = SiteSetId(self.next_set);
+        self.sets.push(SiteSet::attach(id, sites, scope, base)?);
+        self.next_set += 1;
+        Ok((id, self.sets[self.sets.len() - 1].attachment.wakers().collect()))
     }
 
-    /// No hit of the layer is passed on after this, even if it is in a ring already.
-    pub fn remove_layer(&mut self, id: LayerId) {
-        for layer in self.layers.extract_if(.., |layer| layer.id == id) {
-            self.discarded_by_layers += layer.discarded();
-            self.closer.close(layer);
+    /// No hit of the set is passed on after this, even if it is in a ring already.
+    pub fn remove_set(&mut self, id: SiteSetId) {
+        for set in self.sets.extract_if(.., |set| set.id == id) {
+            self.discarded_by_sets += set.discarded();
+            self.closer.close(set);
         }
     }
 
@@ -229,16 +229,16 @@ impl PerfSampler {
 
     /// Gives `sink` every event up to `until`, which is a time already past.
     pub fn drain(&mut self, until: u64, mut sink: impl FnMut(&Event)) {
-        let of_layers = self.layers.iter_mut().map(|layer| &mut layer.attachment);
-        for attachment in of_layers.chain([&mut self.attachment]) {
+        let of_sets = self.sets.iter_mut().map(|set| &mut set.attachment);
+        for attachment in of_sets.chain([&mut self.attachment]) {
             if let Some(keepalive) = &mut attachment.keepalive {
                 keepalive.poll();
             }
         }
         self.rings.drain(until, |entry| {
             self.decoder.accept(&entry, &self.streams.all, &mut sink);
-            for layer in &mut self.layers {
-                layer.accept(&entry, &mut sink);
+            for set in &mut self.sets {
+                set.accept(&entry, &mut sink);
             }
         });
     }
@@ -254,8 +254,8 @@ impl PerfSampler {
     pub fn losses(&self) -> Losses {
         let DecoderLosses { discarded, reported_lost, compat_programs } = self.decoder.losses();
         let discarded = discarded
-            + self.discarded_by_layers
-            + self.layers.iter().map(Layer::discarded).sum::<u64>();
+            + self.discarded_by_sets
+            + self.sets.iter().map(SiteSet::discarded).sum::<u64>();
         // A ring reports a loss only when it next has room, which may be never.
         let counted = if discarded > 0 {
             self.attachment.events.iter().filter_map(|event| event.lost()).sum()

@@ -1,6 +1,6 @@
 //! Sites that join a running sampler, and can leave it again.
 //!
-//! A site cannot leave a trace event, so each layer has events of its own. They write to the
+//! A site cannot leave a trace event, so each set has events of its own. They write to the
 //! sampler's rings, which keeps all hits in one order.
 
 use super::attach::{AttachRequest, Attachment};
@@ -16,17 +16,17 @@ use crate::plan::{Plan, Site};
 use std::thread::JoinHandle;
 
 #[derive(Clone, Copy, Debug, PartialEq)]
-pub(crate) struct LayerId(pub(super) u32);
+pub(crate) struct SiteSetId(pub(super) u32);
 
 /// Fields drop in order: the events must close before their definitions can go.
-pub(super) struct Layer {
-    pub id: LayerId,
+pub(super) struct SiteSet {
+    pub id: SiteSetId,
     pub attachment: Attachment,
     streams: Streams,
     decoder: SampleDecoder,
 }
 
-/// What a layer takes from its sampler.
+/// What a set takes from its sampler.
 pub(super) struct Base<'a> {
     pub rings: &'a Rings,
     pub readers: &'a Readers,
@@ -34,8 +34,8 @@ pub(super) struct Base<'a> {
     pub overhead_model: OverheadModel,
 }
 
-impl Layer {
-    pub fn attach(id: LayerId, sites: &[Site], scope: &Scope, base: Base) -> Result<Self> {
+impl SiteSet {
+    pub fn attach(id: SiteSetId, sites: &[Site], scope: &Scope, base: Base) -> Result<Self> {
         let streams = Streams::new(&Plan::default(), sites)?;
         let request = AttachRequest {
             scope,
@@ -76,16 +76,16 @@ impl Layer {
     }
 }
 
-/// Closes layers on other threads, since the rings would fill while the kernel takes its time.
+/// Closes sets on other threads, since the rings would fill while the kernel takes its time.
 #[derive(Default)]
 pub(super) struct Closer(Vec<JoinHandle<()>>);
 
 impl Closer {
-    pub fn close(&mut self, layer: Layer) {
+    pub fn close(&mut self, set: SiteSet) {
         self.0.retain(|thread| !thread.is_finished());
-        // If no thread can be started, the layer is dropped here.
+        // If no thread can be started, the set is dropped here.
         let thread = std::thread::Builder::new().name("flat-closer".into());
-        self.0.extend(thread.spawn(move || drop(layer)));
+        self.0.extend(thread.spawn(move || drop(set)));
     }
 }
 
