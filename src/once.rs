@@ -8,7 +8,7 @@
 use core::ptr::null_mut;
 use core::sync::atomic::{AtomicPtr, Ordering::*};
 
-/// For statics: the value is never dropped.
+/// A value that is set once and never dropped, for use in statics.
 pub(crate) struct LeakedOnce<T>(AtomicPtr<T>);
 
 impl<T: Send + Sync + 'static> LeakedOnce<T> {

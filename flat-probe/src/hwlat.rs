@@ -9,7 +9,7 @@ use flat_latency::report::Header;
 use serde::Serialize;
 use std::io::{IsTerminal, Write};
 
-/// With `--watch`, a line of JSON before the report's.
+/// `--watch` prints this line of JSON for each gap, before the report's.
 #[derive(Serialize)]
 struct Found<'a> {
     #[serde(flatten)]

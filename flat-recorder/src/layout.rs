@@ -26,7 +26,7 @@ pub mod capability {
     /// The process has [`STANDING_ARENAS`](super::control::STANDING_ARENAS), and knows the state
     /// [`STANDING`](super::state::STANDING) and the words of a slot from [`FLAGS`](super::slot::FLAGS) on.
     pub const STANDING_ARENAS: u64 = 2;
-    /// Those of a service that is built today.
+    /// The capabilities of a service that is built with this version.
     pub const ALL: u64 = HOME | STANDING_ARENAS;
 }
 

@@ -22,7 +22,7 @@ pub struct Tally {
     pub unwound_times: Histogram,
     pub unfinished: u64,
     pub oldest_unfinished: u64,
-    /// Of the completed calls, if they were futures.
+    /// The polls of the completed calls, if they were futures.
     pub polls: Polls,
 }
 

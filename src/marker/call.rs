@@ -81,7 +81,7 @@ struct Running {
     hooked: Option<Box<HookedCall>>,
 }
 
-// Not generic, so that a program holds one copy.
+// These functions are not generic, so that a program holds one copy of each.
 impl Running {
     #[inline(never)]
     fn begin(place: &mut ManuallyDrop<Option<Self>>, function: &'static Function) {

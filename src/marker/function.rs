@@ -10,7 +10,7 @@ const FLAG_FUTURE: u8 = 2;
 pub struct Function {
     /// The markers' name without `__entry`.
     pub(crate) stem: &'static str,
-    /// Those of its site records.
+    /// The flags that the function's site records carry.
     pub(crate) flags: u8,
     positions: PositionCache,
     /// The `type_name` of an item nested in it.

@@ -159,7 +159,7 @@ pub struct Operands<S> {
 }
 
 impl<S: Shape> Operands<S> {
-    /// For a shape of at most one argument.
+    /// Makes the operands of a shape that has at most one argument.
     #[inline(always)]
     pub fn single(words: [u64; 2]) -> Self {
         let mut operands = Self::undefined();

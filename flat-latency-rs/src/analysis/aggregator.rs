@@ -68,7 +68,7 @@ impl Groups<Tally> {
         all
     }
 
-    /// Those that have calls, the greatest total first.
+    /// Returns the groups that have calls, the greatest total first.
     pub fn report(&self, is_future: bool) -> Vec<Group> {
         // Keys that differ only in bytes that are not UTF-8 read the same, and so are one group.
         let mut tallies = BTreeMap::<_, Tally>::new();

@@ -14,7 +14,7 @@ const MAX_FUTEXES: usize = 64 * 1024;
 const REMEMBERED_WAITERS: usize = 8;
 /// What a parked Rust thread expects.
 const PARKED: u32 = u32::MAX;
-/// In the word of Rust's `RwLock`, whose readers are all woken at once.
+/// Rust's `RwLock` sets this bit while readers wait, and wakes them all at once.
 const READERS_WAITING: u32 = 1 << 30;
 
 /// What a wait is: the name of its type, and why it is not contention.
@@ -32,7 +32,7 @@ struct Behaviour {
     is_passed_on: bool,
 }
 
-/// By process and address.
+/// How each futex has behaved, keyed by process and address.
 #[derive(Default)]
 pub(super) struct Futexes(FxHashMap<(u32, u64), Behaviour>);
 

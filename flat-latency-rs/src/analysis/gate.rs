@@ -16,7 +16,7 @@ struct GateState {
     outside: u32,
     interrupts: u32,
     interrupted_since: u64,
-    /// By the interrupts that have ended.
+    /// The time taken by the interrupts that have ended.
     stolen: u64,
 }
 
@@ -78,7 +78,7 @@ impl<A> Gated<A> {
         self.admits(&self.initial)
     }
 
-    /// Leaving interrupts aside.
+    /// Whether the gate is open for this thread, leaving interrupts aside.
     fn admits(&self, state: &GateState) -> bool {
         state.is_on && (state.within > 0 || !self.needs_within) && state.outside == 0
     }

@@ -8,7 +8,7 @@ use super::futexes::Futexes;
 use super::{Analysis, CallEnd, CallOutcome, Comm, EventContext, Grouping, ProbeRules};
 use crate::analysis::waits::Wait;
 use crate::model::event::{Event, Hit};
-use crate::model::purpose::{Cause, Purpose};
+use crate::model::purpose::{Purpose, SlowCause};
 use crate::model::stack::Symbolizer;
 use crate::results::locks::{Caller, Lock, LockKind, Waiting};
 use crate::results::report::Figures;
@@ -211,7 +211,7 @@ impl Analysis for Waits {
     }
 
     fn point(&mut self, context: &EventContext, hit: &Hit) {
-        if self.purposes[hit.probe] == Purpose::Cause(Cause::FutexWake)
+        if self.purposes[hit.probe] == Purpose::Cause(SlowCause::FutexWake)
             && let Some((address, count)) = hit.number("uaddr").zip(hit.number("val"))
         {
             self.futexes.note_wake(context.at.task.pid, address, context.at.task.tid, count as u32);

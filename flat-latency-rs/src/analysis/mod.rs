@@ -88,7 +88,7 @@ pub(crate) struct CallEnd<'a> {
     pub outcome: CallOutcome,
     pub start: u64,
     pub time: u64,
-    /// From `start` to `time`, less the interrupts that are excluded.
+    /// The time from `start` to `time`, less the interrupts that are excluded.
     pub length: u64,
     pub polls: Polls,
     pub hit: Option<&'a Hit<'a>>,

@@ -156,7 +156,7 @@ impl<T> Process<T> {
         latest_first(chosen)
     }
 
-    /// The same, of those that are not paired by thread.
+    /// Like [`Self::extract`], but leaves the calls that are paired by thread.
     pub fn extract_shared(&mut self, is_chosen: impl Fn(&Open<T>) -> bool) -> Vec<Open<T>> {
         latest_first(
             self.open.extract_if(|_, open| is_chosen(open)).map(|(_, open)| open).collect(),

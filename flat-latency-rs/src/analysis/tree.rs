@@ -22,7 +22,7 @@ const PART_AGE: u64 = 1_000_000_000;
 pub(crate) const MAX_ENTRIES: usize = 250_000;
 
 struct Node {
-    /// These grow with time, so a tree's nodes are sorted by them.
+    /// Ids grow with time, so a tree's nodes are sorted by them.
     id: u64,
     parent: Option<u64>,
     entry: Entry,
@@ -99,12 +99,12 @@ pub(crate) struct Trees {
     pub dropped: u64,
     labels: Vec<ProbeLabel>,
     slower_than: Option<u64>,
-    /// With how many callers to show.
+    /// What names the frames of a stack, and how many callers to show.
     stacks: Option<(Box<dyn Symbolizer>, usize)>,
     /// The time that is 0 in an entry.
     origin: u64,
     threads: FxHashMap<u32, Vec<StackEntry>>,
-    /// By their roots' ids.
+    /// The key is the id of a tree's root.
     trees: FxHashMap<u64, Tree>,
     held: usize,
     next_id: u64,

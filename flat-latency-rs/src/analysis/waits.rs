@@ -1,7 +1,7 @@
 //! What a thread waits for, told from the wait's arguments and its callers.
 
 use crate::model::event::{Hit, Task};
-use crate::model::purpose::Cause;
+use crate::model::purpose::SlowCause;
 use crate::model::stack::{Frame, Symbolizer};
 use crate::os::kernel::syscalls::BLOCKING_FUTEX_OPERATIONS;
 use crate::results::locks::{LockKind, Waiting};
@@ -105,14 +105,14 @@ pub(crate) struct Wait {
 impl Wait {
     /// `None` for a futex operation that does not wait.
     pub fn of(
-        cause: Cause,
+        cause: SlowCause,
         task: Task,
         hit: &Hit,
         stacks: &mut dyn Symbolizer,
         depth: usize,
     ) -> Option<Self> {
         let depth = depth.max(1);
-        if cause == Cause::KernelLock {
+        if cause == SlowCause::KernelLock {
             let frames = stacks.kernel_frames(hit.stack);
             let is_locking = |frame: &Frame| {
                 KERNEL_LOCKING_CODE.iter().any(|pattern| matches(pattern, &frame.label))
@@ -198,7 +198,7 @@ fn callers(frames: &[Frame], locking: usize, depth: usize) -> Vec<Arc<str>> {
     if callers.is_empty() { vec!["(unknown)".into()] } else { callers }
 }
 
-/// From the flags of `lock:contention_begin`.
+/// Names the type of a kernel lock from the flags of `lock:contention_begin`.
 fn kernel_type(flags: u64) -> &'static str {
     const SPIN: u64 = 1;
     const READ: u64 = 2;

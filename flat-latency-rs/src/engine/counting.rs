@@ -2,7 +2,7 @@
 //! and so needs no tracefs.
 
 use super::{
-    Attached, Backend, Health, Job, LiveProbe, Need, Output, Prepared, Share, Sink, Totals, Waker,
+    Attached, Backend, Health, Job, LiveProbe, Need, Output, Prepared, Sink, Subplan, Totals, Waker,
 };
 use crate::model::error::{Error, Result};
 use crate::model::kind::{Engine, Kind};
@@ -31,16 +31,21 @@ impl Backend for CountingBackend {
         }
     }
 
-    fn prepare(&self, share: Share, _: Job, _: Option<&mut Command>) -> Result<Box<dyn Prepared>> {
-        Ok(Box::new(PreparedCounters(share)))
+    fn prepare(
+        &self,
+        subplan: Subplan,
+        _: Job,
+        _: Option<&mut Command>,
+    ) -> Result<Box<dyn Prepared>> {
+        Ok(Box::new(PreparedCounters(subplan)))
     }
 }
 
-struct PreparedCounters(Share);
+struct PreparedCounters(Subplan);
 
 impl Prepared for PreparedCounters {
     fn attach(self: Box<Self>, scope: &Scope, waker: Waker) -> Result<Box<dyn Attached>> {
-        let Share { plan, probes } = self.0;
+        let Subplan { plan, probes } = self.0;
         let mut open = Vec::new();
         for &index in &probes {
             let probe = &plan.probes[index];

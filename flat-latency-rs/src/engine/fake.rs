@@ -5,8 +5,8 @@
 //! [`STEP`], and each of the others `2 * STEP` more than the one inside it.
 
 use super::{
-    Attached, Backend, Health, Job, LONGEST_SLEEP, LiveProbe, Need, Output, Prepared, Share, Sink,
-    Waker,
+    Attached, Backend, Health, Job, LONGEST_SLEEP, LiveProbe, Need, Output, Prepared, Sink,
+    Subplan, Waker,
 };
 use crate::model::error::{Error, Result};
 use crate::model::event::{CallId, Event, EventKind, Hit, Moment, Task};
@@ -17,7 +17,7 @@ use std::process::Command;
 use std::time::Duration;
 
 const ROUNDS: u64 = 3;
-/// In nanoseconds.
+/// How many nanoseconds pass from one event to the next.
 const STEP: u64 = 100;
 const FLOOR: u64 = 7;
 const TASK: Task = Task { pid: 4_000_000, tid: 4_000_001 };
@@ -38,14 +38,19 @@ impl Backend for FakeBackend {
         }
     }
 
-    fn prepare(&self, share: Share, _: Job, _: Option<&mut Command>) -> Result<Box<dyn Prepared>> {
-        Ok(Box::new(FakeRun { probes: share.probes, time: 0 }))
+    fn prepare(
+        &self,
+        subplan: Subplan,
+        _: Job,
+        _: Option<&mut Command>,
+    ) -> Result<Box<dyn Prepared>> {
+        Ok(Box::new(FakeRun { probes: subplan.probes, time: 0 }))
     }
 }
 
 struct FakeRun {
     probes: Vec<usize>,
-    /// Of the latest event.
+    /// The time of the latest event.
     time: u64,
 }
 

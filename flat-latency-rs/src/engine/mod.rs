@@ -1,7 +1,7 @@
 //! The engines, and the seam between them and a session.
 //!
-//! An engine is a [`Backend`]. [`select`] asks each one what it can take, and gives it its [`Share`]
-//! of the plan. The backend turns that into a [`Prepared`] engine, and then an [`Attached`] one,
+//! An engine is a [`Backend`]. [`select`] asks each one what it can take, and gives it its
+//! [`Subplan`]. The backend turns that into a [`Prepared`] engine, and then an [`Attached`] one,
 //! which a thread of its own polls. It gives events or totals to the [`Sink`], and says in a
 //! [`Health`] what they lack. No engine builds a report, or knows of another engine.
 
@@ -58,7 +58,7 @@ pub(crate) enum Need<'a> {
 }
 
 /// One engine's part of a plan.
-pub(crate) struct Share {
+pub(crate) struct Subplan {
     /// It has every probe at its usual index, and only the places of this engine's.
     pub plan: Plan,
     /// The indices of this engine's probes.
@@ -76,7 +76,7 @@ pub(crate) trait Backend {
     /// fails, the command is as it was, and the next backend is asked.
     fn prepare(
         &self,
-        share: Share,
+        subplan: Subplan,
         job: Job,
         command: Option<&mut Command>,
     ) -> Result<Box<dyn Prepared>>;
@@ -97,7 +97,7 @@ pub(crate) trait Prepared: Send {
 /// What an engine gives the sink.
 #[derive(Clone, Copy, PartialEq)]
 pub(crate) enum Output {
-    /// Each hit, in order of time, as it is polled.
+    /// The engine gives each hit, in order of time, as it is polled.
     Events,
     /// Sums, as it is flushed.
     Totals,
@@ -115,7 +115,7 @@ pub(crate) struct LiveProbe {
 pub(crate) trait Attached: Send {
     fn output(&self) -> Output;
 
-    /// Those of its share that the system accepted.
+    /// Returns the probes that the system accepted.
     fn probes(&self) -> Vec<LiveProbe>;
 
     /// Measuring begins. Hits before `start` do not count.

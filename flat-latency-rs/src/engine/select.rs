@@ -1,6 +1,6 @@
 //! Which engine takes which probe. [`Selector::choose`] is the whole rule.
 
-use super::{Backend, Job, Need, Prepared, Share};
+use super::{Backend, Job, Need, Prepared, Subplan};
 use crate::model::error::{Error, Result};
 use crate::model::kind::{Engine, Kind};
 use crate::model::purpose::Purpose;
@@ -44,7 +44,7 @@ pub(crate) struct Selection {
     pub engines: Vec<PreparedEngine>,
     /// One for each probe of the plan.
     pub choices: Vec<Choice>,
-    /// These name the probes that no engine takes.
+    /// These warnings name the probes that no engine takes.
     pub warnings: Vec<Warning>,
 }
 
@@ -109,9 +109,9 @@ impl<'a> Selector<'a> {
         let mut selection = self.decide(plan)?;
         let mut engines = Vec::new();
         for index in 0..self.candidates.len() {
-            let Some(share) = self.share_of(index, plan, &selection.choices) else { continue };
+            let Some(subplan) = self.subplan_of(index, plan, &selection.choices) else { continue };
             let backend = &self.candidates[index].backend;
-            match backend.prepare(share, self.job, command.as_deref_mut()) {
+            match backend.prepare(subplan, self.job, command.as_deref_mut()) {
                 Ok(prepared) => engines.push(PreparedEngine { engine: backend.engine(), prepared }),
                 Err(error) => {
                     self.candidates[index].failure = Some(error.to_string());
@@ -180,7 +180,7 @@ impl<'a> Selector<'a> {
     }
 
     /// `None` if the candidate has nothing to do.
-    fn share_of(&self, candidate: usize, plan: &Plan, choices: &[Choice]) -> Option<Share> {
+    fn subplan_of(&self, candidate: usize, plan: &Plan, choices: &[Choice]) -> Option<Subplan> {
         let (probes, others): (Vec<_>, Vec<_>) =
             (0..choices.len()).partition(|probe| choices[*probe].candidate == Some(candidate));
         let awaits_programs = plan.awaits_programs() && self.follower() == Some(candidate);
@@ -189,7 +189,7 @@ impl<'a> Selector<'a> {
         }
         let mut plan = plan.clone();
         plan.detach(&others);
-        Some(Share { plan, probes })
+        Some(Subplan { plan, probes })
     }
 }
 

@@ -141,7 +141,7 @@ pub(crate) enum InterruptLevel {
 }
 
 impl InterruptLevel {
-    /// From a trace record's `common_flags`.
+    /// Reads the level from a trace record's `common_flags`.
     pub fn of_flags(flags: u8) -> Self {
         let has = |bit: u8| flags & bit != 0;
         match (has(0x40), has(0x08), has(0x10)) {
@@ -173,7 +173,7 @@ pub(crate) struct Registers {
     pub instruction: u64,
     pub stack: u64,
     pub frame: u64,
-    /// On aarch64.
+    /// The link register, which only aarch64 has.
     pub link: u64,
 }
 

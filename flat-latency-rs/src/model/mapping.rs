@@ -11,14 +11,14 @@ pub(crate) struct Mapping {
     pub writable: bool,
     pub executable: bool,
     pub file: MappedFile,
-    /// In the process's own root, without the ` (deleted)` that the kernel adds.
+    /// The path in the process's own root, without the ` (deleted)` that the kernel adds.
     pub path: PathBuf,
 }
 
 /// Identifies a file as a mapping does. Anonymous memory has the inode 0.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub(crate) struct MappedFile {
-    /// As `/proc/PID/maps` spells it.
+    /// The device, as `/proc/PID/maps` spells it.
     pub device: String,
     pub inode: u64,
 }

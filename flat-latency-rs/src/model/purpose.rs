@@ -16,12 +16,12 @@ pub(crate) enum Purpose {
     Landing,
     /// Stands for some of the [`SharedMarks`].
     Shared,
-    Cause(Cause),
+    Cause(SlowCause),
 }
 
 /// What a thread may spend its time on.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
-pub(crate) enum Cause {
+pub(crate) enum SlowCause {
     Syscall,
     MinorFault,
     MajorFault,

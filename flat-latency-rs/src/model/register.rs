@@ -3,7 +3,7 @@
 /// A register that holds an integer or an address.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum Register {
-    /// By its DWARF number.
+    /// A general register, with its DWARF number.
     General(u8),
     InstructionPointer,
 }

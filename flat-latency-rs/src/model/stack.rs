@@ -11,7 +11,7 @@ pub(crate) trait Symbolizer: Send {
     /// At most `most` frames, innermost first. It ends early where the copy of the stack does.
     fn user_frames(&mut self, pid: u32, stack: &Stack, most: usize) -> Vec<Frame>;
 
-    /// Innermost first, as addresses where the kernel gives no names.
+    /// Returns the frames innermost first, as addresses where the kernel gives no names.
     fn kernel_frames(&mut self, stack: &Stack) -> Vec<Frame>;
 
     /// The static variable of a process that holds `address`.
@@ -24,7 +24,7 @@ pub(crate) trait Symbolizer: Send {
 /// A function on a stack.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub(crate) struct Frame {
-    /// Its name, or else `FILE+0xOFFSET`.
+    /// The function's name, or else `FILE+0xOFFSET`.
     pub label: Arc<str>,
     /// Whether it has no name, and is in the C library or another that implements locks.
     pub is_anonymous_runtime: bool,

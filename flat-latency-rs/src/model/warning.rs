@@ -124,7 +124,7 @@ impl Warning {
         Self::unmeasured_in(Vec::new(), code, text)
     }
 
-    /// As [`Self::unmeasured`], of these probes only.
+    /// Like [`Self::unmeasured`], but only these probes have missed calls.
     pub fn unmeasured_in(probes: Vec<String>, code: WarningCode, text: impl Into<String>) -> Self {
         Self { unmeasured_probes: Some(probes), ..Self::new(code, text) }
     }

@@ -66,7 +66,7 @@ impl Clock {
         self.which == COUNTER
     }
 
-    /// In ticks.
+    /// Reads the clock, in its own ticks.
     #[inline(always)]
     pub fn now(self) -> u64 {
         if self.is_counter() { counter() } else { monotonic_nanos() }

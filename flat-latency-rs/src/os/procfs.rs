@@ -19,7 +19,7 @@ pub(crate) fn mappings(pid: u32) -> Result<Vec<Mapping>> {
     Ok(text.split(|byte| *byte == b'\n').filter_map(parse_mapping).collect())
 }
 
-/// Those of anonymous memory too.
+/// Returns the ranges that can be read, anonymous memory included.
 pub(crate) fn readable_ranges(pid: u32) -> Vec<Range<u64>> {
     let text = fs::read(format!("/proc/{}/maps", live_thread(pid))).unwrap_or_default();
     let range = |line: &str| {
@@ -83,25 +83,25 @@ pub(crate) fn check_namespace() -> Result<()> {
     }
 }
 
-pub(crate) struct Stat {
+pub(crate) struct TaskStat {
     pub name: String,
     pub parent: u32,
     pub is_dead: bool,
     pub is_exiting: bool,
     /// Grows each time that its process reaps a child.
     pub faults_of_children: u64,
-    /// With the id, this names a task for good: ids are reused.
+    /// Ids are reused, but an id and this time together name a task for good.
     pub start_time: u64,
 }
 
-pub(crate) fn stat(tid: u32) -> Option<Stat> {
+pub(crate) fn stat(tid: u32) -> Option<TaskStat> {
     // `/proc/TID/stat` would add up every thread of the process.
     let text = fs::read(format!("/proc/{tid}/task/{tid}/stat")).ok()?;
     let text = String::from_utf8_lossy(&text);
     // The name may hold anything, brackets and spaces too.
     let (head, tail) = text.rsplit_once(") ")?;
     let fields: Vec<_> = tail.split(' ').collect();
-    Some(Stat {
+    Some(TaskStat {
         name: head.split_once('(')?.1.to_owned(),
         is_dead: matches!(*fields.first()?, "Z" | "X"),
         is_exiting: fields.get(6)?.parse::<u64>().ok()? & libc::PF_EXITING as u64 != 0,

@@ -28,7 +28,7 @@ pub(crate) enum TargetKind {
     Processes(Vec<u32>),
     Threads(Vec<u32>),
     Cgroup(String),
-    /// All, if none is named.
+    /// The named CPUs, or all of them if none is named.
     Cpus(Option<Vec<u32>>),
 }
 
@@ -121,7 +121,7 @@ impl Scope {
         Ok(Self::of_survivors(pids.iter().copied(), descendants))
     }
 
-    /// Those of `pids` that are still there.
+    /// Targets the processes among `pids` that are still there.
     pub fn of_survivors(pids: impl IntoIterator<Item = u32>, descendants: bool) -> Self {
         let roots = pids.into_iter().filter_map(|pid| Some((pid, procfs::stat(pid)?.start_time)));
         Self::Processes { roots: roots.collect(), descendants }
@@ -281,7 +281,7 @@ pub(crate) fn exited_early() -> Error {
 #[derive(Default)]
 pub(crate) struct ExitWatcher {
     processes: Vec<OwnedFd>,
-    /// With their start times.
+    /// Each thread's id and start time.
     threads: Vec<(u32, u64)>,
     /// There for as long as the target is.
     directory: Option<PathBuf>,

@@ -78,12 +78,12 @@ pub(crate) enum Pairing {
 /// Puts the actions of one place in the order in which they happen. A marker may end one span and
 /// begin the next; a function may be a lone `ret`; a gate's function is inside the gate.
 pub(crate) fn order_actions(probes: &[PlannedProbe], actions: &mut [Action]) {
-    actions.sort_by_key(|action| Phase::of(&probes[action.probe], action.step));
+    actions.sort_by_key(|action| ActionPhase::of(&probes[action.probe], action.step));
 }
 
 /// The order of the actions at one place.
 #[derive(PartialEq, Eq, PartialOrd, Ord)]
-enum Phase {
+enum ActionPhase {
     /// What was over before this place was reached, and a frame's arrival here.
     Arriving,
     OpeningGate,
@@ -96,7 +96,7 @@ enum Phase {
     Jumping,
 }
 
-impl Phase {
+impl ActionPhase {
     fn of(probe: &PlannedProbe, step: Step) -> Self {
         let is_marker = matches!(probe.kind, Kind::Sdt | Kind::Tracepoint);
         let is_interrupt = matches!(probe.purpose, Purpose::Interrupt(_));

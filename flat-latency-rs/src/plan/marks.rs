@@ -19,7 +19,7 @@ pub(crate) struct Bracket {
 pub(crate) struct SharedMarks {
     /// The probes whose calls may go on in another function.
     pub jumping_probes: Vec<usize>,
-    /// In the functions that are jumped to, and at the calls through pointers.
+    /// The sites in the functions that are jumped to, and at the calls through pointers.
     pub callee_sites: Vec<Site>,
     /// The probe that stands for those sites.
     pub callee_probe: usize,

@@ -57,7 +57,7 @@ pub(crate) struct LateSemaphore {
     pub probe: usize,
     pub file: Arc<OpenFile>,
     pub offset: u64,
-    /// As it was linked.
+    /// The address at which it was linked.
     pub address: u64,
 }
 

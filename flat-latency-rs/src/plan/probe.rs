@@ -28,7 +28,7 @@ pub(crate) struct PlannedProbe {
     pub may_jump: bool,
     /// For a function with `#[flat::probe]`, each file that has an instance of it.
     pub annotated_in: Vec<AnnotatedFile>,
-    /// For a counter that is read rather than sampled.
+    /// This is set for a counter that is read rather than sampled.
     pub counter: Option<PlannedCounter>,
     /// These apply only if the engine that takes it uses its sites.
     pub site_warnings: Vec<Warning>,
@@ -56,7 +56,7 @@ pub(crate) enum Counting {
     Total,
     /// It is read at every sample, so that a gate or a key can split it.
     AtSamples,
-    /// As `Total`, since it cannot be read at samples, for this reason.
+    /// It cannot be read at samples, for this reason, and so is read like `Total`.
     Unsplit(&'static str),
     Unavailable(String),
 }
@@ -84,7 +84,7 @@ impl PlannedProbe {
         }
     }
 
-    /// Its counter, if that is read at every sample.
+    /// Returns the probe's counter, if that is read at every sample.
     pub fn sampled_counter(&self) -> Option<Counter> {
         let planned = self.counter.as_ref()?;
         (planned.counting == Counting::AtSamples).then_some(planned.counter)

@@ -13,7 +13,7 @@ use std::sync::Arc;
 #[derive(Clone, Debug)]
 pub(crate) struct Site {
     pub place: Place,
-    /// In the order in which they happen.
+    /// The actions are in the order in which they happen.
     pub actions: Vec<Action>,
 }
 
@@ -64,7 +64,7 @@ pub(crate) struct KernelEvent {
     pub actions: Vec<Action>,
     /// Further actions for each system call, by the event's field `id`.
     pub by_syscall: BTreeMap<u64, Vec<Action>>,
-    /// In the kernel's syntax. `actions` need only the hits that pass it.
+    /// A filter in the kernel's syntax. `actions` need only the hits that pass it.
     pub filter: Option<String>,
 }
 
@@ -80,7 +80,7 @@ impl KernelEvent {
 
 #[derive(Clone, Debug, PartialEq)]
 pub(crate) enum KernelEventSource {
-    /// With its `SYS:NAME`.
+    /// A tracepoint, with its `SYS:NAME` and the format of its records.
     Tracepoint(String, Arc<Format>),
     Counter(Counter),
 }

@@ -23,7 +23,7 @@ impl Statistic {
         Some(match (&*text, text.strip_prefix('p')) {
             ("max" | "p100", _) => Self::Max,
             ("mean", _) => Self::Mean,
-            // As the JSON spells them.
+            // The JSON spells p99.9 as `p999`.
             (_, Some(nines)) if nines.len() > 2 && nines.bytes().all(|digit| digit == b'9') => {
                 Self::Percentile(format!("99.{}", &nines[2..]).parse().ok()?)
             }

@@ -46,11 +46,11 @@ pub struct Comparison {
 #[derive(Clone, Debug, Serialize, Deserialize)]
 #[non_exhaustive]
 pub struct Pair {
-    /// As [`Report::title`].
+    /// The probe's name, as [`Report::title`] gives it.
     pub name: String,
     /// `None` if that report lacks it.
     pub old: Option<Side>,
-    /// The same.
+    /// `None` if the new report lacks it.
     pub new: Option<Side>,
     /// Empty unless calls completed in both.
     pub changes: Vec<Change>,
@@ -91,7 +91,7 @@ pub struct Change {
 pub enum Finding {
     /// Their 95% confidence intervals lie apart, and the new one is above.
     Slower,
-    /// The same, below.
+    /// Their 95% confidence intervals lie apart, and the new one is below.
     Faster,
     /// The intervals overlap.
     WithinNoise,

@@ -59,7 +59,7 @@ pub struct Split {
     pub locks: Vec<Part>,
     /// The page faults that needed no I/O.
     pub minor_faults: f64,
-    /// Those that did.
+    /// The page faults that needed I/O.
     pub major_faults: f64,
 }
 
@@ -92,7 +92,7 @@ pub struct SlowCall {
     pub tid: u32,
     /// The state that most of its extra time was spent in.
     pub reason: Reason,
-    /// The same in words, with the lock, system call or task.
+    /// `reason` in words, with the lock, system call or task.
     pub cause: String,
     /// Its time.
     #[serde(flatten)]

@@ -14,7 +14,7 @@ pub struct Counts {
     /// How often the gate opened, in all threads; `None` without a gate.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub openings: Option<u64>,
-    /// In the order in which they were named.
+    /// The events, in the order in which they were named.
     pub events: Vec<EventCount>,
 }
 
@@ -29,7 +29,7 @@ impl Counts {
 #[derive(Clone, Debug, Serialize, Deserialize)]
 #[non_exhaustive]
 pub struct EventCount {
-    /// As an event is written, without its file.
+    /// The event's name as it is typed, without its file.
     pub name: String,
     /// What was probed.
     pub kind: Kind,
@@ -57,7 +57,7 @@ pub struct EventCount {
 #[derive(Clone, Debug, Serialize, Deserialize)]
 #[non_exhaustive]
 pub struct GroupCount {
-    /// As [`Group::key`](crate::report::Group::key).
+    /// The group's key, like [`Group::key`](crate::report::Group::key).
     pub key: String,
     /// The process's or thread's name.
     #[serde(skip_serializing_if = "Option::is_none")]

@@ -54,7 +54,7 @@ impl Value {
                 Style::Char => Self::Text(
                     char::from_u32(bits as u32).unwrap_or(char::REPLACEMENT_CHARACTER).into(),
                 ),
-                // Through its digits, so that 0.1 stays 0.1.
+                // The number goes through its digits, so that 0.1 stays 0.1.
                 Style::Float32 => {
                     Self::Float(f32::from_bits(bits as u32).to_string().parse().unwrap_or(f64::NAN))
                 }

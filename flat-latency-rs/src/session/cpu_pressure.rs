@@ -71,7 +71,7 @@ impl CpuPressure {
         std::mem::take(&mut self.is_hidden)
     }
 
-    /// Those that were throttled since the last time.
+    /// Returns the cgroups that were throttled since the last call.
     pub fn take(&mut self) -> Vec<Throttling> {
         let mut throttled = Vec::new();
         self.cgroups.retain(|directory, before| {

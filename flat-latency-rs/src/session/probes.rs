@@ -7,7 +7,7 @@ use crate::plan::PlannedProbe;
 
 pub(super) struct Probes {
     pub planned: Vec<PlannedProbe>,
-    /// For each of those, `None` if it was skipped.
+    /// Which engine has each planned probe, or `None` if it was skipped.
     pub assignments: Vec<Option<Assignment>>,
 }
 

@@ -29,7 +29,7 @@ pub(super) struct Run<R: 'static> {
     collector: Arc<Mutex<dyn Collect<R>>>,
     view: ViewKind,
     by: Option<String>,
-    /// Those of resolving and selection, which every interval repeats.
+    /// The warnings of resolving and selection, which every interval repeats.
     warnings: Vec<Warning>,
     interval_start: u64,
 }

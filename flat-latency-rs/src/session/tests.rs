@@ -2,7 +2,7 @@
 
 use crate::engine::fake::FakeBackend;
 use crate::engine::{
-    Attached, Backend, Health, Job, LiveProbe, Need, Output, Prepared, Share, Sink, Waker,
+    Attached, Backend, Health, Job, LiveProbe, Need, Output, Prepared, Sink, Subplan, Waker,
 };
 use crate::model::error::{Error, Result};
 use crate::os::target::Scope;
@@ -58,11 +58,16 @@ impl Backend for Scripted {
         }
     }
 
-    fn prepare(&self, share: Share, _: Job, _: Option<&mut Command>) -> Result<Box<dyn Prepared>> {
+    fn prepare(
+        &self,
+        subplan: Subplan,
+        _: Job,
+        _: Option<&mut Command>,
+    ) -> Result<Box<dyn Prepared>> {
         if !self.can_prepare {
             return Err(Error::Limit("there is no room".into()));
         }
-        Ok(Box::new(ScriptedRun { script: *self, probes: share.probes }))
+        Ok(Box::new(ScriptedRun { script: *self, probes: subplan.probes }))
     }
 }
 

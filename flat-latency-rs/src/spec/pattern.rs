@@ -17,7 +17,7 @@ const ABBREVIATED: [&str; 6] = [
 /// A function's name as it was typed.
 pub(crate) struct Pattern<'a> {
     typed: &'a str,
-    /// Without `@VERSION`.
+    /// The name without `@VERSION`.
     stem: &'a str,
     version: Option<&'a str>,
     /// The stem without Rust's generic arguments.

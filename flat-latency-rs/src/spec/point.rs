@@ -32,7 +32,7 @@ pub(crate) enum PointKind {
     Return(Probe),
     /// `SYS:NAME`.
     Tracepoint(String),
-    /// With the name that was typed, since some have two.
+    /// A counter, with the name that was typed, since some have two.
     Counter(Counter, String),
 }
 

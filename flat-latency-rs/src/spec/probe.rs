@@ -165,7 +165,7 @@ impl Probe {
         self.keys(key.clone(), key)
     }
 
-    /// As [`key`](Self::key), where the two ends have it under different names.
+    /// Like [`key`](Self::key), for two ends that have the key under different names.
     pub fn keys(mut self, at_begin: Arg, at_end: Arg) -> Result<Self> {
         let (ProbeKind::Span(span) | ProbeKind::Tracepoints(span)) = &mut self.kind else {
             return Err(Error::Usage(
@@ -192,7 +192,7 @@ pub enum ReturnProbe {
     /// that other calls pass as well are given up if those calls pay too much.
     #[default]
     Auto,
-    /// The same probes, kept whatever they cost.
+    /// The probes that `Auto` uses, kept whatever they cost.
     Sites,
     /// The kernel replaces the return address. This kills a program that unwinds through it.
     Trampoline,

@@ -11,7 +11,7 @@ pub(crate) struct Symbol {
     pub is_function: bool,
 }
 
-/// Sorted by address.
+/// The kernel's symbols, sorted by address.
 #[derive(Default)]
 pub(crate) struct Symbols(Vec<Symbol>);
 

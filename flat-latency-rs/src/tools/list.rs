@@ -151,7 +151,7 @@ pub struct Listing {
     /// When and where it was made.
     #[serde(flatten)]
     pub header: Header,
-    /// In the order given; for a process, its executable first.
+    /// The files in the order given. For a process, its executable is first.
     pub files: Vec<File>,
     /// From [`List::kernel`]. In JSON it is `in_kernel`, since `kernel` is the release.
     #[serde(rename = "in_kernel", skip_serializing_if = "Option::is_none")]
@@ -168,9 +168,9 @@ impl Listing {
 #[derive(Clone, Debug, Serialize, Deserialize)]
 #[non_exhaustive]
 pub struct Kernel {
-    /// Those of this architecture.
+    /// The system calls of this architecture.
     pub syscalls: Vec<String>,
-    /// With their fields.
+    /// The tracepoints, with their fields.
     pub tracepoints: Vec<Tracepoint>,
     /// Whether its functions can be probed.
     pub has_kprobes: bool,
@@ -185,7 +185,7 @@ pub struct Kernel {
 pub struct Tracepoint {
     /// `SYS:NAME`.
     pub name: String,
-    /// Without those that every tracepoint has.
+    /// The fields, without those that every tracepoint has.
     pub fields: Vec<Field>,
 }
 
@@ -193,9 +193,9 @@ pub struct Tracepoint {
 #[derive(Clone, Debug, Serialize, Deserialize)]
 #[non_exhaustive]
 pub struct Field {
-    /// As an argument is named.
+    /// The name by which an argument refers to it.
     pub name: String,
-    /// As in C.
+    /// The type, as C spells it.
     #[serde(rename = "type")]
     pub type_name: String,
 }
@@ -204,7 +204,7 @@ pub struct Field {
 #[derive(Clone, Debug, Serialize, Deserialize)]
 #[non_exhaustive]
 pub struct File {
-    /// As it was given, or as the process sees it.
+    /// The path as it was given, or as the process sees it.
     pub path: String,
     /// The GNU build id, in hexadecimal.
     pub build_id: Option<String>,
@@ -269,9 +269,9 @@ impl Marker {
 #[derive(Clone, Debug, Serialize, Deserialize)]
 #[non_exhaustive]
 pub struct Argument {
-    /// As in the note.
+    /// The operand, as the note spells it.
     pub text: String,
-    /// In bytes.
+    /// The size in bytes.
     pub size: u8,
     /// Whether it is a signed integer.
     pub signed: bool,
@@ -342,12 +342,12 @@ pub struct Problem {
 pub struct Function {
     /// Demangled, without its hash.
     pub name: String,
-    /// As in the file.
+    /// The symbol, as the file spells it.
     pub symbol: String,
     /// Its address in the file.
     #[serde(with = "hex")]
     pub address: u64,
-    /// In bytes.
+    /// The size in bytes.
     pub size: u64,
     /// Whether it is a resolver that picks an implementation at load time.
     pub ifunc: bool,

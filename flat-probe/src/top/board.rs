@@ -40,9 +40,9 @@ pub struct Board {
     latest: Option<Report>,
     /// Each row's latest p99s; 0 where it had no call.
     trends: HashMap<String, VecDeque<u64>>,
-    /// As last drawn.
+    /// The rows' names, in the order in which they were last drawn.
     order: Vec<String>,
-    /// By name, so that it stays as rows move.
+    /// The selected row is kept by name, so that it stays selected as rows move.
     selected: Option<String>,
     column: usize,
     is_reversed: bool,

@@ -9,7 +9,7 @@ mod summary;
 use super::{Analysis, CallEnd, CallOutcome, Comm, EventContext};
 use crate::analysis::waits::Wait;
 use crate::model::event::{CallId, Event, EventKind, Hit, InterruptLevel, Moment, Reading};
-use crate::model::purpose::{Cause, Purpose};
+use crate::model::purpose::{Purpose, SlowCause};
 use crate::model::stack::Symbolizer;
 use crate::plan::PlannedProbe;
 use goroutines::{Goroutine, GoroutineId};
@@ -260,12 +260,12 @@ impl Analysis for Explainer {
             {
                 return None;
             }
-            Purpose::Cause(Cause::Syscall) => {
+            Purpose::Cause(SlowCause::Syscall) => {
                 CallPart::Inside { item: TimeCategory::Syscall(hit.probe), tid }
             }
             Purpose::Cause(cause) => {
                 let wait = Wait::of(cause, at.task, hit, &mut *self.stacks, 1)?;
-                let space = if cause == Cause::KernelLock { "kernel " } else { "" };
+                let space = if cause == SlowCause::KernelLock { "kernel " } else { "" };
                 let name = match wait.symbol(&mut *self.stacks) {
                     Some(symbol) => format!("{space}{} {symbol}", wait.type_name),
                     None => format!("{space}{} in {}", wait.type_name, wait.callers[0]),
@@ -316,23 +316,25 @@ impl Analysis for Explainer {
         else {
             return;
         };
-        if let Cause::GoroutineOut | Cause::GoroutineIn = cause {
+        if let SlowCause::GoroutineOut | SlowCause::GoroutineIn = cause {
             self.park_goroutine(context.at);
-            if let (Cause::GoroutineIn, Some(Reading::Number(record, _))) = (cause, hit.argument) {
+            if let (SlowCause::GoroutineIn, Some(Reading::Number(record, _))) =
+                (cause, hit.argument)
+            {
                 self.resume_goroutine(GoroutineId { pid: task.pid, record }, context.at);
             }
             return;
         }
-        let tid = if cause == Cause::Wakeup {
+        let tid = if cause == SlowCause::Wakeup {
             hit.number("pid").and_then(|woken| self.by_kernel_tid.get(&woken))
         } else {
             Some(&task.tid)
         };
         let Some(thread) = tid.and_then(|tid| self.threads.get_mut(tid)) else { return };
         match cause {
-            Cause::MinorFault => thread.add(&TimeCategory::MinorFault, time, 0),
-            Cause::MajorFault => thread.add(&TimeCategory::MajorFault, time, 0),
-            Cause::Wakeup => {
+            SlowCause::MinorFault => thread.add(&TimeCategory::MinorFault, time, 0),
+            SlowCause::MajorFault => thread.add(&TimeCategory::MajorFault, time, 0),
+            SlowCause::Wakeup => {
                 if let Some(absence) = &mut thread.absence {
                     absence.woken.get_or_insert(time);
                 }

@@ -12,7 +12,7 @@ use super::frames::{MarkedFrame, MarkedFrames, is_trampoline};
 use super::threads::{Comm, Names, Open, Process, ThreadOverhead};
 use super::{Analysis, CallEnd, CallOutcome, EventContext, ProbeRules};
 use crate::model::event::{CallId, Event, EventKind, Hit, Moment, Reading, Task};
-use crate::model::purpose::{Cause, Observes, Purpose};
+use crate::model::purpose::{Observes, Purpose, SlowCause};
 use crate::model::step::Step;
 use flat::__private::Polls;
 use rustc_hash::FxHashMap;
@@ -41,7 +41,7 @@ pub(crate) struct PairingStats {
     /// Calls that were given up with their thread, and then ended on another.
     pub outlived: u64,
     pub ended: u64,
-    /// Those of `ended` that spent over a third of their time in other probes.
+    /// How many of the `ended` calls spent over a third of their time in other probes.
     pub burdened: u64,
 }
 
@@ -56,7 +56,7 @@ pub(crate) struct CallMatcher<A: Analysis> {
     pub forgotten: u64,
     /// Whether [`MAX_OPEN_CALLS`] was reached.
     pub has_shed: bool,
-    /// For each probe.
+    /// There is one entry for each probe.
     pub stats: Vec<PairingStats>,
     pub traffic: Traffic,
 }
@@ -219,7 +219,7 @@ impl<A: Analysis> CallMatcher<A> {
             // A wait for a kernel mutex begins again each time that it stops spinning or wakes.
             let goes_on = is_reentry
                 || hit.return_address.is_some_and(is_trampoline)
-                || rules.purpose == Purpose::Cause(Cause::KernelLock);
+                || rules.purpose == Purpose::Cause(SlowCause::KernelLock);
             if goes_on {
                 process.put(earlier);
                 return;

@@ -14,7 +14,7 @@ const MAX_CALLERS: usize = 8192;
 /// How often some shared marks were passed.
 #[derive(Clone, Copy, Default)]
 pub(crate) struct Usage {
-    /// In the frame of a timed call.
+    /// The hits that were in the frame of a timed call.
     pub own: u64,
     pub foreign: u64,
 }
@@ -29,9 +29,9 @@ pub(crate) struct ReturnSite {
 /// What the marks have seen since this was last taken.
 #[derive(Default)]
 pub(crate) struct Traffic {
-    /// By the probe that stands for them, and for a bracket's by that too.
+    /// The key is the probe that stands for the marks, and the bracket if they are one's.
     pub usage: FxHashMap<(usize, Option<BracketId>), Usage>,
-    /// Of the calls that had no bracket, by probe.
+    /// Where the calls that had no bracket return to, each with its probe.
     pub callers: FxHashSet<(usize, ReturnSite)>,
     /// The calls that have begun, of any probe.
     pub calls: u64,

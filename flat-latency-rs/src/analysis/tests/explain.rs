@@ -1,6 +1,6 @@
 use super::*;
 use crate::analysis::explain::Explainer;
-use crate::model::purpose::Cause;
+use crate::model::purpose::SlowCause;
 use crate::results::explain::{Explanation, Reason};
 
 const SYSCALL: usize = 1;
@@ -9,7 +9,7 @@ const WAKEUP: usize = 3;
 
 /// Of 200 calls that run for 10 ns, two also hold `slow`, which takes 1,000 ns from time 0.
 fn explain(name: &str, slow: &[Event]) -> Explanation {
-    let causes = [("read", Cause::Syscall), ("", Cause::Switch), ("", Cause::Wakeup)]
+    let causes = [("read", SlowCause::Syscall), ("", SlowCause::Switch), ("", SlowCause::Wakeup)]
         .map(|(name, cause)| (name, Purpose::Cause(cause)));
     let probes = probes(&[&[(name, Purpose::Measured)], &causes[..]].concat());
     let rules = ProbeRules::of(&probes);

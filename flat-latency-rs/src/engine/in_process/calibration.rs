@@ -14,9 +14,9 @@ use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 const BATCHES: usize = 15;
 const CALLS_IN_BATCH: u64 = 200;
 
-/// In nanoseconds.
+/// What recording costs on this machine, in nanoseconds.
 #[derive(Clone, Copy)]
-pub(crate) struct Calibration {
+pub(crate) struct RecorderOverhead {
     /// What an empty function measures.
     pub floor: u64,
     /// What each call costs the target.
@@ -64,7 +64,7 @@ impl Function for EmptyFunction {
     }
 }
 
-pub(super) fn calibrate(settings: &Settings) -> Calibration {
+pub(super) fn calibrate(settings: &Settings) -> RecorderOverhead {
     let zeroes = std::iter::repeat_n(0, 2 * arena::FIRST_BLOCK);
     let words = Vec::from_iter(settings.header().into_iter().chain(zeroes).map(AtomicU64::new));
     let block = std::array::from_fn(|_| AtomicU64::new(0));
@@ -92,5 +92,5 @@ pub(super) fn calibrate(settings: &Settings) -> Calibration {
     let (snapshot, _) = ArenaSnapshot::read(&words, settings.shards, 0);
     let totals = snapshot.functions.into_values().next().unwrap_or_default();
     let floor = totals.since(&FunctionTotals::default()).completed.percentile(50.0);
-    Calibration { floor, cost: costs.percentile(50.0) }
+    RecorderOverhead { floor, cost: costs.percentile(50.0) }
 }

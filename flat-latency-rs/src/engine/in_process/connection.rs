@@ -29,12 +29,12 @@ pub(super) enum ArenaId {
     Inherited,
     /// One that a process shares with its forks, by the device and inode of its mapping.
     Standing(MappedFile),
-    /// That of one block, in a program that has no standing arenas.
+    /// The arena of one control block, in a program that has no standing arenas.
     Private { pid: u32, block: u64 },
 }
 
 #[derive(Clone, Copy, PartialEq)]
-pub(super) enum Phase {
+pub(super) enum ConnectionState {
     Recording,
     /// The process has ended its recording, and the arena was read after that.
     Left,
@@ -44,14 +44,14 @@ pub(super) struct SlotConnection {
     block: RemoteMemory,
     run: usize,
     known_as: u64,
-    /// Without them, the program knows only the first release's protocol.
+    /// A program without standing arenas knows only the first release's protocol.
     has_standing_arenas: bool,
     pub arena_id: ArenaId,
-    /// That arena, as the process maps it.
+    /// The arena that `arena_id` names, as the process maps it.
     pub arena: RemoteMemory,
     /// Whether the tool reads the arena through this process, which then waits at its exit.
     pub is_keeper: bool,
-    pub phase: Phase,
+    pub phase: ConnectionState,
     pub is_gone: bool,
     waits: u32,
 }
@@ -73,7 +73,7 @@ impl SlotConnection {
             arena_id,
             arena,
             is_keeper: false,
-            phase: Phase::Recording,
+            phase: ConnectionState::Recording,
             is_gone: false,
             waits: 0,
         }
@@ -135,7 +135,7 @@ impl SlotConnection {
             self.set(slot::KNOWN_AS, self.known_as);
         }
         if self.has_standing_arenas && copy.has_users() {
-            self.phase = Phase::Recording;
+            self.phase = ConnectionState::Recording;
         }
         self.announce_keeping();
         if !copy.is_enabled(self.run) {
@@ -145,7 +145,7 @@ impl SlotConnection {
 
     /// Whether the process can be expected to map the arena for a while yet.
     pub fn is_staying(&self) -> bool {
-        self.phase == Phase::Recording && !self.is_gone
+        self.phase == ConnectionState::Recording && !self.is_gone
     }
 
     pub fn make_keeper(&mut self) {
@@ -181,7 +181,8 @@ impl SlotConnection {
     pub fn answer(&mut self, request: u64, unwatched: Duration, settings: &Settings) -> Duration {
         self.waits += 1;
         // One that is excused may load the library again, and then end without a last reading.
-        self.phase = if self.waits < MAX_WAITS { Phase::Left } else { Phase::Recording };
+        self.phase =
+            if self.waits < MAX_WAITS { ConnectionState::Left } else { ConnectionState::Recording };
         self.announce_keeping();
         self.set(slot::ANSWER, self.answer_to(request));
         let waited = if self.has_standing_arenas {
@@ -194,7 +195,7 @@ impl SlotConnection {
 
     /// Whether it has been seen to end in order. Only a private arena does not count such ends itself.
     pub fn has_exited_cleanly(&self) -> bool {
-        !self.has_standing_arenas && self.phase == Phase::Left
+        !self.has_standing_arenas && self.phase == ConnectionState::Left
     }
 
     /// Stops new calls from being recorded, and frees the slot.

@@ -11,7 +11,7 @@ use std::fs::{File, OpenOptions};
 use std::sync::Arc;
 
 struct KnownFile {
-    /// Those that are of a known version, if it has annotated functions.
+    /// The control blocks of a known version, if the file has annotated functions.
     blocks: Vec<BlockInFile>,
     open: Arc<OpenFile>,
     soname: Option<String>,

@@ -19,9 +19,9 @@ const LEASE_NANOS: u64 = 5_000_000_000;
 /// How the tool reaches an arena.
 #[derive(Clone, Copy, PartialEq)]
 pub(super) enum Access {
-    /// By a file of its own, at this offset. The figures then outlive every process.
+    /// It reads a file of its own, at this offset. The figures then outlive every process.
     File(u64),
-    /// By the memory of a process that maps it, its *keeper*.
+    /// It reads the memory of a process that maps the arena, which is called its *keeper*.
     Keeper,
 }
 

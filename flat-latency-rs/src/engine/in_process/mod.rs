@@ -17,7 +17,7 @@ pub(crate) mod snapshot;
 mod standing;
 mod unmeasured;
 
-use super::{Backend, Job, Need, Prepared, Share};
+use super::{Backend, Job, Need, Prepared, Subplan};
 use crate::model::error::{Error, Result};
 use crate::model::kind::{Engine, Kind};
 use crate::os::target::Scope;
@@ -55,17 +55,17 @@ impl Backend for InProcessBackend {
 
     fn prepare(
         &self,
-        share: Share,
+        subplan: Subplan,
         job: Job,
         command: Option<&mut Command>,
     ) -> Result<Box<dyn Prepared>> {
         let settings = Settings::new(job.scope.has_descendants());
-        let probes = RecordedProbes::new(&share, &settings);
+        let probes = RecordedProbes::new(&subplan, &settings);
         let recording = match command {
             Some(command) => Recording::for_command(settings, probes, command)?,
             None => Recording::for_running(settings, probes, job.scope)?,
         };
-        Ok(Box::new(InProcessRun::new(recording, share.probes)))
+        Ok(Box::new(InProcessRun::new(recording, subplan.probes)))
     }
 }
 

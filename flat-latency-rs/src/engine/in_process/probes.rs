@@ -1,9 +1,9 @@
 //! Matches the functions that targets record with the probes that were asked for.
 
-use super::calibration::{Calibration, calibrate};
+use super::calibration::{RecorderOverhead, calibrate};
 use super::settings::Settings;
 use super::snapshot::{ArenaSnapshot, FunctionTotals};
-use crate::engine::{CallTotals, Share};
+use crate::engine::{CallTotals, Subplan};
 use crate::model::kind::Kind;
 use crate::model::phrases::makes_future;
 use crate::model::warning::{Warning, WarningCode};
@@ -16,7 +16,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
 pub(super) struct RecordedProbes {
-    pub calibration: Calibration,
+    pub calibration: RecorderOverhead,
     /// The patterns that have matched nothing so far.
     pub unmatched: BTreeSet<String>,
     /// The functions that were found in the files, by name. They are reported even if they never run.
@@ -31,7 +31,7 @@ pub(super) struct RecordedProbes {
 /// What was recorded in one interval.
 #[derive(Default)]
 pub(super) struct RecordedInterval {
-    /// In order of name.
+    /// The totals are sorted by name.
     pub totals: Vec<CallTotals>,
     /// The calls and polls that paid for the recorder.
     pub timed_calls: u64,
@@ -54,12 +54,12 @@ impl<'a> RecordedName<'a> {
 }
 
 impl RecordedProbes {
-    pub fn new(share: &Share, settings: &Settings) -> Self {
-        let own = share.probes.iter().map(|index| &share.plan.probes[*index]);
+    pub fn new(subplan: &Subplan, settings: &Settings) -> Self {
+        let own = subplan.probes.iter().map(|index| &subplan.plan.probes[*index]);
         let known = BTreeMap::from_iter(own.map(|probe| (probe.name.clone(), probe.clone())));
-        let annotated = share.plan.probes.iter().filter(|probe| probe.kind == Kind::Probe);
+        let annotated = subplan.plan.probes.iter().filter(|probe| probe.kind == Kind::Probe);
         let others = annotated.filter(|probe| !known.contains_key(&probe.name));
-        let patterns = share.plan.name_patterns.iter();
+        let patterns = subplan.plan.name_patterns.iter();
         let awaited = patterns.clone().filter(|pattern| pattern.is_awaited && known.is_empty());
         Self {
             calibration: calibrate(settings),

@@ -1,6 +1,6 @@
 //! The processes that a run records, kept up with as they fork, load libraries, exec and exit.
 
-use super::connection::{ArenaId, Phase, SlotConnection};
+use super::connection::{ArenaId, ConnectionState, SlotConnection};
 use super::control_block::ControlBlock;
 use super::discover::{Finder, Memory};
 use super::handle::Access;
@@ -20,7 +20,7 @@ struct TrackedProcess {
     /// The size of its loaded code when it was last searched, and `None` to search again.
     code_size: Option<String>,
     faults_of_children: u64,
-    /// By the address of the control block.
+    /// The key is the address of the control block.
     connections: BTreeMap<u64, SlotConnection>,
 }
 
@@ -163,7 +163,7 @@ impl ProcessTracker {
                 if !has_executed && !connection.has_exited_cleanly() {
                     self.unmeasured.vanished.push(pid);
                 }
-                if connection.phase != Phase::Left {
+                if connection.phase != ConnectionState::Left {
                     unread.insert(connection.arena_id, pid);
                 }
             }

@@ -209,7 +209,7 @@ impl Recording {
             // Calls that are merely in mid-flight get to end, rather than count as unfinished.
             std::thread::sleep(ATTENTIVE);
         }
-        // In this order, so that the clean exit of whatever has gone is read.
+        // The order matters: the clean exit of whatever has gone must be read.
         self.processes.retire(&self.settings);
         for handle in self.processes.handles.open.values_mut() {
             handle.read(&self.settings, &mut |text| self.probes.wants(text));

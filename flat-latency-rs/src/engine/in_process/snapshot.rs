@@ -101,7 +101,7 @@ impl FunctionTotals {
 /// The figures of one arena, or of several added up.
 #[derive(Clone, Debug, Default, PartialEq)]
 pub(crate) struct ArenaSnapshot {
-    /// By the functions' text in the arena.
+    /// The key is a function's text in the arena.
     pub functions: BTreeMap<String, FunctionTotals>,
     pub lost: u64,
     pub heartbeat_timeouts: u64,

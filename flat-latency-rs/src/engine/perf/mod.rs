@@ -9,7 +9,7 @@ mod run;
 pub(crate) mod sampler;
 mod semaphores;
 
-use super::{Attached, Backend, Job, LoadingCondition, Need, Prepared, Share, Waker};
+use super::{Attached, Backend, Job, LoadingCondition, Need, Prepared, Subplan, Waker};
 use crate::model::cost::TrapCost;
 use crate::model::error::{Error, Result};
 use crate::model::kind::{Engine, Kind};
@@ -49,17 +49,17 @@ impl Backend for PerfBackend {
 
     fn prepare(
         &self,
-        mut share: Share,
+        mut subplan: Subplan,
         job: Job,
         command: Option<&mut Command>,
     ) -> Result<Box<dyn Prepared>> {
-        check_limit(share.probes.len(), MAX_PROBES, "functions")?;
-        check_limit(share.plan.sites.len(), MAX_SITES, "places to probe")?;
+        check_limit(subplan.probes.len(), MAX_PROBES, "functions")?;
+        check_limit(subplan.plan.sites.len(), MAX_SITES, "places to probe")?;
         if let Some(command) = command {
-            copied_text::refuse_copied_text(command, &share.plan)?;
+            copied_text::refuse_copied_text(command, &subplan.plan)?;
         }
-        use_long_nops(&mut share.plan);
-        Ok(Box::new(PreparedPerf { share, options: job.options.clone() }))
+        use_long_nops(&mut subplan.plan);
+        Ok(Box::new(PreparedPerf { subplan, options: job.options.clone() }))
     }
 }
 
@@ -89,13 +89,13 @@ fn use_long_nops(plan: &mut Plan) {
 }
 
 struct PreparedPerf {
-    share: Share,
+    subplan: Subplan,
     options: Options,
 }
 
 impl Prepared for PreparedPerf {
     fn loading_condition(&self) -> Option<LoadingCondition> {
-        let late = self.share.plan.late_semaphores.clone();
+        let late = self.subplan.plan.late_semaphores.clone();
         if late.is_empty() {
             return None;
         }
@@ -103,6 +103,6 @@ impl Prepared for PreparedPerf {
     }
 
     fn attach(self: Box<Self>, scope: &Scope, waker: Waker) -> Result<Box<dyn Attached>> {
-        Ok(Box::new(PerfRun::attach(self.share, scope, self.options, waker)?))
+        Ok(Box::new(PerfRun::attach(self.subplan, scope, self.options, waker)?))
     }
 }

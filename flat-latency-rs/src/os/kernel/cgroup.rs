@@ -88,19 +88,19 @@ impl Cgroup {
         })
     }
 
-    /// Without this one.
+    /// Returns the members, without flat's own process.
     pub fn processes(&self) -> Vec<u32> {
         self.members().into_iter().filter(|pid| *pid != std::process::id()).collect()
     }
 
-    /// Its processes, and those of the cgroups below it.
+    /// Returns the processes of this cgroup and of the cgroups below it.
     pub fn members(&self) -> Vec<u32> {
         let members = |directory: PathBuf| {
             fs::read_to_string(directory.join("cgroup.procs")).unwrap_or_default()
         };
         let lists = Vec::from_iter(tree(&self.path).into_iter().map(members));
         let pids = lists.iter().flat_map(|list| list.lines()).filter_map(|pid| pid.parse().ok());
-        // Those outside our PID namespace read as 0.
+        // Processes outside our PID namespace read as 0.
         pids.filter(|pid| *pid != 0).collect()
     }
 }

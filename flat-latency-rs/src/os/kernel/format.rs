@@ -9,7 +9,7 @@ pub(crate) struct Format {
 #[derive(Clone, Debug, PartialEq)]
 pub(crate) struct Field {
     pub name: String,
-    /// As in C: `unsigned long`, `char[16]`.
+    /// The type as C spells it: `unsigned long`, `char[16]`.
     pub type_name: String,
     pub offset: usize,
     pub size: usize,
@@ -20,11 +20,11 @@ pub(crate) struct Field {
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub(crate) enum Storage {
     Scalar,
-    /// Of this many elements, or 0 if the format spells that as an expression.
+    /// An array of this many elements, or 0 if the format spells that as an expression.
     Array(usize),
     /// The field holds a length, above an offset from the start of the record.
     Located,
-    /// The same, from the end of the field.
+    /// Like `Located`, but the offset is counted from the end of the field.
     Relative,
 }
 
@@ -38,7 +38,7 @@ impl Format {
         self.fields.iter().find(|field| field.name == name)
     }
 
-    /// Without those that every event has.
+    /// Returns the fields, without those that every event has.
     pub fn own_fields(&self) -> impl Iterator<Item = &Field> {
         self.fields
             .iter()

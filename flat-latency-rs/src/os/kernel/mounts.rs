@@ -9,7 +9,7 @@ pub(super) struct Mount {
     /// A path to it from this process.
     pub directory: PathBuf,
     pub kind: String,
-    /// Those of its file system.
+    /// The options of the file system, not those of this one mount.
     pub options: Vec<String>,
 }
 

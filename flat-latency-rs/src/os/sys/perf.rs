@@ -16,7 +16,7 @@ const UNWIND_REGISTERS: u64 = if cfg!(target_arch = "aarch64") { 0b1111 << 29 } 
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub(crate) enum Inherit {
     Nothing,
-    /// On a kernel that cannot do this, it follows new processes too.
+    /// New threads only. On a kernel that cannot do this, it follows new processes too.
     Threads,
     Everything,
 }
@@ -39,7 +39,7 @@ pub(crate) struct Shape {
     pub counters: bool,
     pub kernel_stack: bool,
     pub raw: bool,
-    /// Of the user stack, after the registers that unwinding needs.
+    /// How much of the user stack to copy, after the registers that unwinding needs.
     pub stack_bytes: u32,
 }
 
@@ -52,7 +52,7 @@ impl Shape {
 pub(crate) struct Sideband {
     /// Forks, exits and new names.
     pub lifecycle: bool,
-    /// Of code.
+    /// Whether to report each new mapping of code.
     pub mappings: bool,
     pub data_mappings: bool,
     pub switches: bool,
@@ -66,7 +66,7 @@ pub(crate) enum PerfEventKind {
     Count { counter: Counter, is_pinned: bool },
     /// Nothing: it only owns a ring, and wakes its reader each time this many bytes are written.
     RingOwner { wake_bytes: u32 },
-    /// Nothing: it only stops the scheduler from swapping two tasks' events.
+    /// It counts nothing, and only stops the scheduler from swapping two tasks' events.
     ContextSwapGuard,
 }
 
@@ -79,7 +79,7 @@ pub(crate) struct Config {
 }
 
 impl Config {
-    /// For one thread alone.
+    /// Describes an event that follows one thread alone.
     pub fn plain(source: PerfEventKind) -> Self {
         Self { source, inherit: Inherit::Nothing, enable_on_exec: false }
     }
@@ -158,7 +158,7 @@ impl Config {
 pub(crate) struct Counted {
     pub value: u64,
     pub enabled: u64,
-    /// Less than `enabled` if it had to share the hardware.
+    /// This is less than `enabled` if the event had to share the hardware.
     pub running: u64,
 }
 

@@ -151,7 +151,7 @@ impl Builder {
         add_warning(&mut self.plan.warnings, Warning::new(code, text));
     }
 
-    /// For a warning that applies only if the probe's sites are used.
+    /// Adds a warning that applies only if the probe's sites are used.
     pub fn warn_of_site(&mut self, probe: usize, code: WarningCode, text: String) {
         add_warning(&mut self.plan.probes[probe].site_warnings, Warning::new(code, text));
     }

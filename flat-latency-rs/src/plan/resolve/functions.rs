@@ -193,7 +193,7 @@ impl<'a> Resolver<'a> {
         found
     }
 
-    /// For a bare name that was taken as annotated.
+    /// Says that a bare name, which was taken as annotated, also names plain functions.
     pub(super) fn note_plain_namesakes(&mut self, typed: &str, scope: &[usize]) {
         let found = self.matching(&Pattern::new(typed), scope).unwrap_or_default();
         let is_taken = |name: &str| self.builder.plan.probes.iter().any(|probe| probe.name == name);

@@ -6,7 +6,7 @@ use super::{Request, Resolver, values};
 use crate::model::error::{Error, Result};
 use crate::model::event::InterruptLevel;
 use crate::model::kind::Kind;
-use crate::model::purpose::{Cause, Observes, Purpose};
+use crate::model::purpose::{Observes, Purpose, SlowCause};
 use crate::model::step::Step;
 use crate::model::warning::WarningCode;
 use crate::os::kernel::syscalls::{BLOCKING_FUTEX_OPERATIONS, WAKING_FUTEX_OPERATIONS};
@@ -96,14 +96,14 @@ impl Resolver<'_> {
             self.add_switches()?;
             self.add_goroutine_switches()?;
             self.add_point(
-                Purpose::Cause(Cause::Wakeup),
+                Purpose::Cause(SlowCause::Wakeup),
                 &self.tracepoint("sched:sched_waking")?,
                 &["pid"],
             )?;
-            self.add_syscalls(Purpose::Cause(Cause::Syscall).into(), "*")?;
+            self.add_syscalls(Purpose::Cause(SlowCause::Syscall).into(), "*")?;
             for (cause, counter) in [
-                (Cause::MinorFault, Counter::MINOR_FAULTS),
-                (Cause::MajorFault, Counter::MAJOR_FAULTS),
+                (SlowCause::MinorFault, Counter::MINOR_FAULTS),
+                (SlowCause::MajorFault, Counter::MAJOR_FAULTS),
             ] {
                 let probe = self.probe_for(Purpose::Cause(cause), "page faults", Kind::Counter)?;
                 self.sample_counter(counter, probe, "")?;
@@ -177,7 +177,7 @@ impl Resolver<'_> {
         self.builder.plan.follows_switches = true;
         let switch = self.tracepoint("sched:sched_switch")?;
         self.add_point(
-            Purpose::Cause(Cause::Switch),
+            Purpose::Cause(SlowCause::Switch),
             &switch,
             &["prev_pid", "next_pid", "next_comm"],
         )
@@ -199,7 +199,7 @@ impl Resolver<'_> {
                         .into(),
                 )),
             };
-            let probe = self.probe_for(Purpose::Cause(Cause::Futex), call, Kind::Syscall)?;
+            let probe = self.probe_for(Purpose::Cause(SlowCause::Futex), call, Kind::Syscall)?;
             let mut begin = enter.showing(
                 probe,
                 Step::Begin,
@@ -217,7 +217,7 @@ impl Resolver<'_> {
     fn add_futex_wakes(&mut self) -> Result<()> {
         let enter = self.tracepoint("syscalls:sys_enter_futex")?;
         let probe =
-            self.probe_for(Purpose::Cause(Cause::FutexWake), "futex wakes", Kind::Syscall)?;
+            self.probe_for(Purpose::Cause(SlowCause::FutexWake), "futex wakes", Kind::Syscall)?;
         self.builder.plan.kernel_events.push(KernelEvent {
             actions: vec![enter.showing(probe, Step::Point, Pairing::Thread, &["uaddr", "val"])],
             filter: Some(futex_filter(&WAKING_FUTEX_OPERATIONS)),
@@ -236,9 +236,10 @@ impl Resolver<'_> {
         };
         let programs = Vec::from_iter((0..self.files.len()).filter(is_probed));
         let goroutine = values::function_argument(&Arg::plain(ArgName::Index(0)), true, false).ok();
-        for (name, cause) in
-            [("runtime.schedule", Cause::GoroutineOut), ("runtime.execute", Cause::GoroutineIn)]
-        {
+        for (name, cause) in [
+            ("runtime.schedule", SlowCause::GoroutineOut),
+            ("runtime.execute", SlowCause::GoroutineIn),
+        ] {
             for (file, address) in self.addresses_of(name, &programs) {
                 let Ok(FunctionSites { entry, .. }) =
                     FunctionSites::of(self.files, Location { file, address }, true)
@@ -261,8 +262,11 @@ impl Resolver<'_> {
             self.builder.warn(WarningCode::KernelLacksFeature, "this kernel has no contention tracepoints, which came with Linux 5.19: its own locks are not seen");
             return Ok(());
         };
-        let probe =
-            self.probe_for(Purpose::Cause(Cause::KernelLock), "lock:contention", Kind::Tracepoint)?;
+        let probe = self.probe_for(
+            Purpose::Cause(SlowCause::KernelLock),
+            "lock:contention",
+            Kind::Tracepoint,
+        )?;
         for (tracepoint, step, fields) in
             [(begin, Step::Begin, &["lock_addr", "flags"][..]), (end, Step::End, &[])]
         {

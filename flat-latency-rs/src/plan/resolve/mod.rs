@@ -262,7 +262,8 @@ impl<'a> Resolver<'a> {
         }
     }
 
-    /// For a bare name that was taken as the option `taken`.
+    /// Says that a bare name, which was taken as the option `taken`, also names something in the
+    /// kernel.
     fn note_kernel_namesakes(&mut self, typed: &str, taken: &str) {
         let syscalls =
             Vec::from_iter(tracepoints::syscalls_named(typed).into_iter().map(|call| call.name));

@@ -54,7 +54,7 @@ struct Tails<'a> {
     known_functions: HashMap<Location, Result<Rc<FunctionSites>, String>>,
     needs_arguments: bool,
     ids: HashMap<Location, FunctionId>,
-    /// By the address that the call returns to.
+    /// Each call is known by the address that it returns to.
     bracketed: HashSet<Location>,
     guessed: HashSet<Location>,
     /// The marks that last as long as their probes.

@@ -317,7 +317,7 @@ pub(crate) mod tests {
     use flat::__private::Tally;
     use proptest::prelude::*;
 
-    /// Of one function, `shop::parse`.
+    /// Makes a report of one function, `shop::parse`, with calls of these lengths.
     pub fn report(lengths: impl IntoIterator<Item = u64>) -> Report {
         let mut tally = Tally::default();
         lengths.into_iter().for_each(|length| tally.completed.record(length));

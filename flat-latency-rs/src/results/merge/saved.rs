@@ -41,7 +41,7 @@ pub(super) fn distinct(mut reports: Vec<Report>) -> Vec<Report> {
     chosen
 }
 
-/// As a tool that holds numbers as doubles writes it back.
+/// Rounds the start as a tool that holds numbers as doubles writes it back.
 fn start(report: &Report) -> u64 {
     report.header.start_time_ns as f64 as u64
 }

@@ -151,7 +151,7 @@ fn seconds(nanos: u64) -> f64 {
     nanos as f64 / 1e9
 }
 
-/// Each after a comma.
+/// Returns the probe's labels, each after a comma.
 fn labels(probe: &ProbeReport) -> String {
     let identity = probe.identity();
     let all = [

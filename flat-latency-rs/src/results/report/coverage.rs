@@ -55,7 +55,7 @@ pub struct Coverage {
     pub lost_events: u64,
     /// An estimate of the time that the target spent in probes.
     pub overhead_ns: u64,
-    /// That, as a share of the target's CPU time.
+    /// `overhead_ns` as a share of the target's CPU time.
     pub overhead_percent: f64,
     /// The longest that a thread had to wait for flat, if any did.
     #[serde(default, skip_serializing_if = "Option::is_none")]
@@ -168,7 +168,7 @@ impl Coverage {
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[non_exhaustive]
 pub struct ProbedFile {
-    /// As the target sees it.
+    /// The file's path, as the target sees it.
     pub path: String,
     /// The GNU build id, in hexadecimal.
     pub build_id: Option<String>,

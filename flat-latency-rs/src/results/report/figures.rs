@@ -12,7 +12,7 @@ pub struct Figures {
     pub times: Times,
     /// Calls left by a panic, an exception, `longjmp` or cancellation.
     pub unwound: u64,
-    /// Those of them whose time is known.
+    /// The times of the unwound calls whose end is known.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub unwound_times: Option<Times>,
     /// Calls that were entered, and of which no end was seen.

@@ -51,11 +51,11 @@ impl std::ops::Deref for Report {
 #[derive(Clone, Debug, Serialize, Deserialize)]
 #[non_exhaustive]
 pub struct Throttling {
-    /// Its directory.
+    /// The cgroup's directory.
     pub cgroup: String,
-    /// In how many of its limit's periods.
+    /// In how many of its limit's periods it was throttled.
     pub periods: u64,
-    /// For how long in all, summed over CPUs.
+    /// How long it was throttled in all, summed over CPUs.
     pub throttled_ns: u64,
 }
 

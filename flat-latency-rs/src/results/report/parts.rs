@@ -10,7 +10,7 @@ struct IntervalRange {
     last: u64,
 }
 
-/// Sorted, and no two of them touch.
+/// The ranges are sorted, and no two of them touch.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(transparent)]
 pub(crate) struct Parts(Vec<IntervalRange>);

@@ -62,7 +62,7 @@ pub(super) struct Interval {
     pub is_final: bool,
     /// The target's, in nanoseconds.
     pub cpu_time: u64,
-    /// From the engines that give no events.
+    /// The figures of the engines that give no events.
     pub totals: Vec<(Engine, Totals)>,
 }
 

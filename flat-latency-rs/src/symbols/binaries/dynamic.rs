@@ -15,7 +15,7 @@ impl Binary {
         self.dynamic_strings(DT_SONAME).pop()
     }
 
-    /// Of a 64-bit file in this machine's byte order.
+    /// Reads the dynamic strings with this tag, of a 64-bit file in this machine's byte order.
     fn dynamic_strings(&self, wanted: u64) -> Vec<String> {
         let [entries, strings] = [".dynamic", ".dynstr"]
             .map(|name| self.elf.section_data(name).ok().flatten().unwrap_or_default());

@@ -45,7 +45,7 @@ impl FileId {
 pub(crate) struct OpenFile {
     pub file: File,
     pub id: FileId,
-    /// As the target sees it.
+    /// The path as the target sees it.
     pub path: PathBuf,
     pub build_id: Option<String>,
 }
@@ -62,7 +62,7 @@ impl OpenFile {
         found.and_then(|file| file.metadata()).is_ok_and(|found| FileId::of(&found) == self.id)
     }
 
-    /// Its path without links, as a mapping spells it.
+    /// Returns the path without links, as a mapping spells it.
     pub fn real_path(&self) -> PathBuf {
         let found = std::fs::read_link(descriptor_path(&self.file)).unwrap_or_default();
         let is_deleted = found.as_os_str().as_encoded_bytes().ends_with(b" (deleted)");

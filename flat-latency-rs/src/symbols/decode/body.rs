@@ -15,7 +15,7 @@ pub(super) struct Body {
 
 pub(super) struct BodyPart {
     pub extent: Range<u64>,
-    /// By address.
+    /// The instructions are sorted by address.
     pub instructions: Vec<Instruction>,
 }
 

@@ -18,7 +18,7 @@ pub(crate) struct Code<'a> {
     pub binary: &'a Binary,
     functions: OnceCell<Vec<Function<'a>>>,
     by_symbol: OnceCell<HashMap<&'a str, Vec<Function<'a>>>>,
-    /// By the symbol of the function that they were split from.
+    /// The key is the symbol of the function that the parts were split from.
     cold_parts: OnceCell<HashMap<&'a str, Vec<u64>>>,
     frames: OnceCell<Frames<'a>>,
     references: OnceCell<References>,

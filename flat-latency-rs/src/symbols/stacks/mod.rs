@@ -33,7 +33,7 @@ struct Region {
 pub(crate) struct Stacks {
     /// Each process's code, the latest mapping last.
     spaces: FxHashMap<u32, Vec<Arc<Region>>>,
-    /// By device and inode.
+    /// The key is a file's device and inode.
     modules: HashMap<MappedFile, Arc<Mutex<Module>>>,
     kernel: Option<Symbols>,
     cache: CacheNative<MayAllocateDuringUnwind>,

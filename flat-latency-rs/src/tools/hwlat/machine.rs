@@ -61,7 +61,7 @@ pub(super) fn smi_counter(tid: u32) -> Option<PerfEvent> {
         .filter(|event| event.enable().is_ok())
 }
 
-/// By number.
+/// Returns the names of the soft interrupts, indexed by their numbers.
 pub(super) fn softirq_names() -> Vec<String> {
     let table = setting("/proc/softirqs").unwrap_or_default();
     table.lines().filter_map(|line| Some(line.split_once(':')?.0.trim().to_owned())).collect()

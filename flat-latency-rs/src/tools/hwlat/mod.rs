@@ -181,7 +181,7 @@ impl Hwlat {
     }
 }
 
-/// In nanoseconds.
+/// When the threads spin and when they rest. All times are in nanoseconds.
 #[derive(Clone, Copy, Debug, PartialEq)]
 struct Schedule {
     threshold: u64,

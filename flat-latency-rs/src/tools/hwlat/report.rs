@@ -20,17 +20,17 @@ pub struct Report {
     /// When and where it was measured.
     #[serde(flatten)]
     pub header: Header,
-    /// From the first window's start to the last one's end.
+    /// The time from the first window's start to the last one's end.
     pub duration_ns: u64,
     /// A step of the clock longer than this is a gap.
     pub threshold_ns: u64,
     /// How long each window spins.
     pub width_ns: u64,
-    /// From one window's start to the next.
+    /// The time from one window's start to the next.
     pub window_ns: u64,
     /// `tsc`, `cntvct` or `monotonic`.
     pub clock: String,
-    /// Its rate, as calibrated.
+    /// The clock's rate, as calibrated.
     pub clock_hz: u64,
     /// The hypervisor, if this is a virtual machine.
     pub hypervisor: Option<String>,
@@ -69,7 +69,7 @@ pub struct CpuReport {
     pub loops: u64,
     /// The time that was watched.
     pub sampled_ns: u64,
-    /// That, as a share of the run.
+    /// The sampled time as a share of the run.
     pub sampled_percent: f64,
     /// The gaps' total, as a share of the time that was watched.
     pub lost_percent: f64,
@@ -84,7 +84,7 @@ pub struct CpuReport {
     pub by_cause: Vec<CauseTotal>,
     /// The start and length of each of its first 10,000 windows.
     pub windows: Vec<[u64; 2]>,
-    /// In order of time. Of more than 10,000, the longest.
+    /// The gaps in order of time. If there were more than 10,000, the longest are kept.
     pub gaps: Vec<Gap>,
 }
 
@@ -100,7 +100,7 @@ pub struct Gap {
     pub duration_ns: u64,
     /// The greatest of `causes`.
     pub cause: Cause,
-    /// That one's interrupt or task.
+    /// The interrupt or task behind that cause.
     pub name: Option<String>,
     /// They add up to `duration_ns`, the greatest first.
     pub causes: Vec<Share>,
@@ -203,7 +203,7 @@ impl Gap {
 pub(super) struct CpuTally {
     pub loops: u64,
     pub sampled: u64,
-    /// Of every gap, whatever the report is narrowed to.
+    /// The time in all gaps, whatever the report is narrowed to.
     pub in_gaps: u64,
     pub steal: Option<u64>,
     lengths: Histogram,

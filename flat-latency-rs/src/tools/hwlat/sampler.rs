@@ -27,7 +27,7 @@ pub(super) struct SpinOrder {
 
 pub(super) struct Sampled {
     pub spun: Spun,
-    /// In ticks.
+    /// The start and the end of each gap, in ticks.
     pub gaps: Vec<[u64; 2]>,
     pub is_full: bool,
     /// The perf engine's clock and the raw one, before and after.

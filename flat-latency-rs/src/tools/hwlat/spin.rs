@@ -6,7 +6,7 @@
 
 use std::ops::Range;
 
-/// All in ticks.
+/// What ends a spin, and what counts as a gap. All times are in ticks.
 #[derive(Clone, Copy)]
 pub(super) struct SpinLimits {
     /// The longest step that is no gap.
@@ -18,7 +18,7 @@ pub(super) struct SpinLimits {
 
 #[derive(Clone, Debug, Default, PartialEq)]
 pub(super) struct Spun {
-    /// From the first reading to the last.
+    /// The ticks from the first reading to the last.
     pub ticks: Range<u64>,
     pub loops: u64,
     /// How many of the buffer's entries are filled.

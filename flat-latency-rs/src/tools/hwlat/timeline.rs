@@ -34,7 +34,7 @@ pub(super) struct Timeline {
     /// The innermost is last.
     holders: Vec<Taker>,
     since: u64,
-    /// In order, and without overlap.
+    /// Who took the CPU and when. The ranges are in order, and do not overlap.
     taken: VecDeque<(Range<u64>, Taker)>,
     /// The task that is about to get the CPU.
     successor: Option<Taker>,
@@ -51,7 +51,7 @@ impl Timeline {
                 self.change(time, |holders| *holders = vec![successor]);
             }
             EventKind::SwitchedIn => self.change(time, Vec::clear),
-            // Until it is next switched in, at the start of a window.
+            // Nothing is known until the thread is next switched in, at the start of a window.
             EventKind::Gap => {
                 self.change(time, |holders| *holders = vec![Taker::nameless(Cause::Unknown)])
             }
@@ -173,7 +173,7 @@ mod tests {
         let purposes = [InterruptLevel::Irq, InterruptLevel::Softirq, InterruptLevel::Nmi]
             .map(Purpose::Interrupt)
             .into_iter()
-            .chain([Purpose::Cause(crate::model::purpose::Cause::Switch)]);
+            .chain([Purpose::Cause(crate::model::purpose::SlowCause::Switch)]);
         let probes = Vec::from_iter(purposes.map(|purpose| PlannedProbe {
             purpose,
             ..PlannedProbe::without_file("timer".into(), Kind::Tracepoint)

@@ -2,7 +2,7 @@
 
 use super::Others;
 use crate::engine::perf::sampler::PerfSampler;
-use crate::engine::{Health, Share};
+use crate::engine::{Health, Subplan};
 use crate::model::error::Result;
 use crate::model::event::Hit;
 use crate::model::phrases::{share_of_time, some_of};
@@ -26,7 +26,7 @@ const OVERHEAD_WINDOW: u64 = 200_000_000;
 struct OverheadTotals {
     time: u64,
     cpu_time: u64,
-    /// For each probe.
+    /// What it had paid for each probe.
     probes: Vec<u64>,
     /// The present sampler's cost that belongs to no probe.
     beside_hits: u64,
@@ -78,19 +78,19 @@ pub(super) struct Excess {
 }
 
 impl OverheadMeter {
-    pub fn open(share: &Share, scope: &Scope, readers: &Readers) -> Result<Self> {
+    pub fn open(subplan: &Subplan, scope: &Scope, readers: &Readers) -> Result<Self> {
         let cpu_clock = TargetCounter::open(Counter::TASK_CLOCK, scope, readers).ok();
         if let Some(clock) = &cpu_clock
             && !scope.is_before_exec()
         {
             clock.enable()?;
         }
-        let probes = share.plan.probes.len();
+        let probes = subplan.plan.probes.len();
         Ok(Self {
             start: 0,
             cpu_clock,
             costs: vec![0; probes],
-            attached: share.probes.clone(),
+            attached: subplan.probes.clone(),
             judged: OverheadTotals::nothing(probes),
             reported: OverheadTotals::nothing(probes),
         })

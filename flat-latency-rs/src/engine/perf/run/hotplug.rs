@@ -5,9 +5,9 @@ use crate::os::procfs;
 use crate::os::target::Scope;
 
 pub(super) struct OnlineCpus {
-    /// Those that have been online ever since the present sampler attached.
+    /// The CPUs that have been online ever since the present sampler attached.
     watched: Vec<u32>,
-    /// Those that were online at the latest look.
+    /// The CPUs that were online at the latest look.
     latest: Vec<u32>,
 }
 

@@ -9,7 +9,7 @@ mod reach;
 mod sharing;
 
 use super::sampler::{Overhead, PerfSampler, Setup};
-use crate::engine::{Attached, Health, LONGEST_SLEEP, LiveProbe, Output, Share, Sink, Waker};
+use crate::engine::{Attached, Health, LONGEST_SLEEP, LiveProbe, Output, Sink, Subplan, Waker};
 use crate::model::error::Result;
 use crate::model::event::{Event, EventKind, Moment};
 use crate::model::kind::Kind;
@@ -45,7 +45,7 @@ pub(super) struct PerfRun {
     cpus: OnlineCpus,
     /// These hold from some moment on, so every later interval repeats them.
     lasting_warnings: Vec<Warning>,
-    /// Last, so that a file stays guarded until its probes are gone.
+    /// This field is dropped last, so that a file stays guarded until its probes are gone.
     guards: FileGuards,
 }
 
@@ -57,9 +57,14 @@ enum Others {
 }
 
 impl PerfRun {
-    pub fn attach(mut share: Share, scope: &Scope, options: Options, waker: Waker) -> Result<Self> {
-        let mut sharing = Sharing::take_from(&mut share.plan);
-        let plan = &share.plan;
+    pub fn attach(
+        mut subplan: Subplan,
+        scope: &Scope,
+        options: Options,
+        waker: Waker,
+    ) -> Result<Self> {
+        let mut sharing = Sharing::take_from(&mut subplan.plan);
+        let plan = &subplan.plan;
         let mut guards = FileGuards::default();
         guards.add(plan.sites.iter().chain(sharing.iter().flat_map(Sharing::sites)));
         let cpus = OnlineCpus::now()?;
@@ -67,9 +72,9 @@ impl PerfRun {
         if let Some(sharing) = &mut sharing {
             sharing.attach(&mut sampler, &plan.probes, scope, &waker)?;
         }
-        let meter = OverheadMeter::open(&share, scope, &waker.readers)?;
+        let meter = OverheadMeter::open(&subplan, scope, &waker.readers)?;
 
-        let Share { plan, probes } = share;
+        let Subplan { plan, probes } = subplan;
         let site_warnings = probes.iter().flat_map(|index| &plan.probes[*index].site_warnings);
         let lasting_warnings = site_warnings.chain(&sampler.warnings).cloned().collect();
         let mut live = Vec::new();
@@ -189,7 +194,7 @@ impl PerfRun {
             let scope = self.present_scope(sink);
             match attach_sampler(&self.plan, &scope, &self.options, &self.waker) {
                 Ok(sampler) => successor = Some(sampler),
-                // With the target gone, nothing is missed.
+                // The target is gone, so nothing is missed.
                 Err(_) if scope.follows().is_some() && scope.tasks().is_empty() => {}
                 Err(error) => {
                     let text = format!("the other probes were detached too: {error}");

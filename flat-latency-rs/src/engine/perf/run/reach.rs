@@ -24,9 +24,9 @@ const MAX_NAMESAKES: usize = 4;
 
 struct TrackedFile {
     file: Arc<OpenFile>,
-    /// Its path as a mapping spells it.
+    /// The file's path, as a mapping spells it.
     real_path: PathBuf,
-    /// Its name up to the first dot, by which other copies are known.
+    /// The file's name up to the first dot, by which other copies are known.
     stem: String,
     /// The offsets of its sites, sorted.
     offsets: Vec<u64>,
@@ -92,7 +92,7 @@ impl ReachTracker {
         }
     }
 
-    /// For a process that was running before the probes were attached.
+    /// Looks at the mappings of a process that was running before the probes were attached.
     pub fn examine(&mut self, pid: u32) {
         if self.files.is_empty() {
             return;

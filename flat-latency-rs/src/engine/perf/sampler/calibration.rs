@@ -41,14 +41,14 @@ pub(crate) struct Overhead {
     pub hit: u64,
     /// What it pays besides for the first hit after other work has filled the caches.
     pub cold: u64,
-    /// For tracepoints, what it pays for a system call that is not wanted.
+    /// What it pays for a system call that passes a tracepoint and is not wanted.
     pub miss: u64,
 }
 
 /// An empty call that is probed as some probe is.
 #[derive(Clone, Copy, PartialEq)]
 pub(crate) enum CalibrationCase {
-    /// With the costs of its beginning and its end.
+    /// A user function, with the costs of the traps at its beginning and its end.
     User([TrapCost; 2]),
     Kprobe,
     Tracepoint,
@@ -114,7 +114,7 @@ impl CalibrationCase {
         median((0..BATCHES).map(|_| self.time_batch()).collect()).unwrap_or(0)
     }
 
-    /// The same, of a call that finds the caches full of other data.
+    /// Returns the nanoseconds of a call that finds the caches full of other data.
     fn time_cold(self) -> u64 {
         let mut other_data = vec![0_u8; EVICTING_BYTES];
         let time_one = |_| {
@@ -137,7 +137,7 @@ impl CalibrationCase {
 }
 
 pub(super) struct Calibration {
-    /// With what each costs unprobed. Their probes follow the plan's.
+    /// Each case, with what it costs unprobed. The cases' probes are numbered after the plan's.
     cases: Vec<(CalibrationCase, u64)>,
     first_probe: usize,
     /// For each probe, which case resembles it.

@@ -37,7 +37,7 @@ pub(super) struct SampleDecoder {
     compat: CompatProcesses,
     trampoline_syscalls: TrampolineSyscalls,
     readings: CounterReadings,
-    /// For each ring.
+    /// There is one entry for each ring.
     latest_hits: Vec<LatestHits>,
     /// Whether the last record came from a time at which some ring was full.
     was_blind: bool,
@@ -48,7 +48,7 @@ pub(super) struct SampleDecoder {
 pub(super) struct DecoderLosses {
     /// The samples that were dropped, since others around them were lost or they made no sense.
     pub discarded: u64,
-    /// Those that the kernel says it had no room for.
+    /// How many records the kernel says it had no room for.
     pub reported_lost: u64,
     pub compat_programs: u64,
 }

@@ -117,7 +117,7 @@ pub(super) struct CounterReadings {
     counters: usize,
     /// Whether each thread has counters of its own. Otherwise each CPU has one set.
     is_by_thread: bool,
-    /// By CPU and thread.
+    /// The counters' values in the latest sample, keyed by CPU and thread.
     latest: FxHashMap<(u32, u32), Vec<u64>>,
     advances: Vec<u64>,
 }

@@ -27,7 +27,7 @@ pub(super) struct UprobeKeepalive {
     /// Each guarded task's events, and when it got them.
     kept_alive: FxHashMap<u32, (Vec<PerfEvent>, u64)>,
     fork_watchers: Vec<PerfEvent>,
-    /// These wake the reader at each fork.
+    /// These rings wake the reader at each fork.
     pub rings: Rings,
     uprobes: Vec<PerfEventKind>,
     /// See [`MAY_LOSE_UPROBES`].
@@ -46,7 +46,7 @@ impl UprobeKeepalive {
         })
     }
 
-    /// For a thread that is there at the start.
+    /// Guards a thread that is there at the start.
     pub fn watch(&mut self, tid: u32, scope: &Scope) -> nix::Result<()> {
         let sideband = Sideband { lifecycle: true, ..Sideband::default() };
         let source = PerfEventKind::Samples {

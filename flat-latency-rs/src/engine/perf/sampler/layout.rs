@@ -323,7 +323,7 @@ struct Fields<'a> {
     strings: &'a [u8],
     text_bytes: Option<usize>,
     windows: &'a [u8],
-    /// Of an address in the process.
+    /// Tells whether an address in the process can be read.
     is_readable: &'a dyn Fn(u64) -> bool,
 }
 

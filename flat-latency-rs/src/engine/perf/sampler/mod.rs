@@ -93,7 +93,7 @@ pub(crate) struct PerfSampler {
     streams: Streams,
     decoder: SampleDecoder,
     pub overheads: Vec<Overhead>,
-    /// Of kernel functions that a glob matched and the kernel refused.
+    /// The warnings name the kernel functions that a glob matched and the kernel refused.
     pub warnings: Vec<Warning>,
 }
 

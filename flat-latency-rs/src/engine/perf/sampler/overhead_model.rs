@@ -68,7 +68,7 @@ impl OverheadModel {
         overhead_model
     }
 
-    /// In nanoseconds.
+    /// Returns how many nanoseconds a hit at `time` costs, which grows as the caches cool.
     #[inline]
     pub fn charge(&self, class: SiteClass, time: u64, latest_hits: &mut LatestHits) -> u64 {
         let Overhead { hit, cold, .. } = self.0[class as usize];

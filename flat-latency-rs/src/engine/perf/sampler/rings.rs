@@ -52,7 +52,7 @@ pub(super) struct Rings {
     pub rings: Vec<CpuRing>,
     /// Each ring's next record: its time, the ring and its size.
     next: BinaryHeap<Reverse<(u64, usize, usize)>>,
-    /// For the one record in each lap that wraps around.
+    /// The one record in each lap that wraps around is put together here.
     joined: Vec<u8>,
     safe_bytes: u64,
     blind_until: u64,

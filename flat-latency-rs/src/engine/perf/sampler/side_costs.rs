@@ -41,7 +41,7 @@ impl SideCosts {
         self.syscalls.iter().chain(&self.switches).try_for_each(TargetCounter::enable)
     }
 
-    /// In nanoseconds.
+    /// Returns how many nanoseconds the target has paid so far.
     pub fn total(&self, nanos_per_syscall: u64) -> u64 {
         let count =
             |counter: &Option<TargetCounter>| counter.as_ref().map_or(0, |it| it.read().value);

@@ -34,15 +34,15 @@ const READING_PERIOD: u64 = 10_000_000;
 
 /// One kind of sample, and what it means.
 pub(super) struct Stream {
-    /// For a message.
+    /// What messages call this stream.
     pub name: String,
     counter: Counter,
     pub shape: Shape,
     pub filter: Option<String>,
     pub is_uprobe: bool,
     layout: Layout,
-    selector: Selector,
-    /// For each site of a probe event.
+    selector: SiteSelector,
+    /// A probe event has one class for each of its sites.
     classes: Vec<SiteClass>,
     common: Option<Common>,
     /// For the two tracepoints of every system call: which it is, and the offset of the number.
@@ -50,7 +50,7 @@ pub(super) struct Stream {
 }
 
 /// How a sample says which of the layout's sites it is from.
-enum Selector {
+enum SiteSelector {
     Only,
     /// The site's number is at this offset, and its arguments follow.
     Numbered(usize),
@@ -87,7 +87,7 @@ impl Stream {
             filter: None,
             is_uprobe: false,
             layout,
-            selector: Selector::Only,
+            selector: SiteSelector::Only,
             classes: Vec::new(),
             common: None,
             raw_syscall: None,
@@ -136,7 +136,7 @@ impl Stream {
         match format.field("id").filter(|_| !kernel_event.by_syscall.is_empty()) {
             None => stream.shape.period = true,
             Some(id) => {
-                stream.selector = Selector::Syscall(
+                stream.selector = SiteSelector::Syscall(
                     id.offset,
                     kernel_event.by_syscall.keys().copied().zip(1..).collect(),
                 );
@@ -205,12 +205,12 @@ impl Stream {
     }
 
     pub fn is_of_syscalls(&self) -> bool {
-        matches!(self.selector, Selector::Syscall(..))
+        matches!(self.selector, SiteSelector::Syscall(..))
     }
 
     #[inline]
     pub fn class(&self, sample: &Sample) -> SiteClass {
-        let Selector::Numbered(at) = self.selector else { return SiteClass::Tracepoint };
+        let SiteSelector::Numbered(at) = self.selector else { return SiteClass::Tracepoint };
         let class = word(sample.raw, at).and_then(|site| self.classes.get(site as usize));
         class.copied().unwrap_or(SiteClass::Tracepoint)
     }
@@ -224,9 +224,9 @@ impl Stream {
         sink: impl FnMut(Hit),
     ) -> Option<()> {
         let (site, arguments_at) = match &self.selector {
-            Selector::Only => (0, 0),
-            Selector::Numbered(at) => (word(sample.raw, *at)? as usize, at + 4),
-            Selector::Syscall(at, sites) => {
+            SiteSelector::Only => (0, 0),
+            SiteSelector::Numbered(at) => (word(sample.raw, *at)? as usize, at + 4),
+            SiteSelector::Syscall(at, sites) => {
                 (sites.get(&long(sample.raw, *at)?).copied().unwrap_or(0), 0)
             }
         };
@@ -374,7 +374,7 @@ impl Streams {
         let actions = sites.iter().flat_map(|site| &site.actions);
         self.all.push(Stream {
             is_uprobe: !key.is_kernel,
-            selector: Selector::Numbered(site_field.offset),
+            selector: SiteSelector::Numbered(site_field.offset),
             classes: sites.iter().map(|site| SiteClass::of(&site.place)).collect(),
             ..Stream::new(name.into(), trace_event(&format), layout, actions, plan).traced(&format)
         });

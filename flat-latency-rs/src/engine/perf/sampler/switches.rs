@@ -12,7 +12,7 @@ const ROUNDS: usize = 48;
 
 /// In nanoseconds, for leaving the CPU and coming back. It is 0 if it cannot be measured.
 pub(super) fn overhead_of_switch() -> u64 {
-    // On a thread of its own, since it changes the affinity.
+    // The measurement gets a thread of its own, since it changes the affinity.
     let thread = std::thread::Builder::new().spawn(measure);
     thread.ok().and_then(|thread| thread.join().ok()?.ok()).unwrap_or(0)
 }
