@@ -30,11 +30,11 @@ fn enabled_runs() -> impl Iterator<Item = (usize, Arena<'static>)> {
 }
 
 extern "C" fn on_load() {
-    // SAFETY: `errno` is this thread's own. The handler neither allocates nor locks, so it is safe
-    // after any fork.
+    // SAFETY: `errno` is this thread's own. The handlers neither allocate nor lock, so they are safe
+    // around any fork.
     unsafe {
         let errno = *libc::__errno_location();
-        libc::pthread_atfork(None, None, Some(in_fork_child));
+        libc::pthread_atfork(Some(before_fork), None, Some(in_fork_child));
         if move_in(join_runs) && own_control().0[control::USERS].fetch_add(1, AcqRel) == 0 {
             resume_runs();
         }
@@ -53,6 +53,14 @@ fn resume_runs() {
         } else if field(slot::HAS_LEFT).swap(0, Relaxed) != 0 {
             arena.add(arena::CLEAN_EXITS, u64::MAX);
         }
+    }
+}
+
+/// Asking for a private arena tells the first release's tool that it is in use. That tool then looks
+/// for forks at once, and warns of those that it may lose.
+extern "C" fn before_fork() {
+    for run in (0..RUNS).filter(|run| own_control().is_enabled(*run)) {
+        private::arena_of(run);
     }
 }
 

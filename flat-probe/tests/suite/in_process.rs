@@ -130,13 +130,28 @@ fn a_sandboxed_target_makes_no_system_call() {
     needs_host!();
     for is_filtered_first in [true, false] {
         let mut target = Running::start(&[&subject()]);
-        is_filtered_first.then(|| target.ask("sandbox"));
+        if is_filtered_first {
+            target.ask("sandbox");
+        }
         let tool = target.attach(&WORK);
-        (!is_filtered_first).then(|| target.ask("sandbox"));
+        if !is_filtered_first {
+            target.ask("sandbox");
+        }
         target.send("calls 1000");
         target.finish();
         assert_eq!(tool.report().fates("work"), [1000, 0, 0]);
     }
+}
+
+#[harness::test]
+fn a_target_under_strict_seccomp_is_refused() {
+    needs_host!();
+    let mut target = Running::start(&[&subject()]);
+    target.ask("strict-sandbox");
+    let refused = flat_probe(&[&WORK[..], &["-d", "1s", "-p", &target.pid()]].concat());
+    assert_eq!(refused.code, 1);
+    assert_mentions(&refused.stderr, &["seccomp"]);
+    assert_eq!(enable_mask(&target.pid()), 0);
 }
 
 #[harness::test]
@@ -171,6 +186,24 @@ fn without_root_an_exit_waits_to_be_read_and_a_crash_is_reported() {
     assert_eq!((report.fates("work"), report.unmeasured()), ([1030, 0, 0], "".into()));
     assert!(report.0["longest_pause_ns"].is_u64());
     assert_mentions(&ended_by("abort").unmeasured(), &["up to 100 ms of calls"]);
+}
+
+#[harness::test]
+fn without_root_the_figures_pass_to_a_fork_and_back() {
+    needs_host!();
+    needs!("root");
+    let scratch = Scratch::new();
+    let host = scratch.compile("keepers.c", "keepers", &[]);
+    let flat = scratch.copy(FLAT_PROBE, "flat-probe");
+    let plugin = scratch.copy(&program("examples/libplugin.so"), "libplugin.so");
+    for steps in ["fork close open reap call call", "fork close reap open call call close"] {
+        let mut target = Running::start(&[&AS_NOBODY[..], &[&host, &plugin]].concat());
+        let tool = Tool::start(&[&AS_NOBODY[..], &[&flat, "outer", "-p", &target.pid()]].concat());
+        for step in steps.split(' ') {
+            target.ask(step);
+        }
+        assert_eq!(tool.interrupt().fates("outer"), [2, 0, 0], "{steps}");
+    }
 }
 
 #[harness::test]

@@ -93,6 +93,12 @@ fn the_first_releases_tool_records_a_service_of_today() {
         target.ask(&format!("threads 4 {calls}"));
         assert_eq!(tools.map(|tool| tool.interrupt().fates("work")), [[4 * calls, 0, 0]; 2]);
     }
+    // The parent makes no call, and the tool must still know that it may lose a fork.
+    let tool = attach_old();
+    target.ask("forks 3 10");
+    std::thread::sleep(std::time::Duration::from_millis(300));
+    assert_mentions(&tool.interrupt().warnings(), &["its own memory"]);
+
     let tool = attach_old();
     target.ask("calls 500");
     target.ask("forks 3 10");
@@ -131,6 +137,10 @@ fn a_service_is_recorded_from_its_start_or_while_it_runs() {
         target.ask(&format!("threads 4 {calls}"));
         assert_eq!(tool.interrupt().fates("work"), [4 * calls, 0, 0]);
     }
+    let tool = target.attach(&WORK);
+    target.ask("forks 3 10");
+    assert_mentions(&tool.interrupt().unmeasured(), &["earlier flat", "`_exit`"]);
+
     let tool = target.attach(&WORK);
     target.ask("sandbox");
     target.send("calls 1000");

@@ -44,3 +44,16 @@ pub fn sandbox(more: &[libc::c_long]) {
         assert_eq!(prctl(PR_SET_SECCOMP, SECCOMP_MODE_FILTER, &program), 0);
     }
 }
+
+/// Enters seccomp's strict mode, writes one line, and waits for the end of its input.
+pub fn wait_in_strict_sandbox() {
+    use libc::*;
+    let (line, mut byte) = (b"strict\n", 0_u8);
+    // SAFETY: each buffer is as long as its call says. Strict mode allows only these calls.
+    unsafe {
+        assert_eq!(prctl(PR_SET_SECCOMP, SECCOMP_MODE_STRICT), 0);
+        write(STDOUT_FILENO, line.as_ptr().cast(), line.len());
+        while read(STDIN_FILENO, (&raw mut byte).cast(), 1) > 0 {}
+        syscall(SYS_exit, 0);
+    }
+}

@@ -148,6 +148,10 @@ impl SlotConnection {
         self.phase == ConnectionState::Recording && !self.is_gone
     }
 
+    pub fn has_private_arena(&self) -> bool {
+        matches!(self.arena_id, ArenaId::Private { .. })
+    }
+
     pub fn make_keeper(&mut self) {
         self.is_keeper = true;
         self.announce_keeping();

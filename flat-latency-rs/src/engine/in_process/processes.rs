@@ -121,19 +121,21 @@ impl ProcessTracker {
 
     /// Makes sure that each arena without a file is read through a process that is staying.
     pub fn appoint_keepers(&mut self) {
-        let is_staying = |connection: &&mut SlotConnection| connection.is_staying();
-        let keepers =
-            self.connections().filter(is_staying).filter(|connection| connection.is_keeper);
-        let mut kept = BTreeSet::from_iter(keepers.map(|connection| connection.arena_id.clone()));
         let connections =
             self.members.values_mut().flat_map(|member| member.connections.values_mut());
-        for connection in connections.filter(is_staying) {
+        let mut staying = Vec::from_iter(connections.filter(|connection| connection.is_staying()));
+        // A keeper comes first, even if it had left and another has been read through since.
+        staying.sort_by_key(|connection| !connection.is_keeper);
+        let mut kept = BTreeSet::new();
+        for connection in staying {
             if let Some(handle) = self.handles.open.get_mut(&connection.arena_id)
                 && handle.access == Access::Keeper
                 && kept.insert(connection.arena_id.clone())
             {
                 handle.words = connection.arena.clone();
-                connection.make_keeper();
+                if !connection.is_keeper {
+                    connection.make_keeper();
+                }
             }
         }
     }
@@ -146,8 +148,12 @@ impl ProcessTracker {
             let stat = procfs::stat(pid);
             let faults =
                 stat.as_ref().map_or(member.faults_of_children, |stat| stat.faults_of_children);
-            self.unmeasured.has_reaped_children |=
-                std::mem::replace(&mut member.faults_of_children, faults) != faults;
+            if std::mem::replace(&mut member.faults_of_children, faults) != faults {
+                self.unmeasured.has_reaped_children = true;
+                if member.connections.values().any(SlotConnection::has_private_arena) {
+                    self.unmeasured.with_private_forks.insert(pid);
+                }
+            }
             let has_executed = has_ended
                 && !member.connections.is_empty()
                 && procfs::status(pid, "VmLib").is_some();

@@ -34,8 +34,9 @@ pub(super) struct Recording {
     pub longest_pause: Option<Duration>,
     /// `None` until recording starts, and once the target has been let go.
     scope: Option<Scope>,
-    /// When the keepers were last looked at.
+    /// No keeper was waiting before this time.
     last_look: Instant,
+    last_search: Instant,
     last_beat: Instant,
     /// The machine's newest task at the last search for processes.
     newest_task: Option<String>,
@@ -53,6 +54,7 @@ impl Recording {
             longest_pause: None,
             scope: None,
             last_look: now,
+            last_search: now,
             last_beat: now,
             newest_task: None,
             next_search: now,
@@ -138,20 +140,26 @@ impl Recording {
 
     /// Reads the arenas of the keepers that are ending, and lets those go on.
     fn answer_keepers(&mut self) {
-        let (settings, last_look) = (self.settings, self.last_look);
-        self.last_look = Instant::now();
+        let (settings, start) = (self.settings, Instant::now());
         let mut keepers = self.processes.connections().filter(|connection| connection.may_wait());
         let is_any_waiting = keepers.any(|keeper| keeper.request(&settings).is_some());
         drop(keepers);
-        if !is_any_waiting {
-            return;
+        if is_any_waiting {
+            self.answer_waiting_keepers();
         }
-        // Its forks must be known while they are still its children, so that one can take over.
+        self.last_look = start;
+    }
+
+    fn answer_waiting_keepers(&mut self) {
+        // A keeper's forks must be known while they are still its children, so that one can take over.
         self.search_for_processes();
+        let (settings, last_look) = (self.settings, self.last_look);
         let mut handles = std::mem::take(&mut self.processes.handles);
         for keeper in self.processes.connections().filter(|connection| connection.may_wait()) {
             let Some(request) = keeper.request(&settings) else { continue };
             if let Some(handle) = handles.open.get_mut(&keeper.arena_id) {
+                // The process that it was last read through may have gone.
+                handle.words = keeper.arena.clone();
                 handle.read(&settings, &mut |text| self.probes.wants(text));
             }
             let pause = keeper.answer(request, last_look.elapsed(), &settings);
@@ -167,7 +175,13 @@ impl Recording {
             Some(scope) if newest != self.newest_task => scope.processes(),
             _ => Vec::new(),
         };
+        let known = self.processes.pids().count();
         self.processes.update(pids, &self.settings);
+        if self.processes.pids().count() > known {
+            // A fork that is found only now may have been waiting since the search before.
+            self.last_look = self.last_look.min(self.last_search);
+        }
+        self.last_search = start;
         self.renew_connections();
         self.newest_task = newest;
         self.next_search = Instant::now() + start.elapsed() * REST_PER_WORK;

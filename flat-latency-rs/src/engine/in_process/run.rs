@@ -103,6 +103,7 @@ impl InProcessRun {
         }
         if self.recording.follows_exec || !self.recording.settings.has_descendants() {
             unmeasured.has_reaped_children = false;
+            unmeasured.with_private_forks.clear();
         }
         unmeasured
     }

@@ -16,6 +16,8 @@ pub(super) struct UnmeasuredProcesses {
     /// One entry for each connection that ended with no clean exit seen, as after an `exec` and an exit.
     pub vanished: Vec<u32>,
     pub has_reaped_children: bool,
+    /// The processes whose children have ended, and whose forks each get an arena of their own.
+    pub with_private_forks: BTreeSet<u32>,
     pub refusals: BTreeSet<String>,
     /// The libraries that cannot be written to safely.
     pub unloadable: Vec<Arc<OpenFile>>,
@@ -50,6 +52,10 @@ impl UnmeasuredProcesses {
                 "ran exec: the new program is unmeasured until it is found, if it is. `-- CMD` follows exec",
             ),
             about(
+                &self.with_private_forks,
+                "was built with an earlier flat, so the calls of a fork that ended by `_exit` are unmeasured: rebuild it, start it with `-- CMD`, or use --engine perf",
+            ),
+            about(
                 &self.found_late,
                 "started a program or loaded a library, whose calls before it was found are unmeasured",
             ),
@@ -73,7 +79,7 @@ impl UnmeasuredProcesses {
         if let Some(text) = about(&BTreeSet::from_iter(self.vanished), abrupt) {
             warnings.push(Warning::new(WarningCode::MaybeMissedProcess, text));
         }
-        if self.has_reaped_children {
+        if self.has_reaped_children && self.with_private_forks.is_empty() {
             warnings.push(Warning::new(WarningCode::MaybeMissedProcess, "children of the target have come and gone: forks are counted, but a program that one ran by exec may be unmeasured. `-- CMD` follows exec"));
         }
         warnings

@@ -127,6 +127,7 @@ impl Subject {
             ("abort", _) => std::process::abort(),
             ("exit", &[code]) => std::process::exit(code as i32),
             ("sandbox", _) => programs::sandbox(&[]),
+            ("strict-sandbox", _) => programs::wait_in_strict_sandbox(),
             ("sandbox-for-exec", _) => programs::sandbox(hostile::STARTING_A_PROGRAM),
             ("signals", &[count]) => return hostile::signals(count),
             ("forked-hooks", &[children]) => hostile::forked_hooks(children),
