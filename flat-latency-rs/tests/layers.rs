@@ -44,12 +44,24 @@ fn files_in(directory: &Path) -> Vec<PathBuf> {
     files
 }
 
-/// What follows each `crate::` in the code, with `a::{b, c}` spelled out as `a::b` and `a::c`.
-fn paths_in(source: &str) -> Vec<String> {
+/// The paths that a file imports. In it, `super` means the folder above the module that it holds.
+fn imports_of(file: &Path) -> Vec<String> {
+    let mut parent = file.strip_prefix(sources()).unwrap().parent().unwrap();
+    if file.ends_with("mod.rs") {
+        parent = parent.parent().unwrap();
+    }
+    let parent = String::from_iter(parent.iter().map(|name| format!("{}::", name.display())));
+    paths_in(&fs::read_to_string(file).unwrap(), &parent)
+}
+
+/// What follows each `crate::` or `super::` in the code, with `a::{b, c}` spelled out as `a::b` and
+/// `a::c`. `parent` is the path that `super::` stands for.
+fn paths_in(source: &str, parent: &str) -> Vec<String> {
     let product = source.split("\nmod tests {").next().unwrap();
     let product = product.split("\npub(crate) mod tests {").next().unwrap();
     let code = String::from_iter(product.lines().map(|line| line.split("//").next().unwrap()));
     assert!(!code.contains("super::super"), "a path that leaves its folder starts at `crate::`");
+    let code = code.replace("super::", &format!("crate::{parent}"));
     let mut paths = Vec::new();
     for rest in code.split("crate::").skip(1) {
         let is_part = |letter: char| letter.is_alphanumeric() || "_:".contains(letter);
@@ -72,7 +84,8 @@ fn is_within(path: &str, module: &str) -> bool {
 #[test]
 fn imports_are_found_in_every_spelling() {
     let source = "use crate::{a, b::c};\nuse crate::d::{\n e, // crate::no\n f};\ncrate::g::h();";
-    assert_eq!(paths_in(source), ["a", "b::c", "d::e", "d::f", "g::h"]);
+    assert_eq!(paths_in(source, ""), ["a", "b::c", "d::e", "d::f", "g::h"]);
+    assert_eq!(paths_in("use super::{a, b};", "engine::"), ["engine::a", "engine::b"]);
 }
 
 #[test]
@@ -89,7 +102,7 @@ fn nothing_lies_beside_the_layers() {
 fn each_layer_imports_only_from_those_before_it() {
     for (index, layer) in LAYERS.into_iter().enumerate() {
         for file in files_in(&sources().join(layer)) {
-            for path in paths_in(&fs::read_to_string(&file).unwrap()) {
+            for path in imports_of(&file) {
                 let is_allowed = LAYERS[..=index].iter().any(|allowed| is_within(&path, allowed));
                 assert!(is_allowed, "{} imports {path}", file.display());
             }
@@ -101,7 +114,7 @@ fn each_layer_imports_only_from_those_before_it() {
 fn the_seam_is_not_bypassed() {
     for (folder, module) in FORBIDDEN {
         for file in files_in(&sources().join(folder)) {
-            for path in paths_in(&fs::read_to_string(&file).unwrap()) {
+            for path in imports_of(&file) {
                 assert!(!is_within(&path, module), "{} imports {path}", file.display());
             }
         }

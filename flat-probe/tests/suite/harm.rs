@@ -98,12 +98,15 @@ fn a_library_may_come_and_go_while_runs_attach() {
     assert_eq!(size_after("10"), size_after("290"));
     assert_eq!(tool.interrupt().fates("outer"), [300, 0, 0]);
 
-    // Most of these find the library unloaded, and fail.
-    target.send("3000");
-    for _ in 0..100 {
-        flat_probe(&[&options[..], &["-i", "1ms", "-d", "10ms", "-p", &target.pid()]].concat());
-    }
-    assert_eq!(target.finish(), "done\n");
+    // A run attaches only if it finds the library loaded. The target checks its buffers meanwhile.
+    let (pid, mut attached) = (target.pid(), 0);
+    let run = [&options[..], &["-i", "10ms", "-d", "30ms", "-p", &pid]].concat();
+    eventually("ten runs have attached", || {
+        target.send("300");
+        attached += u32::from(flat_probe(&run).code == 0);
+        assert_eq!(target.line().trim(), "done");
+        attached == 10
+    });
 }
 
 #[harness::test]

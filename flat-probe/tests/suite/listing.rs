@@ -46,7 +46,9 @@ fn by_goblin(file: &str) -> Vec<Note> {
     let note = |note: goblin::elf::note::Note| {
         let address = |index: usize| {
             let mut bytes = note.desc[index * width..][..width].to_vec();
-            elf.little_endian.then(|| bytes.reverse());
+            if elf.little_endian {
+                bytes.reverse();
+            }
             bytes.into_iter().fold(0, |address, byte| address << 8 | u64::from(byte))
         };
         let text = |index| {

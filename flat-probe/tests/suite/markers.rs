@@ -160,3 +160,22 @@ fn a_semaphore_on_relros_page_is_worked_round() {
     );
     assert!(!flat_probe(&["list", "--check", &cured]).stdout.contains("RELRO"));
 }
+
+#[harness::test]
+fn on_aarch64_relros_page_is_as_large_as_the_file_allows() {
+    needs_host!();
+    needs!("clang", "ld.lld");
+    let scratch = Scratch::new();
+    let (source, file) = (source("far_semaphore.S"), scratch.path("linked"));
+    let is_reported = |architecture: &str, page: u32| {
+        let target = format!("--target={architecture}-linux-gnu");
+        let page = format!("-Wl,-z,max-page-size={page}");
+        succeed(&["clang", &target, &page, "-nostdlib", "-fuse-ld=lld", &source, "-o", &file]);
+        let listing = flat_probe(&["list", "--check", &file]).stdout;
+        assert_mentions(&listing, &["marker"]);
+        listing.contains("RELRO")
+    };
+    assert!(is_reported("aarch64", 65_536));
+    assert!(!is_reported("aarch64", 4096));
+    assert!(!is_reported("x86_64", 65_536));
+}

@@ -25,7 +25,9 @@ fn a_container_with_its_own_user_namespaces_root_and_filter() {
             "-ec",
             &script,
         ]);
-        is_filtered.then(|| target.ask("sandbox"));
+        if is_filtered {
+            target.ask("sandbox");
+        }
         let pid = target.only_child();
         let probes = [
             &["--probe", "work", "--engine", engine][..],
@@ -78,7 +80,9 @@ fn the_mapped_file_is_probed_when_its_awkward_path_holds_another() {
         );
         let mut target = Running::start(&[&file]);
         std::fs::remove_file(&file).unwrap();
-        is_replaced.then(|| scratch.copy("/usr/bin/true", name));
+        if is_replaced {
+            scratch.copy("/usr/bin/true", name);
+        }
         let named = format!("{file}:work");
         let tools = [["--uprobe", "work"], ["--uprobe", &named], ["--probe", "work"]]
             .map(|probe| target.attach(&probe));
