@@ -66,13 +66,28 @@ fn options(arguments: &args::Hwlat) -> Hwlat {
     if arguments.all_at_once {
         options = options.all_at_once();
     }
-    options = arguments.threshold.into_iter().fold(options, Hwlat::threshold);
-    options = arguments.width.into_iter().fold(options, Hwlat::width);
-    options = arguments.window.into_iter().fold(options, Hwlat::window);
-    options = arguments.duration.into_iter().fold(options, Hwlat::duration);
-    options = arguments.count.into_iter().fold(options, Hwlat::count);
-    options = arguments.fifo.into_iter().fold(options, Hwlat::fifo);
-    arguments.hard_limit.into_iter().fold(options, Hwlat::hard_limit)
+    if let Some(threshold) = arguments.threshold {
+        options = options.threshold(threshold);
+    }
+    if let Some(width) = arguments.width {
+        options = options.width(width);
+    }
+    if let Some(window) = arguments.window {
+        options = options.window(window);
+    }
+    if let Some(duration) = arguments.duration {
+        options = options.duration(duration);
+    }
+    if let Some(count) = arguments.count {
+        options = options.count(count);
+    }
+    if let Some(priority) = arguments.fifo {
+        options = options.fifo(priority);
+    }
+    if let Some(limit) = arguments.hard_limit {
+        options = options.hard_limit(limit);
+    }
+    options
 }
 
 /// One line on a terminal, redrawn after each window.

@@ -15,7 +15,10 @@ const PUBLISH_EVERY: Duration = Duration::from_secs(1);
 
 pub fn options(arguments: &args::Timing) -> Latency {
     let options = arguments.probes.all.iter().cloned().fold(Latency::new(), Latency::probe);
-    Option::from(arguments.engine).into_iter().fold(options, Latency::engine)
+    match arguments.engine.into() {
+        Some(engine) => options.engine(engine),
+        None => options,
+    }
 }
 
 pub fn run(args::Latency { timing, explain, prometheus }: &args::Latency) -> Result<u8> {

@@ -29,8 +29,12 @@ pub fn run(arguments: &args::Trace) -> Result<u8> {
     let mut options = arguments.probes.all.iter().cloned().fold(Trace::new(), Trace::probe);
     options = args::flatten(&arguments.events).into_iter().fold(options, Trace::event);
     options = arguments.show.iter().cloned().fold(options, Trace::show);
-    options = arguments.slower_than.into_iter().fold(options, Trace::slower_than);
-    options = arguments.stack.into_iter().fold(options, Trace::stack);
+    if let Some(threshold) = arguments.slower_than {
+        options = options.slower_than(threshold);
+    }
+    if let Some(frames) = arguments.stack {
+        options = options.stack(frames);
+    }
 
     let mut output = Output::open(&arguments.run.output)?;
     let format =

@@ -13,7 +13,10 @@ pub fn stat(arguments: &args::Stat) -> Result<u8> {
 }
 
 pub fn locks(arguments: &args::Locks) -> Result<u8> {
-    let options = arguments.stack.into_iter().fold(Locks::new(), Locks::stack);
+    let mut options = Locks::new();
+    if let Some(frames) = arguments.stack {
+        options = options.stack(frames);
+    }
     run::report(options, &arguments.run, |waits| &waits.coverage, text::locks::draw)
 }
 

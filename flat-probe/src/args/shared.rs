@@ -113,10 +113,19 @@ pub struct Run {
 impl Run {
     pub fn apply<R>(&self, mut options: Measurement<R>) -> Measurement<R> {
         options = options.return_probe(self.return_probe.into()).gate(self.gate.build());
-        options = self.by.clone().into_iter().fold(options, Measurement::by);
-        options = self.filters.iter().cloned().fold(options, Measurement::filter);
-        options = self.max_overhead.into_iter().fold(options, Measurement::max_overhead);
-        self.buffer_size.into_iter().fold(options, Measurement::buffer_size)
+        if let Some(key) = self.by.clone() {
+            options = options.by(key);
+        }
+        for filter in &self.filters {
+            options = options.filter(filter.clone());
+        }
+        if let Some(percent) = self.max_overhead {
+            options = options.max_overhead(percent);
+        }
+        if let Some(bytes) = self.buffer_size {
+            options = options.buffer_size(bytes);
+        }
+        options
     }
 }
 
@@ -222,7 +231,9 @@ impl Gate {
         use flat_latency::Gate;
         let mut gate = flatten(&self.on).into_iter().fold(Gate::new(), Gate::on);
         gate = flatten(&self.off).into_iter().fold(gate, Gate::off);
-        gate = self.start.map(|state| state == Switch::On).into_iter().fold(gate, Gate::start_open);
+        if let Some(state) = self.start {
+            gate = gate.start_open(state == Switch::On);
+        }
         gate = self.within.iter().cloned().fold(gate, Gate::within);
         gate = self.outside.iter().cloned().fold(gate, Gate::outside);
         self.exclude.iter().map(|context| (*context).into()).fold(gate, Gate::exclude)

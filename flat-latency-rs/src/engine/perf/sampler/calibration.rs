@@ -93,7 +93,7 @@ impl CalibrationCase {
             Kind::Kprobe => Self::Kprobe,
             Kind::Syscall | Kind::Tracepoint | Kind::Counter => Self::Tracepoint,
             // Every kernel can probe the stub with a plain NOP.
-            _ => Self::User(
+            Kind::Probe | Kind::Uprobe | Kind::Sdt => Self::User(
                 [begin, end.or(begin.filter(|cost| *cost == TrapCost::TrapFree))]
                     .map(|cost| cost.unwrap_or(TrapCost::Emulated)),
             ),
