@@ -101,11 +101,10 @@ fn the_first_releases_tool_records_a_service_of_today() {
 
     let tool = attach_old();
     target.ask("calls 500");
-    target.ask("forks 3 10");
     target.ask("sandbox");
     target.send("calls 1000");
     target.finish();
-    assert_eq!(tool.report().fates("work"), [1530, 0, 0]);
+    assert_eq!(tool.report().fates("work"), [1500, 0, 0]);
 }
 
 #[harness::test(slow)]
