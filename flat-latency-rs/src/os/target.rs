@@ -302,8 +302,12 @@ impl ExitWatcher {
         }
         let open =
             |pid| sys::pidfd(pid).map_err(|cause| advice::access_error(pid, "watch", cause.into()));
+        let roots = scope.roots();
+        if roots.is_empty() {
+            return Err(exited_early());
+        }
         Ok(Self {
-            processes: scope.roots().into_iter().map(open).collect::<Result<_>>()?,
+            processes: roots.into_iter().map(open).collect::<Result<_>>()?,
             ..Self::default()
         })
     }

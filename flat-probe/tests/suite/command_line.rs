@@ -170,7 +170,10 @@ fn verbose_says_what_was_resolved_and_which_engine_took_it() {
     assert_mentions(
         &finished.stderr,
         &[
-            &format!("subject::work (probe in {}, ", subject()),
+            &format!(
+                "subject::work (probe in {}, ",
+                text(std::fs::canonicalize(subject()).unwrap())
+            ),
             "sites): in-process engine, which is the cheapest",
             "getpid (uprobe in /",
             "2 sites): perf engine, because the in-process engine times only #[flat::probe] functions",

@@ -72,7 +72,8 @@ fn a_file_that_is_overwritten_in_place_loses_its_probes_first() {
     let scratch = Scratch::new();
     let program = scratch.compile("builds.c", "program", &[]);
     let later = scratch.compile("builds.c", "later", &["-DLATER"]);
-    let script = "$0 && cat $1 >$0 && $0";
+    // A program's file stays busy for as long as the kernel is still probing its last process.
+    let script = "$0 && until cat $1 >$0; do sleep 0.1; done && $0";
     let options = ["--uprobe", &format!("{program}:price")];
     let (report, finished) = measure(&options, &["sh", "-c", script, &program, &later]);
     assert_eq!(finished.stdout, format!("2\n{}", succeed(&[&later])));
