@@ -8,7 +8,7 @@ const LAYERS: [&str; 10] =
     ["model", "os", "symbols", "spec", "results", "plan", "analysis", "engine", "session", "tools"];
 
 /// Pairs of a folder and what it may not name, although that comes before it or lies beside it.
-const FORBIDDEN: [(&str, &str); 10] = [
+const FORBIDDEN: [(&str, &str); 15] = [
     // The analysis is pure.
     ("analysis", "symbols"),
     ("analysis", "os::procfs"),
@@ -17,11 +17,16 @@ const FORBIDDEN: [(&str, &str); 10] = [
     ("plan", "model::kind::Engine"),
     ("engine", "results"),
     ("engine/perf", "engine::in_process"),
+    ("engine/perf", "engine::patch"),
     ("engine/in_process", "engine::perf"),
+    ("engine/in_process", "engine::patch"),
+    ("engine/patch", "engine::perf"),
+    ("engine/patch", "engine::in_process"),
     // A session sees engines only through the seam.
     ("session", "engine::perf"),
     ("session", "engine::in_process"),
     ("session", "engine::counting"),
+    ("session", "engine::patch"),
 ];
 
 fn sources() -> PathBuf {

@@ -50,7 +50,7 @@ impl<'a> Arena<'a> {
         self.get(at) as u32 as usize
     }
 
-    fn allocate(self, words: usize) -> Option<usize> {
+    pub(crate) fn allocate(self, words: usize) -> Option<usize> {
         let end = |used: u64| used.checked_add(words.next_multiple_of(CACHE_LINE_WORDS) as u64);
         let grow = |used| {
             end(used).filter(|end| used >= arena::FIRST_BLOCK as u64 && *end <= self.0.len() as u64)
@@ -200,6 +200,29 @@ impl<'a> Arena<'a> {
             self.add(series + series::EXCESS, excess);
         }
         self.add(block + bucket % series::BLOCK_WORDS, 1);
+        Some(())
+    }
+
+    /// Records a completed call in a cell that nobody else writes to. With `None`, it has done nothing.
+    #[inline(always)]
+    pub fn record_alone(self, cell: usize, nanos: u64) -> Option<()> {
+        let series = self.0.get(cell + cell::COMPLETED..)?.first_chunk::<{ series::WORDS }>()?;
+        let bucket = bucket_index(nanos);
+        let block = series.get(series::BLOCKS + bucket / series::BLOCK_WORDS)?.load(Relaxed) as u32
+            as usize;
+        if cell == 0 || block < arena::FIRST_BLOCK {
+            return None;
+        }
+        let count = self.0.get(block + bucket % series::BLOCK_WORDS)?;
+        let add =
+            |word: &AtomicU64, amount| word.store(word.load(Relaxed).wrapping_add(amount), Relaxed);
+        add(count, 1);
+        add(&series[series::EXCESS], bucket_excess(nanos));
+        for (extreme, value) in [(&series[series::MIN], !nanos), (&series[series::MAX], nanos)] {
+            if extreme.load(Relaxed) < value {
+                extreme.store(value, Relaxed);
+            }
+        }
         Some(())
     }
 

@@ -40,4 +40,32 @@ pub mod control;
 pub mod host;
 #[cfg(all(target_pointer_width = "64", any(target_arch = "x86_64", target_arch = "aarch64")))]
 #[doc(hidden)]
+pub mod patch;
+#[cfg(all(target_pointer_width = "64", any(target_arch = "x86_64", target_arch = "aarch64")))]
+#[doc(hidden)]
 pub mod timing;
+
+/// The name and text of each file of this crate, from which the tool builds the code that it injects.
+#[cfg(feature = "sources")]
+#[doc(hidden)]
+pub const SOURCES: &[(&str, &str)] = {
+    macro_rules! with_text {
+        ($($name:literal),*) => { &[$(($name, include_str!($name))),*] };
+    }
+    with_text!(
+        "arena.rs",
+        "clock.rs",
+        "control.rs",
+        "functions.rs",
+        "grid.rs",
+        "host.rs",
+        "layout.rs",
+        "lib.rs",
+        "patch/hooks.rs",
+        "patch/layout.rs",
+        "patch/mod.rs",
+        "patch/table.rs",
+        "polls.rs",
+        "timing.rs"
+    )
+};

@@ -8,8 +8,11 @@
 mod counting;
 #[cfg(any(test, feature = "fake-engine"))]
 pub(crate) mod fake;
+mod file_fate;
 pub(crate) mod in_process;
+pub(crate) mod patch;
 pub(crate) mod perf;
+pub(crate) mod recorder;
 pub(crate) mod select;
 mod sink;
 mod waker;
@@ -20,8 +23,10 @@ pub(crate) use waker::Waker;
 use crate::model::error::Result;
 use crate::model::kind::{Engine, Kind};
 use crate::os::target::Scope;
-use crate::plan::{Plan, PlannedProbe};
+use crate::plan::{Claim, Plan, PlannedProbe};
 use crate::spec::Options;
+use crate::symbols::decode::Code;
+use std::ops::Range;
 use std::process::Command;
 use std::time::Duration;
 
@@ -32,6 +37,7 @@ pub(crate) const LONGEST_SLEEP: Duration = Duration::from_millis(100);
 pub(crate) fn backends() -> Vec<Box<dyn Backend>> {
     vec![
         Box::new(in_process::InProcessBackend),
+        Box::new(patch::PatchBackend::default()),
         Box::new(counting::CountingBackend),
         Box::new(perf::PerfBackend::default()),
     ]
@@ -42,6 +48,23 @@ pub(crate) fn backends() -> Vec<Box<dyn Backend>> {
 pub(crate) struct Job<'a> {
     pub options: &'a Options,
     pub scope: &'a Scope,
+    pub hidden_code: &'a [HiddenCode],
+}
+
+/// A part of a file that another run has rewritten in one process, so that no site fires there.
+pub(crate) struct HiddenCode {
+    pub pid: u32,
+    pub inode: u64,
+    pub offsets: Range<u64>,
+}
+
+/// The functions of a plan, before their sites are chosen.
+#[derive(Clone, Copy)]
+pub(crate) struct Offer<'a, 'b> {
+    pub plan: &'a Plan,
+    pub files: &'b [Code<'b>],
+    /// Whether a later backend would take those that are left.
+    pub has_fallback: bool,
 }
 
 /// What a backend may be asked to take on.
@@ -71,6 +94,18 @@ pub(crate) trait Backend {
 
     /// Says why it cannot take this on, if it cannot. It changes nothing.
     fn check(&self, need: Need, job: Job) -> Result<()>;
+
+    /// Undoes what its runs have left in the target by being killed, and says what those that are
+    /// still going have changed. It is called whichever engine is asked for.
+    fn clean_up(&self, _scope: &Scope) -> Vec<HiddenCode> {
+        Vec::new()
+    }
+
+    /// An engine that rewrites code takes its functions here, since the others must keep out of its
+    /// way. From then on, [`Self::check`] refuses the rest. Dropping the backend undoes it.
+    fn claim(&self, _offer: Offer, _job: Job) -> Claim {
+        Claim::default()
+    }
 
     /// Does what must come before a command is started, such as setting its environment. If this
     /// fails, the command is as it was, and the next backend is asked.

@@ -1,13 +1,16 @@
 //! Which engine takes which probe. [`Selector::choose`] is the whole rule.
 
-use super::{Backend, Job, Need, Prepared, Subplan};
+use super::{Backend, Job, Need, Offer, Prepared, Subplan};
 use crate::model::error::{Error, Result};
 use crate::model::kind::{Engine, Kind};
+use crate::model::phrases::some_of;
 use crate::model::purpose::Purpose;
 use crate::model::warning::{Warning, WarningCode};
 use crate::plan::resolve::nothing_left;
-use crate::plan::{Plan, PlannedProbe};
+use crate::plan::{Claim, Plan, PlannedProbe};
 use crate::spec::ViewKind;
+use crate::symbols::decode::Code;
+use std::collections::BTreeMap;
 use std::process::Command;
 
 /// The backends that may take part in a job, the cheapest first.
@@ -28,14 +31,22 @@ pub(crate) struct Choice {
     candidate: Option<usize>,
     pub engine: Option<Engine>,
     /// Why each earlier candidate does not.
-    refusals: Vec<(Engine, Error)>,
+    refusals: Vec<Refusal>,
+}
+
+struct Refusal {
+    engine: Engine,
+    error: Error,
+    /// Whether the engine takes nothing of that kind, which says little.
+    is_of_kind: bool,
 }
 
 impl Choice {
     /// Why a cheaper engine does not take it, if there is one.
     pub fn reason(&self) -> Option<String> {
-        let of_another = |(engine, _): &&(Engine, Error)| Some(*engine) != self.engine;
-        self.refusals.iter().find(of_another).map(|(_, refusal)| refusal.to_string())
+        let others = self.refusals.iter().filter(|refusal| Some(refusal.engine) != self.engine);
+        let likeliest = others.min_by_key(|refusal| refusal.is_of_kind);
+        likeliest.map(|refusal| refusal.error.to_string())
     }
 }
 
@@ -79,7 +90,7 @@ impl<'a> Selector<'a> {
             let engine = candidate.backend.engine();
             match candidate.check(needs, self.job) {
                 Ok(()) => return Choice { candidate: Some(index), engine: Some(engine), refusals },
-                Err(refusal) => refusals.push((engine, refusal)),
+                Err(refusal) => refusals.push(refusal),
             }
         }
         Choice { candidate: None, engine: None, refusals }
@@ -101,6 +112,18 @@ impl<'a> Selector<'a> {
     /// The candidate that finds functions in programs that start later.
     fn follower(&self) -> Option<usize> {
         self.choose(&[Need::LaterPrograms, Need::Job]).candidate
+    }
+
+    /// Lets the first candidate for plain functions take some of them whole.
+    pub fn offer_functions<'b>(&self, plan: &Plan, files: &'b [Code<'b>]) -> Claim {
+        let needs = [Need::Kind(Kind::Uprobe), Need::Job];
+        let mut takers = self.candidates.iter().filter(|it| it.check(&needs, self.job).is_ok());
+        let (Some(first), Some(function)) = (takers.next(), plan.functions.first()) else {
+            return Claim::default();
+        };
+        let probe = [Need::Probe(&plan.probes[function.probe])];
+        let has_fallback = takers.any(|later| later.check(&probe, self.job).is_ok());
+        first.backend.claim(Offer { plan, files, has_fallback }, self.job)
     }
 
     /// Shares the plan out and prepares each engine. The probes of one that cannot be prepared go to
@@ -134,12 +157,13 @@ impl<'a> Selector<'a> {
             probe.purpose == Purpose::Measured && choice.candidate.is_some()
         };
         let has_any = plan.probes.iter().zip(&choices).any(is_taken);
+        let mut skipped = BTreeMap::<String, Vec<String>>::new();
         let mut warnings = Vec::new();
         for (probe, choice) in plan.probes.iter().zip(&mut choices) {
             if choice.candidate.is_some() {
                 continue;
             }
-            let may_skip = probe.kind == Kind::Probe
+            let may_skip = matches!(probe.kind, Kind::Probe | Kind::Uprobe)
                 && probe.is_optional
                 && probe.purpose == Purpose::Measured;
             let has_alternative =
@@ -147,9 +171,17 @@ impl<'a> Selector<'a> {
             if !may_skip || !(has_any || has_alternative) {
                 return Err(self.explain_refusal(probe, choice));
             }
-            let (name, reason) = (&probe.name, choice.reason().unwrap_or_default());
-            let text = format!("skipped {name}, which needs the perf engine: {reason}");
-            warnings.push(Warning::new(WarningCode::Skipped, text));
+            let reason = choice.reason().unwrap_or_default();
+            // A glob may match thousands of plain functions.
+            if probe.kind == Kind::Uprobe {
+                skipped.entry(reason).or_default().push(probe.name.clone());
+            } else {
+                warnings.push(skipped_for(&probe.name, &reason));
+            }
+        }
+        for (reason, names) in skipped {
+            let warning = skipped_for(&some_of(&names), &reason);
+            warnings.push(Warning { unmeasured_probes: Some(names), ..warning });
         }
         let is_awaited = plan.awaits_programs();
         if is_awaited && self.follower().is_none()
@@ -163,19 +195,27 @@ impl<'a> Selector<'a> {
     /// The error for a probe that every candidate has refused. The perf engine is the last resort.
     fn explain_refusal(&self, probe: &PlannedProbe, choice: &mut Choice) -> Error {
         let reason = choice.reason().unwrap_or_default();
-        let Some((engine, refusal)) = choice.refusals.pop() else { return nothing_left(&[]) };
+        let Some(Refusal { engine, error, .. }) = choice.refusals.pop() else {
+            return nothing_left(&[]);
+        };
         let options = self.job.options;
-        if engine != Engine::Perf {
-            Error::Unsupported(format!("{} needs --engine perf: {refusal}", probe.name))
-        } else if probe.kind == Kind::Probe
-            && options.view == ViewKind::Latency
-            && options.engine.is_none()
-        {
-            Error::Unsupported(format!(
-                "this takes the perf engine, because {reason}; but it {refusal}"
-            ))
-        } else {
-            refusal
+        let had_choice = options.view == ViewKind::Latency && options.engine.is_none();
+        match error {
+            Error::Refused { .. } if engine == Engine::Patch => error,
+            _ if engine != Engine::Perf => {
+                Error::Unsupported(format!("{} needs --engine perf: {error}", probe.name))
+            }
+            Error::Refused { action, cause, advice }
+                if had_choice && probe.kind == Kind::Uprobe =>
+            {
+                let advice =
+                    format!("{advice}. {} takes kernel probes, because {reason}", probe.name);
+                Error::Refused { action, cause, advice }
+            }
+            _ if had_choice && probe.kind == Kind::Probe => Error::Unsupported(format!(
+                "this takes the perf engine, because {reason}; but it {error}"
+            )),
+            _ => error,
         }
     }
 
@@ -193,13 +233,23 @@ impl<'a> Selector<'a> {
     }
 }
 
+fn skipped_for(names: &str, reason: &str) -> Warning {
+    Warning::new(
+        WarningCode::Skipped,
+        format!("skipped {names}, which needs the perf engine: {reason}"),
+    )
+}
+
 impl Candidate {
-    fn check(&self, needs: &[Need], job: Job) -> Result<()> {
+    fn check(&self, needs: &[Need], job: Job) -> Result<(), Refusal> {
+        let refusal =
+            |error, is_of_kind| Refusal { engine: self.backend.engine(), error, is_of_kind };
         for need in needs {
-            self.backend.check(*need, job)?;
+            let outcome = self.backend.check(*need, job);
+            outcome.map_err(|error| refusal(error, matches!(need, Need::Kind(_))))?;
         }
         match &self.failure {
-            Some(failure) => Err(Error::Unsupported(failure.clone())),
+            Some(failure) => Err(refusal(Error::Unsupported(failure.clone()), false)),
             None => Ok(()),
         }
     }

@@ -63,3 +63,14 @@ impl<T, E: Into<io::Error>> OrCannot<T> for Result<T, E> {
         self.map_err(|cause| Error::Io { action: action.to_string(), cause: cause.into() })
     }
 }
+
+impl Error {
+    /// An error cannot be cloned, and one refusal may stand for many probes.
+    pub(crate) fn duplicate(&self) -> Self {
+        let Self::Refused { action, cause, advice } = self else {
+            return Self::Unsupported(self.to_string());
+        };
+        let cause = cause.raw_os_error().map_or(cause.kind().into(), io::Error::from_raw_os_error);
+        Self::Refused { action: action.clone(), cause, advice: advice.clone() }
+    }
+}

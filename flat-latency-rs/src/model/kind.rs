@@ -39,6 +39,8 @@ pub enum Engine {
     Perf,
     /// The recorder inside a program that uses `flat`.
     InProcess,
+    /// Jumps that are written into the target's code, and lead to a recorder.
+    Patch,
 }
 
 impl fmt::Display for Engine {

@@ -3,7 +3,11 @@
 use std::ops::Range;
 use std::path::PathBuf;
 
-/// One line of `/proc/PID/maps` that is backed by a file.
+/// The names of the files in memory that the patch engine has a process map.
+pub(crate) const PATCH_CODE: &str = "flat-code";
+pub(crate) const PATCH_HOME: &str = "flat-home";
+
+/// One line of `/proc/PID/maps`.
 #[derive(Clone, Debug, PartialEq)]
 pub(crate) struct Mapping {
     pub addresses: Range<u64>,
@@ -29,4 +33,40 @@ impl Mapping {
         let address = self.addresses.start.checked_add(offset.checked_sub(self.offset)?)?;
         self.addresses.contains(&address).then_some(address)
     }
+
+    pub fn is_patch_code(&self) -> bool {
+        self.is_memory_file(PATCH_CODE)
+    }
+
+    pub fn is_patch_home(&self) -> bool {
+        self.is_memory_file(PATCH_HOME)
+    }
+
+    fn is_memory_file(&self, name: &str) -> bool {
+        self.path.to_str().and_then(|path| path.strip_prefix("/memfd:")) == Some(name)
+    }
+}
+
+/// The mappings that a process has made itself, out of all that it has, by address.
+///
+/// The patch engine keeps a second mapping of each page that it replaces. Those lie back to back,
+/// between two parts of one mapping of its code.
+pub(crate) fn without_patches(all: &[Mapping]) -> impl Iterator<Item = &Mapping> + Clone {
+    let mut is_own =
+        Vec::from_iter(all.iter().map(|it| !it.is_patch_code() && !it.is_patch_home()));
+    let shift = |mapping: &Mapping| mapping.addresses.start.wrapping_sub(mapping.offset);
+    for (first, head) in all.iter().enumerate().filter(|(_, mapping)| mapping.is_patch_code()) {
+        for (index, pair) in all.windows(2).enumerate().skip(first) {
+            if pair[0].addresses.end != pair[1].addresses.start || !pair[1].executable {
+                break;
+            }
+            if pair[1].is_patch_code() {
+                if shift(&pair[1]) == shift(head) {
+                    is_own[first..=index].fill(false);
+                }
+                break;
+            }
+        }
+    }
+    all.iter().zip(is_own).filter(|(_, is_own)| *is_own).map(|(mapping, _)| mapping)
 }

@@ -79,6 +79,10 @@ pub enum WarningCode {
     ToolStopped,
     /// The recorder's memory was overwritten.
     RecorderDamaged,
+    /// A patched function's time begins a few instructions into it.
+    LateEntry,
+    /// A process could not be stopped to take the patches out.
+    PatchesLeft,
     /// Merged results hold the same calls.
     CountedTwice,
     /// The figures come from different engines.

@@ -20,6 +20,18 @@ fn sysctl(name: &str) -> String {
     setting(&format!("/proc/sys/{}", name.replace('.', "/"))).unwrap_or_else(|| "not set".into())
 }
 
+pub(crate) fn may_trace_anyone() -> bool {
+    has_capability(CAP_SYS_PTRACE)
+}
+
+/// Whether Yama limits whom this program may trace, or forbids it altogether.
+pub(crate) fn may_trace_only_descendants() -> bool {
+    match &*sysctl("kernel.yama.ptrace_scope") {
+        "1" | "2" => !has_capability(CAP_SYS_PTRACE),
+        scope => scope == "3",
+    }
+}
+
 /// The error for a failure to reach another process.
 pub(crate) fn access_error(pid: u32, action: &str, cause: io::Error) -> Error {
     let action = format!("{action} process {pid}");

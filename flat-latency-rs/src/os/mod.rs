@@ -7,5 +7,6 @@ pub(crate) mod kernel;
 pub(crate) mod perf_events;
 pub(crate) mod procfs;
 mod settings;
+pub(crate) mod stopping;
 pub(crate) mod sys;
 pub(crate) mod target;

@@ -3,7 +3,7 @@
 pub(crate) use super::settings::{setting, status};
 use crate::model::cpu_list::parse_cpus;
 use crate::model::error::{Error, OrCannot, Result};
-use crate::model::mapping::{MappedFile, Mapping};
+use crate::model::mapping::{MappedFile, Mapping, without_patches};
 use crate::os::advice::access_error;
 
 use std::collections::HashMap;
@@ -13,7 +13,14 @@ use std::os::unix::ffi::OsStringExt;
 use std::path::{Path, PathBuf};
 use std::{fs, io};
 
+/// The files that a process has mapped. What the patch engine has added is left out.
 pub(crate) fn mappings(pid: u32) -> Result<Vec<Mapping>> {
+    let all = all_mappings(pid)?;
+    Ok(without_patches(&all).filter(|mapping| mapping.file.inode != 0).cloned().collect())
+}
+
+/// Anonymous memory too, by address.
+pub(crate) fn all_mappings(pid: u32) -> Result<Vec<Mapping>> {
     let text = fs::read(format!("/proc/{}/maps", live_thread(pid)))
         .map_err(|cause| access_error(pid, "read the memory map of", cause))?;
     Ok(text.split(|byte| *byte == b'\n').filter_map(parse_mapping).collect())
@@ -36,17 +43,14 @@ fn parse_mapping(line: &[u8]) -> Option<Mapping> {
     let hex = |digits| u64::from_str_radix(digits, 16).ok();
     let (start, end) = field()?.split_once('-')?;
     let (permissions, offset, device, inode) = (field()?, field()?, field()?, field()?);
-    let path = fields.next()?.trim_ascii_start();
+    let path = fields.next().unwrap_or_default().trim_ascii_start();
     let path = path.strip_suffix(b" (deleted)").unwrap_or(path);
     Some(Mapping {
         addresses: hex(start)?..hex(end)?,
         offset: hex(offset)?,
         writable: permissions.contains('w'),
         executable: permissions.contains('x'),
-        file: MappedFile {
-            device: device.to_owned(),
-            inode: inode.parse().ok().filter(|inode| *inode != 0)?,
-        },
+        file: MappedFile { device: device.to_owned(), inode: inode.parse().ok()? },
         path: OsString::from_vec(unescaped(path)).into(),
     })
 }
@@ -71,6 +75,12 @@ pub(crate) fn live_thread(pid: u32) -> u32 {
 /// Whether the task exists and has not exited.
 pub(crate) fn is_alive(tid: u32) -> bool {
     stat(tid).is_some_and(|stat| !stat.is_dead)
+}
+
+/// Whether the process has a thread that has not begun to exit.
+pub(crate) fn is_running(pid: u32) -> bool {
+    let runs = |tid| stat(tid).is_some_and(|stat| !stat.is_dead && !stat.is_exiting);
+    runs(pid) || threads(pid).into_iter().any(runs)
 }
 
 /// Fails if `/proc` numbers processes otherwise than system calls do.
@@ -218,6 +228,6 @@ mod tests {
             [0x3fff, 0x4010, 0x6000].map(|offset| mapping.address_of(offset)),
             [None, Some(0x1010), None]
         );
-        assert_eq!(parse_mapping(b"1000-3000 r-xp 00000000 00:00 0     [vdso]"), None);
+        assert_eq!(parse_mapping(b"1000-3000 r-xp 00000000 00:00 0 ").unwrap().file.inode, 0);
     }
 }

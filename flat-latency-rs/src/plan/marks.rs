@@ -6,6 +6,9 @@
 
 use crate::model::step::BracketId;
 use crate::plan::{Arguments, Site};
+use crate::symbols::binaries::FileId;
+use crate::symbols::decode::Reserved;
+use std::collections::HashMap;
 
 #[derive(Clone, Debug)]
 pub(crate) struct Bracket {
@@ -34,6 +37,8 @@ pub(crate) struct SharedMarks {
     pub next_bracket: BracketId,
     /// Whether call instructions may be probed at all.
     pub may_bracket: bool,
+    /// Where no bracket can go, since the code has been rewritten.
+    pub reserved: HashMap<FileId, Reserved>,
     /// What is read where a call returns.
     pub result: Arguments,
 }

@@ -21,6 +21,7 @@ pub(crate) use site::{KernelEvent, KernelEventSource, Place, Site};
 use crate::model::warning::Warning;
 use crate::os::sys::counter::Counter;
 use crate::symbols::binaries::{FileId, OpenFile};
+use crate::symbols::decode::{Location, Reserved};
 use marks::SharedMarks;
 use std::collections::HashSet;
 use std::sync::Arc;
@@ -30,6 +31,8 @@ pub(crate) struct Plan {
     pub probes: Vec<PlannedProbe>,
     /// These also name the annotated functions of programs and libraries that are loaded later.
     pub name_patterns: Vec<NamePattern>,
+    /// The functions that probes of the kind `Uprobe` stand for.
+    pub functions: Vec<PlannedFunction>,
     pub sites: Vec<Site>,
     pub kernel_events: Vec<KernelEvent>,
     /// Present if some probe's calls may go on in another function.
@@ -42,6 +45,21 @@ pub(crate) struct Plan {
     /// The target's program, if that is known.
     pub executable: Option<FileId>,
     pub warnings: Vec<Warning>,
+}
+
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct PlannedFunction {
+    pub probe: usize,
+    pub location: Location,
+}
+
+/// What an engine that rewrites code has taken of a plan's functions.
+#[derive(Default)]
+pub(crate) struct Claim {
+    /// These probes need no sites.
+    pub probes: HashSet<usize>,
+    /// For each file that was searched, where no site would fire any more.
+    pub reserved: Vec<Reserved>,
 }
 
 #[derive(Clone, Debug)]

@@ -17,7 +17,7 @@ pub(super) struct Assignment {
     pub output: Output,
     /// What an empty call measures, in nanoseconds.
     pub floor: u64,
-    /// Why an annotated function did not get a cheaper engine.
+    /// Why a function did not get a cheaper engine.
     pub engine_reason: Option<String>,
 }
 

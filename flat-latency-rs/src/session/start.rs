@@ -10,7 +10,7 @@ use super::views::ViewSetup;
 use crate::engine::select::{Selection, Selector};
 use crate::engine::{Backend, Job, Sink};
 use crate::model::error::{Error, Result};
-use crate::model::kind::Kind;
+use crate::model::kind::{Engine, Kind};
 use crate::model::purpose::Purpose;
 use crate::model::warning::{Warning, WarningCode};
 use crate::os::kernel::cgroup::Cgroup;
@@ -114,8 +114,15 @@ impl<R> Starter<'_, R> {
         has_shadow_stack: bool,
         command: Option<&mut Command>,
     ) -> Result<Planned> {
-        let selector = Selector::new((self.backends)(), Job { options: self.options, scope })?;
+        let backends = (self.backends)();
+        let mut hidden_code = Vec::new();
+        if needs_binaries(self.options) {
+            hidden_code.extend(backends.iter().flat_map(|backend| backend.clean_up(scope)));
+        }
+        let job = Job { options: self.options, scope, hidden_code: &hidden_code };
+        let selector = Selector::new(backends, job)?;
         let request = Request {
+            offer_functions: &|plan, files| selector.offer_functions(plan, files),
             allows_plain_code: selector.allows_plain_code(),
             allows_later_programs: selector.allows_later_programs(),
             options: self.options,
@@ -159,7 +166,8 @@ impl<R> Starter<'_, R> {
         for (attached, &engine) in attached.iter().zip(&names) {
             for live in attached.probes() {
                 let has_choice = options.view == ViewKind::Latency
-                    && plan.probes[live.index].kind == Kind::Probe;
+                    && engine == Engine::Perf
+                    && matches!(plan.probes[live.index].kind, Kind::Probe | Kind::Uprobe);
                 let engine_reason = if has_choice { choices[live.index].reason() } else { None };
                 assignments[live.index] = Some(Assignment {
                     engine,

@@ -1,7 +1,7 @@
 //! What works on this machine for this user, found by trying it.
 
-use crate::engine::in_process;
 use crate::engine::perf::sampler;
+use crate::engine::{in_process, patch};
 use crate::model::cost::TrapCost;
 use crate::model::error::Result;
 use crate::os::kernel::Tracefs;
@@ -56,8 +56,9 @@ type Examination = fn() -> Result<Outcome>;
 /// Tries each engine on this program's own code. It touches no other process.
 pub fn examine() -> Diagnosis {
     let header = Header::new("doctor", SystemTime::now());
-    let trials: [(&str, Examination); 10] = [
+    let trials: [(&str, Examination); 11] = [
         ("in-process", in_process_engine),
+        ("patching", patch_engine),
         ("running-processes", running_processes),
         ("kernel-probes", kernel_probes),
         ("system-calls", system_calls),
@@ -91,6 +92,10 @@ fn in_process_engine() -> Result<Outcome> {
             "{works}, on the monotonic clock: the kernel does not trust the CPU's counter. Its log says why"
         ),
     )
+}
+
+fn patch_engine() -> Result<Outcome> {
+    Ok((Status::Ok, format!("a patched function costs {} a call", Nanos(patch::self_test()?))))
 }
 
 fn running_processes() -> Result<Outcome> {

@@ -1,9 +1,9 @@
 //! Properties that hold for any bytes. `fuzz/` explores them, and the tests run them on seeded input.
 
 use crate::analysis::{CallMatcher, Latencies, ProbeRules};
-use crate::engine::in_process::snapshot::{ArenaSnapshot, FunctionTotals};
 use crate::engine::perf::sampler::layout::Layout;
 use crate::engine::perf::sampler::record::{self, Sample};
+use crate::engine::recorder::snapshot::{ArenaSnapshot, FunctionTotals};
 use crate::model::cpu_list::parse_cpus;
 use crate::model::event::{
     CallId, Event, EventKind, Hit, InterruptLevel, Moment, Reading, Style, Task,

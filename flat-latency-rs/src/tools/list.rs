@@ -1,10 +1,14 @@
 //! The markers and functions of files and of running processes, and what the kernel has.
 
+use crate::engine::patch::Forecast;
 use crate::model::error::Result;
+use crate::model::kind::Engine;
 use crate::os::kernel::syscalls;
+use crate::os::stopping::tasks;
 use crate::os::target::Scope;
 use crate::results::report::{Header, hex};
 use crate::symbols::binaries::{Binaries, Binary};
+use crate::symbols::decode::{self, Code};
 use crate::symbols::kernel::Kernel as Running;
 use crate::symbols::name::{Name, function_of};
 use flat::__private::{matches, names_function};
@@ -13,6 +17,7 @@ use serde::{Deserialize, Serialize};
 use std::borrow::Cow;
 use std::collections::BTreeSet;
 use std::path::Path;
+use std::rc::Rc;
 use std::time::SystemTime;
 
 /// What to list.
@@ -43,7 +48,12 @@ impl List {
     /// Lists these files. One that cannot be read has its `error` set.
     pub fn files(&self, paths: impl IntoIterator<Item = impl AsRef<Path>>) -> Listing {
         let list = |path: &Path| {
-            self.file(path.to_string_lossy().into_owned(), Binary::open(path).as_ref())
+            let binary = Binary::open(path).map(Rc::new);
+            let mut file = self.file(path.to_string_lossy().into_owned(), binary.as_deref());
+            if let Some(binary) = binary.ok().filter(|_| self.functions) {
+                forecast_engines(std::slice::from_mut(&mut file), &with_libraries(binary), None);
+            }
+            file
         };
         Listing::of(paths.into_iter().map(|path| list(path.as_ref())).collect())
     }
@@ -52,11 +62,19 @@ impl List {
     pub fn processes(&self, pids: &[u32]) -> Result<Listing> {
         Scope::of_processes(pids, false)?;
         let Binaries { loaded, unreadable, .. } = Binaries::of_processes(pids, &[])?;
-        let loaded = loaded.iter().map(|binary| self.file(binary.open.name(), Ok(binary)));
-        let unreadable = unreadable
-            .iter()
-            .map(|(path, error)| self.file(path.to_string_lossy().into_owned(), Err(error)));
-        Ok(Listing::of(loaded.chain(unreadable).collect()))
+        let mut files =
+            Vec::from_iter(loaded.iter().map(|binary| self.file(binary.open.name(), Ok(binary))));
+        if self.functions {
+            forecast_engines(
+                &mut files,
+                &loaded,
+                Some(pids.iter().copied().any(tasks::handles_faults)),
+            );
+        }
+        for (path, error) in &unreadable {
+            files.push(self.file(path.to_string_lossy().into_owned(), Err(error)));
+        }
+        Ok(Listing::of(files))
     }
 
     /// Lists the running kernel's system calls and tracepoints, and its functions if those were
@@ -136,11 +154,38 @@ impl List {
                     address,
                     size,
                     ifunc: function.is_indirect,
+                    engine: None,
+                    engine_reason: None,
+                    patchable: false,
                 })
             });
             file.functions = Some(functions.collect());
         }
         Ok(())
+    }
+}
+
+/// A file, and then the installed libraries that its tail calls may lead to.
+fn with_libraries(binary: Rc<Binary>) -> Vec<Rc<Binary>> {
+    let installed = |name: String| Binaries::none().select(Some(&name)).unwrap_or_default();
+    let libraries = binary.needed_libraries().into_iter().filter(|name| !name.contains('/'));
+    [binary].into_iter().chain(libraries.flat_map(installed)).collect()
+}
+
+/// `binaries` starts with the same files. See [`Forecast::new`] for `has_handler`.
+fn forecast_engines(files: &mut [File], binaries: &[Rc<Binary>], has_handler: Option<bool>) {
+    let code = Vec::from_iter(binaries.iter().map(|binary| Code::new(binary)));
+    let mut forecast = Forecast::new(&code, has_handler);
+    for (index, file) in
+        files.iter_mut().enumerate().filter(|(index, _)| binaries[*index].is_native())
+    {
+        for function in file.functions.iter_mut().flatten().filter(|function| !function.ifunc) {
+            let hindrance =
+                forecast.hindrance(decode::Location { file: index, address: function.address });
+            function.engine = Some(if hindrance.is_some() { Engine::Perf } else { Engine::Patch });
+            function.engine_reason = hindrance.map(|it| it.reason.into());
+            function.patchable = hindrance.is_none_or(|it| it.is_patchable);
+        }
     }
 }
 
@@ -351,4 +396,13 @@ pub struct Function {
     pub size: u64,
     /// Whether it is a resolver that picks an implementation at load time.
     pub ifunc: bool,
+    /// The engine that would time it by default. A resolver has none, nor has foreign code.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub engine: Option<Engine>,
+    /// Why that is not the patch engine.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub engine_reason: Option<Cow<'static, str>>,
+    /// Whether the patch engine takes it if that is asked for, or if there is no other.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub patchable: bool,
 }

@@ -14,6 +14,8 @@ pub enum EngineChoice {
     Perf,
     /// The recorder in a program with annotated functions
     InProcess,
+    /// Jumps written into the running code; needs only the right to debug the process
+    Patch,
 }
 
 impl From<EngineChoice> for Option<Engine> {
@@ -22,6 +24,7 @@ impl From<EngineChoice> for Option<Engine> {
             EngineChoice::Auto => None,
             EngineChoice::Perf => Some(Engine::Perf),
             EngineChoice::InProcess => Some(Engine::InProcess),
+            EngineChoice::Patch => Some(Engine::Patch),
         }
     }
 }

@@ -119,7 +119,14 @@ fn draw_file(out: &mut String, file: &File, check: bool) {
     }
 
     for function in file.functions.iter().flatten() {
-        let note = if function.ifunc { "  (IFUNC)" } else { "" };
+        let note = match &function.engine_reason {
+            _ if function.ifunc => "  (IFUNC)".into(),
+            Some(reason) if function.patchable => {
+                format!("  (uprobes by default: {})", Safe(reason))
+            }
+            Some(reason) => format!("  (needs uprobes: {})", Safe(reason)),
+            None => String::new(),
+        };
         let _ = writeln!(
             out,
             "  {:#10x} {:7}  {}{note}",

@@ -165,8 +165,10 @@ fn the_example_shows_its_histograms_without_privilege() {
 #[harness::test]
 fn verbose_says_what_was_resolved_and_which_engine_took_it() {
     needs!("root");
-    let (_, finished) =
-        measure(&["-v", "--probe", "work", "--uprobe", "libc:getpid"], &[&subject(), "calls 1"]);
+    let (_, finished) = measure(
+        &["-v", "--probe", "work", "--uprobe", "libc:getpid", "--sdt", "subject:begin,end"],
+        &[&subject(), "calls 1"],
+    );
     assert_mentions(
         &finished.stderr,
         &[
@@ -176,7 +178,8 @@ fn verbose_says_what_was_resolved_and_which_engine_took_it() {
             ),
             "sites): in-process engine, which is the cheapest",
             "getpid (uprobe in /",
-            "2 sites): perf engine, because the in-process engine times only #[flat::probe] functions",
+            "libc.so.6): patch engine, because the in-process engine times only #[flat::probe] functions",
+            "sites): perf engine, because",
         ],
     );
 }

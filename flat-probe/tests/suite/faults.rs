@@ -156,7 +156,7 @@ fn each_refusal_gives_the_cause_the_setting_and_the_fix() {
     needs!("root");
     let scratch = Scratch::new();
     let flat = scratch.copy(FLAT_PROBE, "flat-probe");
-    let malloc = [&*flat, "--uprobe", "libc:malloc"];
+    let malloc = [&*flat, "--engine", "perf", "--uprobe", "libc:malloc"];
     let refusal = |wrapper: &[&str], rest: &[&str]| {
         let finished = run(&[wrapper, &malloc, rest].concat());
         assert_eq!((finished.code, &*finished.stdout), (1, ""), "{finished:#?}");
@@ -193,9 +193,9 @@ fn kill_the_tool_at_random_moments(kills: u32) {
     needs_tracefs_alone!();
     let definitions =
         || succeed(&[&WITH_TRACEFS[..], &["cat", "/sys/kernel/tracing/uprobe_events"]].concat());
-    let sweep = || drop(measure(&["--uprobe", "work"], &[&subject()]));
+    let sweep = || drop(measure(&["--engine", "perf", "--uprobe", "work"], &[&subject()]));
     let mut bystander = Running::start(&[&subject()]);
-    let other_run = bystander.attach(&["--uprobe", "work"]);
+    let other_run = bystander.attach(&["--engine", "perf", "--uprobe", "work"]);
     sweep();
     let before = definitions();
 

@@ -9,7 +9,7 @@ fn no_probe_is_on_an_instruction_that_the_kernel_gets_wrong() {
     needs!("root");
     let scratch = Scratch::new();
     let program = scratch.compile("instructions.c", "instructions", &[]);
-    let report = measure_unchanged(&["--uprobe", "odd_*"], &[&program]);
+    let report = measure_unchanged(&["--engine", "perf", "--uprobe", "odd_*"], &[&program]);
     for name in ["flags", "repeat", "exchange", "nop", "long_nop", "counter"] {
         let name = format!("odd_{name}");
         if report.counts().iter().any(|(known, _)| *known == name) {
@@ -38,7 +38,9 @@ fn breakpoints_are_taken_out_of_copied_code() {
     needs!("root");
     let scratch = Scratch::new();
     let program = scratch.compile("mover.c", "mover", &["-fno-toplevel-reorder"]);
-    let words = [FLAT_PROBE, "--uprobe", "moved", "-i", "50ms", "--json", "--", &program];
+    let words = [
+        FLAT_PROBE, "--engine", "perf", "--uprobe", "moved", "-i", "50ms", "--json", "--", &program,
+    ];
     let mut tool = command(&words)
         .stdin(Stdio::piped())
         .stdout(Stdio::piped())
@@ -60,7 +62,8 @@ fn a_command_that_is_known_to_copy_its_code_is_refused() {
     needs!("root");
     let scratch = Scratch::new();
     let node = scratch.compile("builds.c", "node", &[]);
-    let refused = flat_probe(&["--uprobe", "price", "--", &node, "--use-largepages=on"]);
+    let refused =
+        flat_probe(&["--engine", "perf", "--uprobe", "price", "--", &node, "--use-largepages=on"]);
     assert_eq!((refused.code, &*refused.stdout), (1, ""));
     assert_mentions(&refused.stderr, &["copies its own code", "run it without that"]);
     measure(&["--uprobe", "libc:malloc"], &[&node, "--use-largepages=on"]);
@@ -74,12 +77,24 @@ fn a_file_that_is_overwritten_in_place_loses_its_probes_first() {
     let later = scratch.compile("builds.c", "later", &["-DLATER"]);
     // A program's file stays busy for as long as the kernel is still probing its last process.
     let script = "$0 && until cat $1 >$0; do sleep 0.1; done && $0";
-    let options = ["--uprobe", &format!("{program}:price")];
-    let (report, finished) = measure(&options, &["sh", "-c", script, &program, &later]);
-    assert_eq!(finished.stdout, format!("2\n{}", succeed(&[&later])));
-    assert_eq!(report.fates("price"), [1, 0, 0]);
-    assert_mentions(&report.unmeasured(), &["opened for writing"]);
-    assert!(report.0["longest_pause_ns"].is_u64());
+    for (engine, reason) in [("perf", "opened for writing"), ("patch", "another build")] {
+        let file = scratch.copy(&program, engine);
+        let options = ["--engine", engine, "--uprobe", &format!("{file}:price")];
+        let (report, finished) = measure(&options, &["sh", "-c", script, &file, &later]);
+        assert_eq!(finished.stdout, format!("2\n{}", succeed(&[&later])));
+        assert_eq!(report.fates("price"), [1, 0, 0]);
+        assert_mentions(&report.unmeasured(), &[reason]);
+        assert!(report.0["longest_pause_ns"].is_u64());
+    }
+}
+
+#[harness::test]
+fn patches_work_in_copied_code() {
+    needs!("sh");
+    let scratch = Scratch::new();
+    let program = scratch.compile("mover.c", "mover", &["-fno-toplevel-reorder"]);
+    let report = measure_unchanged(&["--engine", "patch", "--uprobe", "moved"], &[&program]);
+    assert_eq!(report.fates("moved"), [1, 0, 0]);
 }
 
 #[harness::test]

@@ -11,7 +11,8 @@ const WORK: [&str; 4] = ["--probe", "work", "--engine", "in-process"];
 fn control_block(pid: &str) -> (fs::File, u64) {
     let elf = sdt_reader::Elf::open(format!("/proc/{pid}/exe")).unwrap();
     let maps = fs::read_to_string(format!("/proc/{pid}/maps")).unwrap();
-    let program = maps.lines().find(|line| line.contains('/')).unwrap();
+    let program =
+        maps.lines().find(|line| line.contains('/') && !line.contains("/memfd:")).unwrap();
     let base = u64::from_str_radix(program.split('-').next().unwrap(), 16).unwrap();
     let memory = fs::File::options().read(true).write(true).open(format!("/proc/{pid}/mem"));
     (memory.unwrap(), base + elf.section_range(".flat.control").unwrap().start)

@@ -23,6 +23,7 @@ mod machine;
 mod markers;
 mod names;
 mod pages;
+mod patching;
 mod peers;
 mod places;
 mod prometheus;

@@ -31,7 +31,7 @@ fn a_container_with_its_own_user_namespaces_root_and_filter() {
         let pid = target.only_child();
         let probes = [
             &["--probe", "work", "--engine", engine][..],
-            &["--uprobe", "/service/subject:work"],
+            &["--uprobe", "/service/subject:work", "--engine", "perf"],
             &["--sdt", "subject:subject:begin,end"],
         ];
         let tools =
@@ -84,10 +84,15 @@ fn the_mapped_file_is_probed_when_its_awkward_path_holds_another() {
             scratch.copy("/usr/bin/true", name);
         }
         let named = format!("{file}:work");
-        let tools = [["--uprobe", "work"], ["--uprobe", &named], ["--probe", "work"]]
-            .map(|probe| target.attach(&probe));
-        target.ask("calls 100");
-        assert_eq!(tools.map(|tool| tool.interrupt().fates("work")), [[100, 0, 0]; 3]);
+        for probe in ["work", &named] {
+            let tools = [&["--uprobe", probe, "--engine", "perf"][..], &["--probe", "work"]]
+                .map(|probe| target.attach(probe));
+            target.ask("calls 100");
+            assert_eq!(tools.map(|tool| tool.interrupt().fates("work")), [[100, 0, 0]; 2]);
+            let tool = target.attach(&["--uprobe", probe]);
+            target.ask("calls 100");
+            assert_eq!(tool.interrupt().fates("work"), [100, 0, 0]);
+        }
     }
 }
 

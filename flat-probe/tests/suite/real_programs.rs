@@ -154,7 +154,8 @@ fn pythons_collections_are_counted_through_its_semaphores() {
 fn malloc_is_counted_as_gdb_counts_it() {
     needs!("root", "gdb");
     let sort = ["/usr/bin/sort", "--parallel=1", "/etc/passwd"];
-    let report = measure_unchanged(&["--uprobe", "libc:malloc"], &sort);
+    let reports = ["perf", "patch"]
+        .map(|engine| measure_unchanged(&["--engine", engine, "--uprobe", "libc:malloc"], &sort));
     let script = [
         "set breakpoint pending on",
         "break -qualified __libc_malloc",
@@ -165,7 +166,12 @@ fn malloc_is_counted_as_gdb_counts_it() {
     let gdb =
         ["gdb", "-nx", "-batch"].into_iter().chain(script.iter().flat_map(|line| ["-ex", line]));
     let output = succeed(&Vec::from_iter(gdb.chain(["--args"]).chain(sort)));
-    assert_mentions(&output, &[&format!("already hit {} times", report.get("malloc", "count"))]);
+    for report in reports {
+        assert_mentions(
+            &output,
+            &[&format!("already hit {} times", report.get("malloc", "count"))],
+        );
+    }
 }
 
 #[harness::test]

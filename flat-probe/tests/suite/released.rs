@@ -169,3 +169,26 @@ fn a_library_that_may_be_unloaded_is_never_written_to() {
         assert_eq!(report.fates("used"), [100, 0, 0]);
     }
 }
+
+#[harness::test(slow)]
+fn the_first_releases_uprobes_and_todays_patches_do_each_other_no_harm() {
+    needs_host!();
+    let old_tool = released_tool();
+    needs!("root");
+    let scratch = Scratch::new();
+    let mut target = Running::start(&[&scratch.copy(&subject(), "subject")]);
+    let pid = target.pid();
+    let attach_old = || Tool::start(&[&old_tool, "--uprobe", "work", "-p", &pid]);
+
+    let (old, new) = (attach_old(), target.attach(&["--uprobe", "work"]));
+    target.ask("calls 10");
+    assert_eq!([new, old].map(|tool| tool.interrupt().fates("work")), [[10, 0, 0]; 2]);
+
+    let (new, old) = (target.attach(&["--uprobe", "work", "--engine", "patch"]), attach_old());
+    target.ask("calls 10");
+    assert_eq!(new.interrupt().fates("work"), [10, 0, 0]);
+    // Its probes fire once the patches are gone.
+    target.ask("calls 7");
+    assert_eq!(old.interrupt().fates("work"), [7, 0, 0]);
+    target.finish();
+}

@@ -22,10 +22,13 @@ fn c_functions() {
         let specs = Vec::from_iter(names.split(' ').map(|name| {
             if name.contains(':') { name.into() } else { format!("{program}:{name}") }
         }));
-        for method in ["auto", "sites"] {
-            let options = Vec::from_iter(
-                specs.iter().flat_map(|spec| ["--uprobe", spec]).chain(["--return-probe", method]),
-            );
+        for (engine, method) in [("perf", "auto"), ("perf", "sites"), ("auto", "auto")] {
+            let options = Vec::from_iter(specs.iter().flat_map(|spec| ["--uprobe", spec]).chain([
+                "--engine",
+                engine,
+                "--return-probe",
+                method,
+            ]));
             let report = measure_unchanged(&options, &[&program]);
             let whole = [
                 ("leaf", 20),
@@ -41,9 +44,14 @@ fn c_functions() {
                 ("through_pointer", 20),
             ];
             for (name, count) in whole {
-                assert_eq!(report.fates(name), [count, 0, 0], "{name} with {flags:?} and {method}");
+                assert_eq!(
+                    report.fates(name),
+                    [count, 0, 0],
+                    "{name} with {flags:?}, {engine} and {method}"
+                );
             }
-            assert_eq!(report.fates("jumper"), [10, 9, 1]);
+            // Only a later call in its place shows that the last one is gone.
+            assert!(matches!(report.fates("jumper"), [10, 9, 1] | [10, 10, 0]), "{report:?}");
             assert!(
                 report.get("outer", "min_ns") >= 2_000_000,
                 "a tail call's time is its caller's too"
@@ -89,19 +97,23 @@ fn each_level_of_a_recursion_has_its_own_time() {
 fn cpp_exceptions() {
     needs!("root");
     let scratch = Scratch::new();
-    let report = measure_unchanged(
-        &["--uprobe", "thrower", "--uprobe", "shop::catcher"],
-        &[&scratch.compile("exceptions.cpp", "exceptions", &[])],
-    );
-    assert_eq!([report.fates("thrower"), report.fates("catcher")], [[15, 5, 0], [20, 0, 0]]);
+    let program = scratch.compile("exceptions.cpp", "exceptions", &[]);
+    for engine in PLAIN_ENGINES {
+        let options = ["--engine", engine, "--uprobe", "thrower", "--uprobe", "shop::catcher"];
+        let report = measure_unchanged(&options, &[&program]);
+        assert_eq!([report.fates("thrower"), report.fates("catcher")], [[15, 5, 0], [20, 0, 0]]);
+    }
 }
 
 #[harness::test]
 fn rust_panics() {
     needs!("root");
     let target = [&*subject(), "panics", "recurse 1000"];
-    let report = measure_unchanged(&["--uprobe", "fragile", "--uprobe", "recurse"], &target);
-    assert_eq!([report.fates("fragile"), report.fates("recurse")], [[20, 10, 0], [1000, 0, 0]]);
+    for engine in PLAIN_ENGINES {
+        let options = ["--engine", engine, "--uprobe", "fragile", "--uprobe", "recurse"];
+        let report = measure_unchanged(&options, &target);
+        assert_eq!([report.fates("fragile"), report.fates("recurse")], [[20, 10, 0], [1000, 0, 0]]);
+    }
 
     for engine in ["perf", "auto"] {
         let report = measure_unchanged(&["--engine", engine], &target);
@@ -115,22 +127,16 @@ fn rust_panics() {
 #[harness::test]
 fn go_stacks_that_grow_and_change_threads() {
     needs!("root", if in_guest() { "sh" } else { "go" });
-    let program = built("goroutines");
-    for (architecture, output) in [("amd64", program.clone()), ("arm64", built("arm64/goroutines"))]
-    {
-        build(
-            command(&["go", "build", "-o", &output, &source("goroutines.go")])
-                .env("GOARCH", architecture)
-                .env("GOCACHE", built("go-cache")),
+    let program = go_program("goroutines.go");
+    for engine in PLAIN_ENGINES {
+        let options = ["--engine", engine, "--uprobe", "main.grow", "--uprobe", "(*Worker).Run"];
+        let report = measure_unchanged(&options, &[&program]);
+        assert_eq!(
+            [report.fates("main.grow"), report.fates("main.(*Worker).Run")],
+            [[1600, 0, 0], [16, 0, 0]]
         );
+        assert!(report.get("main.grow", "min_ns") >= 1_000_000);
     }
-    let report =
-        measure_unchanged(&["--uprobe", "main.grow", "--uprobe", "(*Worker).Run"], &[&program]);
-    assert_eq!(
-        [report.fates("main.grow"), report.fates("main.(*Worker).Run")],
-        [[1600, 0, 0], [16, 0, 0]]
-    );
-    assert!(report.get("main.grow", "min_ns") >= 1_000_000);
     assert_mentions(
         &flat_probe(&["--uprobe", "grow", "--return-probe", "trampoline", "--", &program]).stderr,
         &["kills Go programs"],
@@ -147,7 +153,7 @@ fn go_assembly_that_overwrites_the_goroutines_register() {
     let mut go = command(&["go", "build", "-buildvcs=false", "-o", &program]);
     build(go.current_dir(source("assembly")).env("GOCACHE", built("go-cache")));
     let report = measure_unchanged(
-        &["--uprobe", "main.scratch*", "--uprobe", "main.coldStart"],
+        &["--engine", "perf", "--uprobe", "main.scratch*", "--uprobe", "main.coldStart"],
         &[&program],
     );
     assert_eq!(
@@ -160,7 +166,8 @@ fn go_assembly_that_overwrites_the_goroutines_register() {
 fn a_sleep_reads_as_the_programs_own_clock_reads_it() {
     needs!("root");
     for (options, name) in [
-        (&["--uprobe", "nap"][..], "nap"),
+        (&["--uprobe", "nap", "--engine", "perf"][..], "nap"),
+        (&["--uprobe", "nap", "--engine", "patch"], "nap"),
         (&["--sdt", "subject:asleep,awake"], "subject:asleep,awake"),
         (&["--probe", "nap", "--engine", "perf"], "nap"),
         (&["--probe", "nap", "--engine", "in-process"], "nap"),

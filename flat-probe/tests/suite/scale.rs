@@ -43,11 +43,13 @@ fn five_thousand_functions_in_a_gigabyte_file() {
     let functions = if in_guest() { 500 } else { 5000 };
     let program = many_functions(&scratch, functions);
     succeed(&["truncate", "--size=1G", &program]);
-    let report = measure_unchanged(&["--uprobe", "many_*"], &[&program]);
-    assert_eq!(
-        Vec::from_iter(report.counts().into_iter().map(|(_, count)| count)),
-        vec![1; functions]
-    );
+    for engine in PLAIN_ENGINES {
+        let report = measure_unchanged(&["--engine", engine, "--uprobe", "many_*"], &[&program]);
+        assert_eq!(
+            Vec::from_iter(report.counts().into_iter().map(|(_, count)| count)),
+            vec![1; functions]
+        );
+    }
 }
 
 #[harness::test]

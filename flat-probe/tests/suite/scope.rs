@@ -144,10 +144,10 @@ fn threads_made_while_attaching_count_once() {
 fn siblings_keep_their_probes_when_others_exit() {
     needs!("root");
     // They pause before their calls, so even an old kernel's probes are back in time.
-    assert_eq!(
-        measure(&["--uprobe", "work"], &[&subject(), "siblings 100"]).0.fates("work"),
-        [400, 0, 0]
-    );
+    for engine in PLAIN_ENGINES {
+        let options = ["--engine", engine, "--uprobe", "work"];
+        assert_eq!(measure(&options, &[&subject(), "siblings 100"]).0.fates("work"), [400, 0, 0]);
+    }
 }
 
 #[harness::test]
@@ -155,7 +155,8 @@ fn attaching_to_a_hot_loop_makes_no_phantom() {
     needs!("root");
     let mut target = Running::start(&[&subject()]);
     target.ask(if in_guest() { "busy 1" } else { "busy 3" });
-    for options in [&["--uprobe", "work"][..], &work("perf"), &work("in-process")] {
+    let plain = PLAIN_ENGINES.map(|engine| ["--uprobe", "work", "--engine", engine]);
+    for options in [&plain[0][..], &plain[1], &work("perf"), &work("in-process")] {
         let tool = target.attach(options);
         target.ask("naps 100");
         // The others may have had no CPU in that time.

@@ -10,10 +10,12 @@ fn tails(scratch: &Scratch) -> String {
 fn a_sibling_with_the_same_caller_and_callee_ends_no_call() {
     needs!("root");
     let scratch = Scratch::new();
-    let options = ["--uprobe", "escapes", "--uprobe", "strays"];
-    let report = measure_unchanged(&options, &[&tails(&scratch), "siblings"]);
-    assert_eq!([report.fates("escapes"), report.fates("strays")], [[0, 5, 0], [5, 0, 0]]);
-    assert!(report.unmeasured().is_empty(), "{report:?}");
+    for engine in PLAIN_ENGINES {
+        let options = ["--engine", engine, "--uprobe", "escapes", "--uprobe", "strays"];
+        let report = measure_unchanged(&options, &[&tails(&scratch), "siblings"]);
+        assert_eq!([report.fates("escapes"), report.fates("strays")], [[0, 5, 0], [5, 0, 0]]);
+        assert!(report.unmeasured().is_empty(), "{report:?}");
+    }
 }
 
 #[harness::test]
@@ -22,8 +24,11 @@ fn a_tail_call_to_an_ifunc_is_timed() {
     let scratch = Scratch::new();
     for flag in ["-fplt", "-fno-plt", "-static"] {
         let program = scratch.compile("tails.c", "tails", &["-fno-builtin", flag]);
-        let report = measure_unchanged(&["--uprobe", "snapshot"], &[&program, "copies"]);
-        assert_eq!(report.fates("snapshot"), [20, 0, 0], "{flag}");
+        for engine in PLAIN_ENGINES {
+            let options = ["--engine", engine, "--uprobe", "snapshot"];
+            let report = measure_unchanged(&options, &[&program, "copies"]);
+            assert_eq!(report.fates("snapshot"), [20, 0, 0], "{flag} {engine}");
+        }
     }
 }
 
@@ -33,7 +38,14 @@ fn a_caller_that_shows_only_at_run_time_is_learnt_and_what_was_missed_is_said() 
     let scratch = Scratch::new();
     let program = tails(&scratch);
     let mut target = Running::start(&[&program]);
-    let mut tool = target.attach(&["--uprobe", &format!("{program}:compare"), "-i", "50ms"]);
+    let mut tool = target.attach(&[
+        "--engine",
+        "perf",
+        "--uprobe",
+        &format!("{program}:compare"),
+        "-i",
+        "50ms",
+    ]);
     let (mut made, mut ended, mut was_flagged) = (0, [0; 2], false);
     while ended[0] == 0 {
         target.ask("s1");
@@ -59,7 +71,7 @@ fn probes_in_a_callee_that_is_busy_for_others_are_dropped() {
     needs!("root");
     let scratch = Scratch::new();
     let mut target = Running::start(&[&tails(&scratch)]);
-    let mut tool = target.attach(&["--uprobe", "sibling", "-i", "50ms"]);
+    let mut tool = target.attach(&["--engine", "perf", "--uprobe", "sibling", "-i", "50ms"]);
     target.ask("b10000");
     while !tool.next().unwrap().warnings().contains("dropped the probes that follow") {}
     // With the probes in place, this would take many minutes and fill the rings.
@@ -67,5 +79,30 @@ fn probes_in_a_callee_that_is_busy_for_others_are_dropped() {
     target.finish();
     while let Some(report) = tool.next() {
         assert_mentions(&report.warnings(), &["tail calls of sibling", "--return-probe sites"]);
+    }
+}
+
+#[harness::test]
+fn a_jump_through_a_register_is_followed_or_flagged() {
+    needs!("root");
+    let scratch = Scratch::new();
+    let large = if cfg!(target_arch = "x86_64") { "-mcmodel=large" } else { "-fpie" };
+    if builds_for_arm64() {
+        scratch.cross_compile("jumps.c", &["-fpie"]);
+    }
+    for flags in [&["-fpie"][..], &["-fno-pie", "-no-pie"], &[large]] {
+        let program = scratch.compile("jumps.c", "jumps", flags);
+        for engine in ["perf", "auto", "patch"] {
+            let report =
+                measure_unchanged(&["--engine", engine, "--uprobe", "jump_to_*"], &[&program]);
+            for name in ["jump_to_label", "jump_to_case", "jump_to_start", "jump_to_sum"] {
+                let is_exact = report.counts().iter().any(|it| it.0 == name)
+                    && report.fates(name) == [60, 0, 0];
+                assert!(
+                    is_exact || report.warnings().contains(name),
+                    "{name} {flags:?} {engine}: {report:?}"
+                );
+            }
+        }
     }
 }

@@ -8,14 +8,16 @@ const BUDGET: [&str; 2] = ["--budget", "max<10s"];
 fn a_file_that_is_rebuilt_during_the_run() {
     needs!("root");
     let scratch = Scratch::new();
-    let program = scratch.compile("builds.c", "program", &[]);
-    let later = scratch.compile("builds.c", "later", &["-DLATER"]);
-    let (report, finished) = try_measure(
-        &[&["--uprobe", &format!("{program}:price")], &BUDGET[..]].concat(),
-        &["sh", "-c", "$0 && mv $1 $0 && $0", &program, &later],
-    );
-    assert_eq!((finished.code, report.fates("price")), (3, [1, 0, 0]));
-    assert_mentions(&report.unmeasured(), &["another build of"]);
+    for engine in PLAIN_ENGINES {
+        let program = scratch.compile("builds.c", "program", &[]);
+        let later = scratch.compile("builds.c", "later", &["-DLATER"]);
+        let (report, finished) = try_measure(
+            &[&["--engine", engine, "--uprobe", &format!("{program}:price")], &BUDGET[..]].concat(),
+            &["sh", "-c", "$0 && mv $1 $0 && $0", &program, &later],
+        );
+        assert_eq!((finished.code, report.fates("price")), (3, [1, 0, 0]));
+        assert_mentions(&report.unmeasured(), &["another build of"]);
+    }
 }
 
 #[harness::test]
@@ -24,10 +26,12 @@ fn another_copy_of_the_file_or_none() {
     let scratch = Scratch::new();
     let probed = scratch.compile("builds.c", "program", &[]);
     let other = scratch.copy(&probed, "elsewhere/program");
-    let options = ["--uprobe", &format!("{probed}:price")];
-    assert_mentions(&measure(&options, &[&other]).0.unmeasured(), &[&other, "has no probes"]);
-    assert_mentions(&measure(&options, &["true"]).0.warnings(), &["never loaded"]);
-    assert_eq!(measure(&options, &[&probed]).0.unmeasured(), "");
+    for engine in PLAIN_ENGINES {
+        let options = ["--engine", engine, "--uprobe", &format!("{probed}:price")];
+        assert_mentions(&measure(&options, &[&other]).0.unmeasured(), &[&other, "has no probes"]);
+        assert_mentions(&measure(&options, &["true"]).0.warnings(), &["never loaded"]);
+        assert_eq!(measure(&options, &[&probed]).0.unmeasured(), "");
+    }
 }
 
 #[harness::test]
@@ -61,7 +65,7 @@ fn a_cpu_that_comes_online() {
     const ONLINE: &str = "/sys/devices/system/cpu/cpu1/online";
     std::fs::write(ONLINE, "0").unwrap();
     let mut target = Running::start(&[&subject()]);
-    let mut tool = target.attach(&["--uprobe", "work", "-i", "100ms"]);
+    let mut tool = target.attach(&["--engine", "perf", "--uprobe", "work", "-i", "100ms"]);
     std::fs::write(ONLINE, "1").unwrap();
     while !tool.next().unwrap().unmeasured().contains("CPU 1 came online") {}
     // The report may have seen it before the reader did.

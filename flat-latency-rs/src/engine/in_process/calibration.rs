@@ -1,7 +1,8 @@
 //! What the recorder itself measures and costs, found by running it here.
 
-use super::settings::Settings;
-use super::snapshot::{ArenaSnapshot, FunctionTotals};
+use crate::engine::recorder::RecorderOverhead;
+use crate::engine::recorder::settings::Settings;
+use crate::engine::recorder::snapshot::{ArenaSnapshot, FunctionTotals};
 use crate::os::clock::monotonic_nanos;
 use flat::__private::Histogram;
 use flat_recorder::control::Control;
@@ -13,15 +14,6 @@ use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 
 const BATCHES: usize = 15;
 const CALLS_IN_BATCH: u64 = 200;
-
-/// What recording costs on this machine, in nanoseconds.
-#[derive(Clone, Copy)]
-pub(crate) struct RecorderOverhead {
-    /// What an empty function measures.
-    pub floor: u64,
-    /// What each call costs the target.
-    pub cost: u64,
-}
 
 /// One run, in this program's own memory.
 #[derive(Clone, Copy)]

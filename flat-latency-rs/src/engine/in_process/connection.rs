@@ -10,8 +10,8 @@
 //! | Either | The program has exited or run `exec`, or another run has the slot | `is_gone` is set, for good |
 
 use super::control_block::{ControlBlock, own_id, position};
-use super::remote_memory::RemoteMemory;
-use super::settings::Settings;
+use crate::engine::recorder::remote_memory::RemoteMemory;
+use crate::engine::recorder::settings::Settings;
 use crate::model::mapping::MappedFile;
 use flat_recorder::layout::{EXIT_PATIENCE_NANOS, capability, control, slot, state};
 use std::time::Duration;

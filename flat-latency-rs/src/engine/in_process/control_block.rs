@@ -1,7 +1,7 @@
 //! A copy of a target's control block, and what it says.
 
-use super::remote_memory::RemoteMemory;
-use super::settings::Settings;
+use crate::engine::recorder::remote_memory::RemoteMemory;
+use crate::engine::recorder::settings::Settings;
 use crate::model::error::{Error, Result};
 use crate::os::procfs;
 use flat_recorder::layout::{RUNS, VERSION, capability, control, slot, state};

@@ -1,6 +1,6 @@
 //! Finding the control blocks in a process.
 
-use super::remote_memory::RemoteMemory;
+use crate::engine::recorder::remote_memory::RemoteMemory;
 use crate::model::error::Result;
 use crate::model::mapping::{MappedFile, Mapping};
 use crate::os::{advice, procfs};

@@ -1,8 +1,8 @@
 //! One arena, from the tool's side.
 
-use super::remote_memory::RemoteMemory;
-use super::settings::Settings;
-use super::snapshot::{ArenaSnapshot, WritablePositions};
+use crate::engine::recorder::remote_memory::RemoteMemory;
+use crate::engine::recorder::settings::Settings;
+use crate::engine::recorder::snapshot::{ArenaSnapshot, WritablePositions};
 use crate::model::error::{Error, OrCannot, Result};
 use crate::os::sys;
 use flat_recorder::layout::arena;
@@ -105,12 +105,7 @@ impl ArenaHandle {
 
     /// Whether it may hold a function that has not been seen yet.
     pub fn has_grown(&self) -> bool {
-        self.in_use().is_some_and(|used| used != self.used)
-    }
-
-    fn in_use(&self) -> Option<usize> {
-        Some(self.words.get(arena::USED)?.clamp(arena::FIRST_BLOCK as u64, self.capacity as u64)
-            as usize)
+        self.words.arena_in_use(self.capacity).is_some_and(|used| used != self.used)
     }
 
     /// Reads the figures, and marks the functions that are not wanted. If the arena has gone, with
@@ -120,14 +115,8 @@ impl ArenaHandle {
         settings: &Settings,
         is_wanted: &mut dyn FnMut(&str) -> bool,
     ) -> Option<()> {
-        let mut words = Vec::new();
-        // A block that is allocated during the copy lies past its end, and earlier words may point
-        // to it. Each round takes what the last one could not see.
-        for _ in 0..16 {
-            self.used = self.in_use()?;
-            let Some(more @ 1..) = self.used.checked_sub(words.len()) else { break };
-            words.append(&mut self.words.read(words.len(), more)?);
-        }
+        let words = self.words.copy_of_arena(self.capacity)?;
+        self.used = words.len();
         if words.get(arena::RUN) != Some(&settings.run) {
             self.places = WritablePositions::default();
             self.snapshot.is_damaged = true;

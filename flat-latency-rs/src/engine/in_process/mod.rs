@@ -10,13 +10,11 @@ mod handles;
 mod probes;
 mod processes;
 mod recording;
-mod remote_memory;
 mod run;
-mod settings;
-pub(crate) mod snapshot;
 mod standing;
 mod unmeasured;
 
+use super::recorder::settings::Settings;
 use super::{Backend, Job, Need, Prepared, Subplan};
 use crate::model::error::{Error, Result};
 use crate::model::kind::{Engine, Kind};
@@ -27,7 +25,6 @@ use handle::ArenaHandle;
 use probes::RecordedProbes;
 use recording::Recording;
 use run::InProcessRun;
-use settings::Settings;
 use std::process::Command;
 
 pub(super) struct InProcessBackend;

@@ -1,8 +1,9 @@
 //! Matches the functions that targets record with the probes that were asked for.
 
-use super::calibration::{RecorderOverhead, calibrate};
-use super::settings::Settings;
-use super::snapshot::{ArenaSnapshot, FunctionTotals};
+use super::calibration::calibrate;
+use crate::engine::recorder::RecorderOverhead;
+use crate::engine::recorder::settings::Settings;
+use crate::engine::recorder::snapshot::{ArenaSnapshot, FunctionTotals};
 use crate::engine::{CallTotals, Subplan};
 use crate::model::kind::Kind;
 use crate::model::phrases::makes_future;

@@ -1,8 +1,8 @@
 //! The in-process engine as a session sees it: each interval's totals, and what they lack.
 
 use super::recording::Recording;
-use super::snapshot::ArenaSnapshot;
 use super::unmeasured::UnmeasuredProcesses;
+use crate::engine::recorder::snapshot::ArenaSnapshot;
 use crate::engine::{Attached, Health, LiveProbe, Output, Prepared, Sink, Totals, Waker};
 use crate::model::error::Result;
 use crate::model::warning::{Warning, WarningCode};

@@ -1,8 +1,8 @@
 //! Claiming one of the arenas that a running process has ready, and shares with its forks.
 
 use super::handle::{Access, ArenaHandle};
-use super::remote_memory::RemoteMemory;
-use super::settings::Settings;
+use crate::engine::recorder::remote_memory::RemoteMemory;
+use crate::engine::recorder::settings::Settings;
 use crate::model::mapping::Mapping;
 use crate::os::procfs::{self, descriptor_path};
 use crate::os::sys;

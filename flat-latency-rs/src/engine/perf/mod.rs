@@ -9,7 +9,7 @@ mod run;
 pub(crate) mod sampler;
 mod semaphores;
 
-use super::{Attached, Backend, Job, LoadingCondition, Need, Prepared, Subplan, Waker};
+use super::{Attached, Backend, HiddenCode, Job, LoadingCondition, Need, Prepared, Subplan, Waker};
 use crate::model::cost::TrapCost;
 use crate::model::error::{Error, Result};
 use crate::model::kind::{Engine, Kind};
@@ -20,7 +20,6 @@ use crate::plan::{Action, Place, Plan};
 use crate::spec::Options;
 use run::PerfRun;
 use std::cell::OnceCell;
-use std::io;
 use std::process::Command;
 
 #[derive(Default)]
@@ -38,7 +37,7 @@ impl Backend for PerfBackend {
         match need {
             Need::Probe(probe) if matches!(probe.kind, Kind::Probe | Kind::Uprobe | Kind::Sdt) => {
                 let access = self.uprobe_access.get_or_init(sampler::check_access);
-                access.as_ref().copied().map_err(copy_of)
+                access.as_ref().copied().map_err(Error::duplicate)
             }
             Need::Job | Need::Kind(_) | Need::Probe(_) => Ok(()),
             Need::LaterPrograms => {
@@ -55,6 +54,7 @@ impl Backend for PerfBackend {
     ) -> Result<Box<dyn Prepared>> {
         check_limit(subplan.probes.len(), MAX_PROBES, "functions")?;
         check_limit(subplan.plan.sites.len(), MAX_SITES, "places to probe")?;
+        refuse_hidden_sites(&subplan.plan, job.hidden_code)?;
         if let Some(command) = command {
             copied_text::refuse_copied_text(command, &subplan.plan)?;
         }
@@ -63,13 +63,19 @@ impl Backend for PerfBackend {
     }
 }
 
-/// An error cannot be cloned, and one refusal stands for every probe.
-fn copy_of(error: &Error) -> Error {
-    let Error::Refused { action, cause, advice } = error else {
-        return Error::Unsupported(error.to_string());
-    };
-    let cause = cause.raw_os_error().map_or(cause.kind().into(), io::Error::from_raw_os_error);
-    Error::Refused { action: action.clone(), cause, advice: advice.clone() }
+fn refuse_hidden_sites(plan: &Plan, hidden: &[HiddenCode]) -> Result<()> {
+    for site in &plan.sites {
+        let Place::User { file, offset, .. } = &site.place else { continue };
+        let hides_it =
+            |code: &&HiddenCode| file.has_inode(code.inode) && code.offsets.contains(offset);
+        if let (Some(code), Some(action)) = (hidden.iter().find(hides_it), site.actions.first()) {
+            return Err(Error::Unsupported(format!(
+                "another run of flat has patched the code around {} in process {}, so no probe would fire there: end that run first, or give both --engine perf",
+                plan.probes[action.probe].name, code.pid
+            )));
+        }
+    }
+    Ok(())
 }
 
 /// Moves each marker's probe to its long NOP, if this kernel fires one there without a trap.

@@ -61,6 +61,39 @@ pub(crate) fn can_inherit_threads_alone() -> bool {
     *FOUND
 }
 
+/// A copy of this process that only sleeps, on which to try what is done to a target.
+pub(crate) struct IdleChild(Pid);
+
+impl IdleChild {
+    pub fn start() -> nix::Result<Self> {
+        let parent = nix::unistd::getpid();
+        // SAFETY: as in `in_child`.
+        unsafe {
+            let child = Errno::result(libc::syscall(libc::SYS_clone, 0, 0, 0, 0, 0))?;
+            if child == 0 {
+                let _ = nix::sys::signal::SigSet::all().thread_block();
+                let _ = nix::sys::prctl::set_pdeathsig(Signal::SIGKILL);
+                while nix::unistd::getppid() == parent {
+                    libc::pause();
+                }
+                libc::_exit(0);
+            }
+            Ok(Self(Pid::from_raw(child as i32)))
+        }
+    }
+
+    pub fn id(&self) -> u32 {
+        self.0.as_raw() as u32
+    }
+}
+
+impl Drop for IdleChild {
+    fn drop(&mut self) {
+        let _ = nix::sys::signal::kill(self.0, Signal::SIGKILL);
+        while waitpid(self.0, Some(nix::sys::wait::WaitPidFlag::__WALL)) == Err(Errno::EINTR) {}
+    }
+}
+
 fn error_of(number: libc::c_long) -> i32 {
     // SAFETY: these calls take no arguments, and at worst kill the child that makes them.
     unsafe { libc::syscall(number) };

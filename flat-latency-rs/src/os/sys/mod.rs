@@ -6,10 +6,13 @@ pub(crate) mod counter;
 pub(crate) mod features;
 pub(crate) mod launch;
 pub(crate) mod lease;
+pub(crate) mod own_code;
 pub(crate) mod perf;
 pub(crate) mod realtime;
 pub(crate) mod ring;
 pub(crate) mod stubs;
+pub(crate) mod tracee;
+pub(crate) mod tracer;
 
 use nix::errno::Errno;
 use nix::sys::resource::{Resource, getrlimit, setrlimit};
@@ -65,6 +68,45 @@ pub(crate) fn mount_tracefs(options: &[(CString, CString)]) -> nix::Result<Owned
 pub(crate) fn pidfd(pid: u32) -> nix::Result<OwnedFd> {
     // SAFETY: it takes no pointer, and the descriptor is new.
     unsafe { owned(libc::syscall(libc::SYS_pidfd_open, pid, 0)) }
+}
+
+/// A copy of one of a process's descriptors. It takes the right to debug that process.
+pub(crate) fn copy_descriptor(pid: u32, descriptor: u64) -> nix::Result<OwnedFd> {
+    let process = pidfd(pid)?;
+    // SAFETY: it takes no pointer, and the descriptor is new.
+    unsafe { owned(libc::syscall(libc::SYS_pidfd_getfd, process.as_raw_fd(), descriptor, 0)) }
+}
+
+/// How many bytes a read of this socket waits for.
+pub(crate) fn low_water_mark(socket: &OwnedFd) -> nix::Result<i32> {
+    let (mut bytes, mut length) = (0_i32, 4);
+    let (level, name) = (libc::SOL_SOCKET, libc::SO_RCVLOWAT);
+    // SAFETY: the kernel writes at most `length` bytes.
+    let result = unsafe {
+        libc::getsockopt(socket.as_raw_fd(), level, name, (&raw mut bytes).cast(), &mut length)
+    };
+    Errno::result(result).map(|_| bytes)
+}
+
+/// Whether two processes have one memory, as after `vfork`.
+pub(crate) fn share_memory(one: u32, other: u32) -> bool {
+    const KCMP_VM: libc::c_int = 1;
+    // SAFETY: it takes no pointer.
+    unsafe { libc::syscall(libc::SYS_kcmp, one, other, KCMP_VM, 0, 0) == 0 }
+}
+
+/// Whether running this file gives a process capabilities.
+pub(crate) fn has_capabilities(path: &std::path::Path) -> bool {
+    let Ok(path) = CString::new(path.as_os_str().as_encoded_bytes()) else { return false };
+    let name = c"security.capability";
+    // SAFETY: both are C strings, and with a size of 0 nothing is written.
+    unsafe { libc::getxattr(path.as_ptr(), name.as_ptr(), std::ptr::null_mut(), 0) > 0 }
+}
+
+/// The CPU time of a process, with all its threads.
+pub(crate) fn cpu_time(pid: u32) -> Option<Duration> {
+    let clock = ClockId::pid_cpu_clock_id(nix::unistd::Pid::from_raw(pid as i32)).ok()?;
+    clock_gettime(clock).ok().map(Duration::from)
 }
 
 /// The ticks in a second of aarch64's counter, which the firmware states.

@@ -178,6 +178,21 @@ pub(crate) struct PerfEvent {
 }
 
 impl PerfEvent {
+    /// Puts a uprobe in this thread's mappings of a file, without tracefs. `kind` is the number of
+    /// the kernel's source of uprobes.
+    pub fn own_uprobe(kind: u32, path: &std::ffi::CStr, offset: u64) -> nix::Result<Self> {
+        let mut attributes = abi::perf_event_attr::default();
+        attributes.size = size_of::<abi::perf_event_attr>() as u32;
+        attributes.type_ = kind;
+        attributes.__bindgen_anon_3.uprobe_path = path.as_ptr().expose_provenance() as u64;
+        attributes.__bindgen_anon_4.probe_offset = offset;
+        let flags = abi::PERF_FLAG_FD_CLOEXEC.into();
+        // SAFETY: `attributes` and the path outlive the call, and the descriptor is new.
+        let descriptor =
+            unsafe { owned(perf_event_open(&mut attributes, 0, -1, -1, flags).into()) }?;
+        Ok(Self { descriptor, counts_lost: false })
+    }
+
     /// Watches on one CPU or on all, perhaps in the group of `leader`.
     pub fn open(
         config: Config,

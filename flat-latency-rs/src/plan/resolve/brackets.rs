@@ -48,6 +48,9 @@ pub(crate) fn brackets_at(
     marks: &mut SharedMarks,
 ) -> Vec<Bracket> {
     let files = [Code::new(binary)];
+    if let Some(reserved) = marks.reserved.get(&binary.open.id) {
+        files[0].reserve(reserved.clone());
+    }
     let addresses = offsets.iter().filter_map(|offset| binary.elf.code_address(*offset));
     let calls =
         addresses.filter_map(|address| CallSite::before(&files, Location { file: 0, address }));

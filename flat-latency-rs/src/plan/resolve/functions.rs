@@ -78,7 +78,13 @@ impl<'a> Resolver<'a> {
                 self.sites_of(found.location())
             };
             match sites {
-                Ok(sites) => self.add_function(duty, found.location(), &found.name.path, sites)?,
+                Ok(sites) => {
+                    let probe = PlannedProbe {
+                        is_optional: pattern.is_glob(),
+                        ..self.probe_of(found.location(), &found.name.path)
+                    };
+                    self.add_function(duty, probe, found.location(), sites)?
+                }
                 Err(cause) => refused.push((found.name.path.as_str(), cause)),
             }
         }
@@ -119,7 +125,8 @@ impl<'a> Resolver<'a> {
             ),
             Some(_) => match self.sites_of(location) {
                 Ok(sites) => {
-                    return self.add_function(duty, location, &format!("{address:#x}"), sites);
+                    let probe = self.probe_of(location, &format!("{address:#x}"));
+                    return self.add_function(duty, probe, location, sites);
                 }
                 Err(cause) => cause,
             },
@@ -140,23 +147,26 @@ impl<'a> Resolver<'a> {
         Ok(sites)
     }
 
+    fn probe_of(&self, location: Location, name: &str) -> PlannedProbe {
+        PlannedProbe::new(name.to_owned(), Kind::Uprobe, &self.files[location.file].binary.open)
+    }
+
     fn add_function(
         &mut self,
         duty: Duty,
+        probe: PlannedProbe,
         location: Location,
-        name: &str,
         function_sites: FunctionSites,
     ) -> Result<()> {
-        let file = &self.files[location.file].binary.open;
-        let probe =
-            self.builder.probe(duty, PlannedProbe::new(name.to_owned(), Kind::Uprobe, file))?;
+        let name = probe.name.clone();
+        let probe = self.builder.probe(duty, probe)?;
         let is_gate = matches!(duty.purpose, Purpose::Within | Purpose::Outside);
         if is_gate && function_sites.go_frame.is_some() {
             self.builder.warn(WarningCode::GateMissedCalls, format!(
                 "the gate stays with the thread on which {name} began, and Go may move its goroutine or run others there"
             ));
         }
-        self.timed.push(Timed { probe, name: name.to_owned(), location, function_sites });
+        self.timed.push(Timed { probe, name, location, function_sites });
         Ok(())
     }
 

@@ -11,7 +11,7 @@ use crate::model::step::Step;
 use crate::model::warning::WarningCode;
 use crate::os::kernel::syscalls::{BLOCKING_FUTEX_OPERATIONS, WAKING_FUTEX_OPERATIONS};
 use crate::os::sys::counter::Counter;
-use crate::plan::{Action, KernelEvent, Pairing, Plan, PlannedProbe};
+use crate::plan::{Action, Claim, KernelEvent, Pairing, Plan, PlannedProbe};
 use crate::spec::{Arg, ArgName, Interrupt, Options, ViewKind};
 use crate::symbols::decode::{FunctionSites, Location};
 
@@ -49,6 +49,7 @@ const MOST_STACK_BYTES: usize = 16 << 10;
 pub(crate) fn interrupts() -> Result<Plan> {
     let options = Options::default();
     let request = Request {
+        offer_functions: &|_, _| Claim::default(),
         allows_plain_code: true,
         allows_later_programs: false,
         options: &options,

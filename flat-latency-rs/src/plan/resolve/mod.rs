@@ -23,17 +23,14 @@ use crate::model::phrases::some_of;
 use crate::model::purpose::{Duty, Observes, Purpose};
 use crate::model::warning::{Warning, WarningCode};
 use crate::os::sys::perf::Inherit;
-use crate::plan::Plan;
+use crate::plan::{Claim, Plan};
 use crate::spec::{Options, Point, PointKind, Probe, ProbeKind, ViewKind};
-use crate::symbols::binaries::{Binaries, Binary};
-use crate::symbols::decode::Code;
+use crate::symbols::binaries::{Binaries, Binary, FileId};
+use crate::symbols::decode::{Code, Reserved};
 use crate::symbols::kernel::Kernel;
 use builder::Builder;
-use sdt_reader::Architecture;
+use std::collections::HashMap;
 use std::rc::Rc;
-
-const NATIVE: Architecture =
-    if cfg!(target_arch = "aarch64") { Architecture::Aarch64 } else { Architecture::X86_64 };
 
 /// What to resolve, and what is known of the run.
 pub(crate) struct Request<'a> {
@@ -49,6 +46,8 @@ pub(crate) struct Request<'a> {
     /// The kernel makes a probed call instruction's call without the shadow stack, and the return
     /// then kills the target.
     pub has_shadow_stack: bool,
+    /// It is called once every function is known, and before their sites are chosen.
+    pub offer_functions: &'a dyn for<'b> Fn(&Plan, &'b [Code<'b>]) -> Claim,
 }
 
 #[derive(Clone, Copy)]
@@ -123,7 +122,7 @@ pub(crate) fn resolve(request: &Request, binaries: &Binaries) -> Result<Plan> {
             .filter_map(|name| binaries.select(Some(name)).ok())
             .flatten()
         {
-            if is_native(&runtime) && files.iter().all(|known| known.open.id != runtime.open.id) {
+            if runtime.is_native() && files.iter().all(|known| known.open.id != runtime.open.id) {
                 files.push(runtime);
             }
         }
@@ -141,6 +140,7 @@ pub(crate) fn resolve(request: &Request, binaries: &Binaries) -> Result<Plan> {
             Requested::Event(point) => resolver.add_event(purpose, point, scope)?,
         }
     }
+    resolver.offer_functions();
     resolver.add_timed_functions()?;
     resolver.add_implicit_probes()?;
     resolver.finish()
@@ -149,7 +149,7 @@ pub(crate) fn resolve(request: &Request, binaries: &Binaries) -> Result<Plan> {
 /// Returns the indices in `files` of those chosen that this machine can run.
 fn add_native_files(chosen: Vec<Rc<Binary>>, files: &mut Vec<Rc<Binary>>) -> Result<Vec<usize>> {
     if let Some(foreign) = chosen.first()
-        && !chosen.iter().any(is_native)
+        && !chosen.iter().any(|binary| binary.is_native())
     {
         let (path, arch) = (foreign.open.name(), std::env::consts::ARCH);
         return Err(Error::Unsupported(format!(
@@ -157,7 +157,7 @@ fn add_native_files(chosen: Vec<Rc<Binary>>, files: &mut Vec<Rc<Binary>>) -> Res
         )));
     }
     let mut indices = Vec::new();
-    for binary in chosen.into_iter().filter(is_native) {
+    for binary in chosen.into_iter().filter(|binary| binary.is_native()) {
         let known = files.iter().position(|known| known.open.id == binary.open.id);
         indices.push(known.unwrap_or(files.len()));
         if known.is_none() {
@@ -165,10 +165,6 @@ fn add_native_files(chosen: Vec<Rc<Binary>>, files: &mut Vec<Rc<Binary>>) -> Res
         }
     }
     Ok(indices)
-}
-
-fn is_native(binary: &Rc<Binary>) -> bool {
-    binary.elf.architecture() == NATIVE && binary.elf.address_size() == 8
 }
 
 struct Resolver<'a> {
@@ -181,6 +177,7 @@ struct Resolver<'a> {
     findings: arguments::Findings,
     /// Their sites are chosen once all of them are known.
     timed: Vec<timed::Timed>,
+    reserved: HashMap<FileId, Reserved>,
 }
 
 impl<'a> Resolver<'a> {
@@ -193,6 +190,7 @@ impl<'a> Resolver<'a> {
             builder: Builder::default(),
             findings: Default::default(),
             timed: Vec::new(),
+            reserved: HashMap::new(),
         }
     }
 

@@ -94,6 +94,7 @@ impl Resolver<'_> {
             bracket_probe: self.probe_for(Purpose::Shared, "call sites", Kind::Uprobe)?,
             next_bracket: BracketId(0),
             may_bracket: !self.request.has_shadow_stack,
+            reserved: std::mem::take(&mut self.reserved),
             result,
         };
         let spare_sites = MAX_SITES.saturating_sub(self.builder.plan.sites.len());

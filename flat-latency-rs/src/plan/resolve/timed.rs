@@ -7,7 +7,7 @@ use crate::model::cost::TrapCost;
 use crate::model::error::Result;
 use crate::model::purpose::Observes;
 use crate::model::step::Step;
-use crate::plan::{Action, Pairing};
+use crate::plan::{Action, Pairing, PlannedFunction};
 use crate::spec::ReturnProbe;
 use crate::symbols::decode::{CodeSite, FunctionSites, GoFrame, Location};
 use std::collections::HashSet;
@@ -29,6 +29,21 @@ pub(super) fn pairing_of(function_sites: &FunctionSites) -> Pairing {
 }
 
 impl Resolver<'_> {
+    /// Leaves out the functions that an engine takes whole, and keeps sites off the code that it changes.
+    pub(super) fn offer_functions(&mut self) {
+        if self.timed.is_empty() {
+            return;
+        }
+        let planned = |&Timed { probe, location, .. }: &Timed| PlannedFunction { probe, location };
+        self.builder.plan.functions = self.timed.iter().map(planned).collect();
+        let claim = (self.request.offer_functions)(&self.builder.plan, self.files);
+        self.timed.retain(|function| !claim.probes.contains(&function.probe));
+        for (code, reserved) in self.files.iter().zip(claim.reserved) {
+            code.reserve(reserved.clone());
+            self.reserved.insert(code.binary.open.id, reserved);
+        }
+    }
+
     pub(super) fn add_timed_functions(&mut self) -> Result<()> {
         let mut timed = std::mem::take(&mut self.timed);
         let mut members = HashSet::new();

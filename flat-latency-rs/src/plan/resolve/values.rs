@@ -1,11 +1,11 @@
 //! Operands and argument registers, as values that an engine can fetch.
 
-use super::NATIVE;
 use crate::model::event::Style;
 use crate::model::register::Register;
 use crate::plan::{Fetch, Number, Operand, Pairing};
 use crate::spec::{Arg, ArgName, Cast};
 use crate::symbols::binaries::Binary;
+use crate::symbols::binaries::NATIVE;
 use sdt_reader::{Architecture, Argument, Location, Marker, ValueType};
 
 /// Where functions take and leave their values. The numbers are DWARF's.

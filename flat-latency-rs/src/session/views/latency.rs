@@ -110,7 +110,8 @@ fn entry_of_totals(engine: Engine, totals: CallTotals, is_final: bool) -> ProbeR
     let CallTotals { probe, floor, mut tally, open_calls, oldest_open } = totals;
     let mut running = None;
     if is_final {
-        (tally.unfinished, tally.oldest_unfinished) = (open_calls, oldest_open);
+        tally.unfinished = tally.unfinished.saturating_add(open_calls);
+        tally.oldest_unfinished = tally.oldest_unfinished.max(oldest_open);
     } else if open_calls > 0 {
         running = Some(Running { running: open_calls, oldest_running_ns: oldest_open });
     }

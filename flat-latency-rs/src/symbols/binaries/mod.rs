@@ -14,13 +14,16 @@ use crate::model::error::{Error, OrCannot, Result};
 use crate::model::mapping::Mapping;
 use crate::os::procfs::{self, descriptor_path};
 use nix::fcntl::{OFlag, OpenHow, ResolveFlag, openat2};
-use sdt_reader::{Elf, Function, Marker, Variable};
+use sdt_reader::{Architecture, Elf, Function, Marker, Variable};
 use std::cell::OnceCell;
 use std::fs::{File, Metadata, OpenOptions};
 use std::io;
 use std::os::unix::fs::{MetadataExt, OpenOptionsExt};
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
+
+pub(crate) const NATIVE: Architecture =
+    if cfg!(target_arch = "aarch64") { Architecture::Aarch64 } else { Architecture::X86_64 };
 
 /// The same for one file seen through several overlay mounts, whose device numbers differ.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
@@ -53,7 +56,11 @@ pub(crate) struct OpenFile {
 impl OpenFile {
     /// Devices differ between views of an overlay, so this goes by the inode alone.
     pub fn is_mapped_by(&self, mapping: &Mapping) -> bool {
-        mapping.file.inode != 0 && self.id.inode == mapping.file.inode as u32
+        self.has_inode(mapping.file.inode)
+    }
+
+    pub fn has_inode(&self, inode: u64) -> bool {
+        inode != 0 && self.id.inode == inode as u32
     }
 
     /// Whether a process finds this file at `path`. One that has gone is taken to see what we see.
@@ -168,6 +175,11 @@ impl Binary {
     pub fn symbol_address(&self, name: &str) -> Option<u64> {
         let address = |elf: &Elf| elf.symbol_address(name).ok().flatten();
         address(&self.elf).or_else(|| address(self.debug_file()?))
+    }
+
+    /// Whether this machine runs its code.
+    pub fn is_native(&self) -> bool {
+        self.elf.architecture() == NATIVE && self.elf.address_size() == 8
     }
 
     pub fn is_go(&self) -> bool {

@@ -3,7 +3,9 @@
 use super::{Flow, Instruction, TrapCost};
 
 const LINK_REGISTER: u32 = 30;
-const STACK_POINTER: u32 = 31;
+pub(super) const STACK_POINTER: u32 = 31;
+const PACIASP: u32 = 0xd503_233f;
+const PACIBSP: u32 = 0xd503_237f;
 /// The architecture promises progress only to exclusive sequences of at most 128 bytes.
 const LONGEST_EXCLUSIVE: u32 = 32;
 
@@ -68,6 +70,7 @@ pub(super) fn decode(code: &[u8], address: u64) -> impl Iterator<Item = Instruct
             cost: cost(word, flow).filter(|_| !is_inside_exclusive || flow == Flow::Return),
             moves_stack: moves_stack(word, flow),
             is_hint: is_hint(word),
+            is_landing: is_bti(word) || matches!(word, PACIASP | PACIBSP),
             reads: is_literal_load(word)
                 .then(|| address.wrapping_add_signed(signed(word >> 5, 19) * 4)),
             takes,
@@ -76,12 +79,16 @@ pub(super) fn decode(code: &[u8], address: u64) -> impl Iterator<Item = Instruct
 }
 
 /// The low `bits` bits of `field`, as a signed number.
-fn signed(field: u32, bits: u32) -> i64 {
+pub(super) fn signed(field: u32, bits: u32) -> i64 {
     i64::from((field << (32 - bits)) as i32 >> (32 - bits))
 }
 
 fn is_hint(word: u32) -> bool {
     word & 0xffff_f01f == 0xd503_201f
+}
+
+pub(super) fn is_bti(word: u32) -> bool {
+    word & 0xffff_ff3f == 0xd503_241f
 }
 
 fn flow(word: u32, address: u64) -> Flow {
@@ -104,24 +111,31 @@ fn flow(word: u32, address: u64) -> Flow {
     }
 }
 
-fn is_literal_load(word: u32) -> bool {
+pub(super) fn is_literal_load(word: u32) -> bool {
     word & 0x3b00_0000 == 0x1800_0000
+}
+
+pub(super) fn is_exclusive(word: u32) -> bool {
+    word & 0x3f80_0000 == 0x0800_0000
+}
+
+/// Whether it is one of the three instructions that together copy or fill memory.
+pub(super) fn is_part_of_copy(word: u32) -> bool {
+    word & 0x3b20_0c00 == 0x1900_0400
 }
 
 /// `None` for what the kernel refuses, or gets wrong. See Linux's
 /// `arch/arm64/kernel/probes/decode-insn.c`.
 fn cost(word: u32, flow: Flow) -> Option<TrapCost> {
-    let is_exclusive = word & 0x3f80_0000 == 0x0800_0000;
     // It steps only `nop`, `bti`, and the hints that add or strip a pointer's signature.
     let is_stepped_hint =
         is_hint(word) && matches!(word >> 5 & 0x7f, 0 | 7 | 8 | 10 | 24..=27 | 32 | 34 | 36 | 38);
     let is_system = word & 0xfe00_0000 == 0xd400_0000 && !is_stepped_hint;
     let is_authenticated_branch = word & 0xfe00_0800 == 0xd600_0800;
-    // Older kernels do not know these two, and step them: `bc.cond`, and the copies and fills that
-    // take three instructions.
-    let is_unknown = word & 0xff00_0010 == 0x5400_0010 || word & 0x3b20_0c00 == 0x1900_0400;
+    // Older kernels do not know these two, and step them. The first is `bc.cond`.
+    let is_unknown = word & 0xff00_0010 == 0x5400_0010 || is_part_of_copy(word);
     match flow {
-        _ if is_exclusive || is_system || is_authenticated_branch || is_unknown => None,
+        _ if is_exclusive(word) || is_system || is_authenticated_branch || is_unknown => None,
         // Older kernels simulate it by reading user memory as their own, and oops.
         _ if is_literal_load(word) => None,
         Flow::Trap => None,
@@ -133,14 +147,16 @@ fn cost(word: u32, flow: Flow) -> Option<TrapCost> {
 /// The return address is in a register here, so any instruction that may name that counts.
 fn moves_stack(word: u32, flow: Flow) -> bool {
     let fields = [0, 5, 10, 16].map(|shift| word >> shift & 31);
-    let sets_stack_pointer =
-        word & 0x1f00_0000 == 0x1100_0000 && fields[0] == STACK_POINTER && word >> 29 & 1 == 0;
-    // A load or store that writes its address back, of a pair of registers or of one.
-    let writes_back = word & 0x3a80_0000 == 0x2880_0000 || word & 0x3b20_0400 == 0x3800_0400;
-    let pushes_or_pops = writes_back && fields[1] == STACK_POINTER;
     flow == Flow::Next
         && !is_hint(word)
-        && (fields.contains(&LINK_REGISTER) || sets_stack_pointer || pushes_or_pops)
+        && (fields.contains(&LINK_REGISTER) || sets_stack_pointer(word))
+}
+
+pub(super) fn sets_stack_pointer(word: u32) -> bool {
+    let adds = word & 0x3f00_0000 == 0x1100_0000 && word & 31 == STACK_POINTER;
+    // A load or store that writes its address back, of a pair of registers or of one.
+    let writes_back = word & 0x3a80_0000 == 0x2880_0000 || word & 0x3b20_0400 == 0x3800_0400;
+    adds || writes_back && word >> 5 & 31 == STACK_POINTER
 }
 
 #[cfg(test)]

@@ -54,22 +54,46 @@ impl Body {
         self.parts.iter().flat_map(|part| &part.instructions)
     }
 
-    /// Whether `part.instructions[index]`, a jump through a pointer, is known to stay in the body.
+    /// The first instruction after the landing, if there is one.
+    pub fn first_instruction(&self) -> u64 {
+        let BodyPart { extent, instructions } = &self.parts[0];
+        instructions.first().filter(|first| first.is_landing).map_or(extent.start, Instruction::end)
+    }
+
+    /// Whether `part.instructions[index]`, a jump through a pointer, is known to stay in the body,
+    /// and not to pass its entry again.
     pub fn keeps_jump(&self, code: &Code, part: &BodyPart, index: usize) -> bool {
         let jump = &part.instructions[index];
-        let is_label = |address| self.contains(address) && address != self.parts[0].extent.start;
-        match jump.flow {
-            Flow::Switch => true,
-            Flow::JumpIndexed(table) if code.constant(table).is_some_and(is_label) => true,
-            _ => {
-                // Some compilers do not describe their epilogues, so the frame only seems live there.
-                let mut block = part.instructions[..index]
-                    .iter()
-                    .rev()
-                    .take_while(|instruction| instruction.flow == Flow::Next);
-                !block.any(|instruction| instruction.moves_stack)
-                    && code.frames().is_live(jump.address)
+        let labels = match jump.flow {
+            Flow::Switch => self.labels_of_switches(code),
+            Flow::JumpIndexed(table) => {
+                code.addresses_at(table).take_while(|it| self.contains(*it)).collect()
+            }
+            _ => Vec::new(),
+        };
+        let is_entry =
+            |label: &u64| [self.parts[0].extent.start, self.first_instruction()].contains(label);
+        if !labels.is_empty() && !labels.iter().any(is_entry) {
+            return true;
+        }
+        // Some compilers do not describe their epilogues, so the frame only seems live there.
+        let mut block =
+            part.instructions[..index].iter().rev().take_while(|it| it.flow == Flow::Next);
+        !block.any(|instruction| instruction.moves_stack) && code.frames().is_live(jump.address)
+    }
+
+    /// The labels that it takes, which offsets may count from, and those of its tables of offsets.
+    fn labels_of_switches(&self, code: &Code) -> Vec<u64> {
+        let mut labels = Vec::new();
+        for taken in self.instructions().filter_map(|it| it.takes) {
+            if self.contains(taken) && taken != self.parts[0].extent.start {
+                labels.push(taken);
+            } else {
+                let targets =
+                    code.offsets_at(taken).map(|offset| taken.wrapping_add_signed(offset));
+                labels.extend(targets.take_while(|target| self.contains(*target)));
             }
         }
+        labels
     }
 }

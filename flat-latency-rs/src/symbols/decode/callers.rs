@@ -82,6 +82,14 @@ impl Callers {
         calls.iter().map(|&address| Location { file, address }).collect()
     }
 
+    /// The functions of a file whose addresses are used as data.
+    pub fn functions_taken_in(files: &[Code], file: usize) -> Vec<Location> {
+        let code = &files[file];
+        let taken = code.references().taken.iter().copied();
+        let starts = taken.filter(|it| code.extent(*it).is_some_and(|extent| extent.start == *it));
+        BTreeSet::from_iter(starts).into_iter().map(|address| Location { file, address }).collect()
+    }
+
     /// Whether the function at `caller` calls `callee` by name.
     pub fn has_call(files: &[Code], caller: Location, callee: Location) -> bool {
         let code = &files[caller.file];
@@ -145,12 +153,7 @@ pub(super) struct References {
 impl References {
     pub fn new(code: &Code) -> Self {
         let elf = &code.binary.elf;
-        let symbols = code.functions().unwrap_or_default().iter();
-        let symbols = symbols.map(|it| it.address..it.address.saturating_add(it.size));
-        let mut extents = Vec::from_iter(symbols.chain(code.frames().extents()));
-        extents.sort_unstable_by_key(|extent| (extent.start, std::cmp::Reverse(extent.end)));
-        extents.dedup_by_key(|extent| extent.start);
-
+        let extents = code.all_extents();
         let mut references = Self::default();
         let text = elf.section_range(".text").unwrap_or_default();
         let bytes = elf.code(text.clone()).unwrap_or_default();
@@ -170,6 +173,11 @@ impl References {
             references.taken.extend(words.filter(|word| text.contains(word)));
         }
         references
+    }
+
+    /// The addresses that the direct calls of this function return to.
+    pub fn calls_of(&self, function: u64) -> impl Iterator<Item = u64> {
+        to(&self.calls, function)
     }
 
     fn add(&mut self, code: &Code, text: &Range<u64>, extent: &Range<u64>, it: &Instruction) {

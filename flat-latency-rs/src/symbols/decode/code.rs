@@ -2,6 +2,7 @@
 
 use super::callers::References;
 use super::frames::Frames;
+use super::patching::Targets;
 use super::{Flow, Instruction, decode};
 use crate::model::error::Result;
 use crate::symbols::binaries::Binary;
@@ -12,6 +13,32 @@ use std::collections::{BTreeMap, HashMap};
 use std::ops::Range;
 
 const LONGEST_STUB: u64 = 24;
+const MAX_TABLE_ENTRIES: usize = 1 << 16;
+
+/// The addresses in a file's code at which a uprobe would not fire, since something else has changed
+/// or moved them. The ranges are sorted, and do not overlap.
+#[derive(Clone, Debug, Default)]
+pub(crate) struct Reserved(Vec<Range<u64>>);
+
+impl Reserved {
+    pub fn new(ranges: impl IntoIterator<Item = Range<u64>>) -> Self {
+        let mut ranges = Vec::from_iter(ranges);
+        ranges.sort_unstable_by_key(|range| range.start);
+        ranges.dedup_by(|next, kept| {
+            let touches = next.start <= kept.end;
+            if touches {
+                kept.end = kept.end.max(next.end);
+            }
+            touches
+        });
+        Self(ranges)
+    }
+
+    pub fn overlaps(&self, addresses: Range<u64>) -> bool {
+        let later = self.0.partition_point(|range| range.end <= addresses.start);
+        self.0.get(later).is_some_and(|range| range.start < addresses.end)
+    }
+}
 
 /// A file's code, with the tables that divide it into functions. Each is built on first use.
 pub(crate) struct Code<'a> {
@@ -23,12 +50,103 @@ pub(crate) struct Code<'a> {
     frames: OnceCell<Frames<'a>>,
     references: OnceCell<References>,
     imports: OnceCell<HashMap<u64, Import<'a>>>,
+    targets: OnceCell<Targets>,
+    reserved: OnceCell<Reserved>,
 }
 
 impl<'a> Code<'a> {
     pub fn new(binary: &'a Binary) -> Self {
         let (functions, by_symbol, cold_parts, frames, references, imports) = Default::default();
-        Self { binary, functions, by_symbol, cold_parts, frames, references, imports }
+        let (targets, reserved) = Default::default();
+        Self {
+            binary,
+            functions,
+            by_symbol,
+            cold_parts,
+            frames,
+            references,
+            imports,
+            targets,
+            reserved,
+        }
+    }
+
+    /// From now on, the instructions there count as ones that the kernel cannot probe.
+    pub fn reserve(&self, reserved: Reserved) {
+        let _ = self.reserved.set(reserved);
+    }
+
+    /// The bytes of code at these addresses.
+    pub fn bytes(&self, addresses: Range<u64>) -> Option<&'a [u8]> {
+        let elf = &self.binary.elf;
+        // The reader keeps each range that it is asked for, so most come from one.
+        let text = elf.section_range(".text").unwrap_or_default();
+        if addresses.start < text.start || addresses.end > text.end {
+            return elf.code(addresses);
+        }
+        let within = (addresses.start - text.start) as usize..(addresses.end - text.start) as usize;
+        elf.code(text)?.get(within)
+    }
+
+    /// From the file's first constant to its last variable, as far as that is mapped without a gap.
+    pub fn static_data(&self) -> Range<u64> {
+        const PAGE: u64 = 4096;
+        let sections = [
+            ".rodata",
+            ".eh_frame_hdr",
+            ".eh_frame",
+            ".gcc_except_table",
+            ".text",
+            ".data.rel.ro",
+            ".got",
+            ".data",
+            ".bss",
+        ];
+        let mut ranges =
+            Vec::from_iter(sections.iter().filter_map(|name| self.binary.elf.section_range(name)));
+        ranges.sort_unstable_by_key(|range| std::cmp::Reverse(range.start));
+        let mut whole = ranges.first().cloned().unwrap_or_default();
+        for range in ranges {
+            if range.end.next_multiple_of(PAGE) >= whole.start / PAGE * PAGE {
+                whole.start = range.start;
+            }
+        }
+        whole
+    }
+
+    /// The rest of the constants or the code, from `address` on.
+    fn constants_from(&self, address: u64) -> &'a [u8] {
+        let elf = &self.binary.elf;
+        let rest = |name| {
+            let range = elf.section_range(name).filter(|range| range.contains(&address))?;
+            elf.section_data(name).ok()??.get((address - range.start) as usize..)
+        };
+        rest(".rodata").or_else(|| rest(".text")).unwrap_or_default()
+    }
+
+    /// Every function and fragment that a symbol or unwinding information shows, by address.
+    pub(super) fn all_extents(&self) -> Vec<Range<u64>> {
+        let symbols = self.functions().unwrap_or_default().iter();
+        let symbols = symbols.map(|it| it.address..it.address.saturating_add(it.size));
+        let mut extents = Vec::from_iter(symbols.chain(self.frames().extents()));
+        extents.sort_unstable_by_key(|extent| (extent.start, std::cmp::Reverse(extent.end)));
+        extents.dedup_by_key(|extent| extent.start);
+        extents
+    }
+
+    pub(super) fn targets(&self) -> &Targets {
+        self.targets.get_or_init(|| Targets::new(self))
+    }
+
+    /// Whether this is Go 1.17 or later, which keeps the goroutine in a register.
+    pub(super) fn has_go_registers(&self) -> bool {
+        !self.named("runtime.morestack_noctxt.abi0").is_empty()
+    }
+
+    /// Whether the file defines or imports a function of this name.
+    pub fn mentions(&self, symbol: &str) -> bool {
+        self.imports().values().any(|import| *import == Import::Symbol(symbol))
+            || !self.named(symbol).is_empty()
     }
 
     pub fn functions(&self) -> Result<&[Function<'a>]> {
@@ -123,12 +241,16 @@ impl<'a> Code<'a> {
         self.imports().get(&slot).copied()
     }
 
-    /// The word that the file stores at `address`, in a section of constants.
-    pub(super) fn constant(&self, address: u64) -> Option<u64> {
-        let elf = &self.binary.elf;
-        let offset = address.checked_sub(elf.section_range(".rodata")?.start)?;
-        let rest = elf.section_data(".rodata").ok()??.get(usize::try_from(offset).ok()?..)?;
-        rest.first_chunk().copied().map(u64::from_le_bytes)
+    /// The constants at `address`, read as a table of offsets.
+    pub(super) fn offsets_at(&self, address: u64) -> impl Iterator<Item = i64> + use<'a> {
+        let entries = self.constants_from(address).as_chunks().0.iter().take(MAX_TABLE_ENTRIES);
+        entries.map(|bytes| i32::from_le_bytes(*bytes).into())
+    }
+
+    /// The same, as a table of addresses.
+    pub(super) fn addresses_at(&self, address: u64) -> impl Iterator<Item = u64> + use<'a> {
+        let entries = self.constants_from(address).as_chunks().0.iter().take(MAX_TABLE_ENTRIES);
+        entries.map(|bytes| u64::from_le_bytes(*bytes))
     }
 
     /// The slot that the PLT entry at `address` jumps through.
@@ -150,6 +272,19 @@ impl<'a> Code<'a> {
 
     /// The instructions of `extent`, by address, and whether they are all there.
     pub(super) fn instructions(&self, extent: &Range<u64>, entry: u64) -> (Vec<Instruction>, bool) {
+        let (mut instructions, is_whole) = self.decode_extent(extent, entry);
+        if let Some(reserved) = self.reserved.get() {
+            for instruction in &mut instructions {
+                instruction.cost.take_if(|_| {
+                    let length = u64::from(instruction.length);
+                    reserved.overlaps(instruction.address..instruction.address + length)
+                });
+            }
+        }
+        (instructions, is_whole)
+    }
+
+    fn decode_extent(&self, extent: &Range<u64>, entry: u64) -> (Vec<Instruction>, bool) {
         let elf = &self.binary.elf;
         let Some(code) = elf.code(extent.clone()) else { return (Vec::new(), false) };
         let from = |address: u64| {

@@ -168,7 +168,7 @@ fn tail_jump(
 }
 
 /// These jump through a pointer by means of a `ret`.
-fn is_retpoline(symbol: &str) -> bool {
+pub(super) fn is_retpoline(symbol: &str) -> bool {
     symbol.starts_with("__x86_indirect_thunk") || symbol.starts_with("__llvm_retpoline")
 }
 

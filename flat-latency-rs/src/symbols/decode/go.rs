@@ -66,6 +66,12 @@ pub(super) fn may_move_stack(body: &Body) -> bool {
     calls > growing_block(body).iter().filter(|it| is_call(it)).count()
 }
 
+/// Whether it makes any call, be it only to grow its stack.
+#[cfg(target_arch = "x86_64")]
+pub(super) fn makes_calls(body: &Body) -> bool {
+    body.instructions().any(is_call)
+}
+
 fn is_call(instruction: &Instruction) -> bool {
     // A system call moves no stack.
     matches!(instruction.flow, Flow::Call(_)) && instruction.moves_stack

@@ -7,12 +7,13 @@ mod code;
 mod frames;
 mod function_sites;
 mod go;
+pub(crate) mod patching;
 #[cfg(test)]
 mod tests;
 mod x86;
 
 pub(crate) use callers::{CallSite, Callers};
-pub(crate) use code::Code;
+pub(crate) use code::{Code, Reserved};
 pub(crate) use function_sites::FunctionSites;
 pub(crate) use go::GoFrame;
 
@@ -46,7 +47,7 @@ enum Flow {
     JumpThrough(u64),
     /// A jump through an element of the array at this address: labels, or else functions.
     JumpIndexed(u64),
-    /// A jump that only a `switch` is compiled to.
+    /// A jump to a sum, or one that is exempt from landing checks. That is a `switch` if there is a table.
     Switch,
     /// Any other jump through a pointer: a tail call, or a computed `goto`.
     JumpUnknown,
@@ -64,6 +65,8 @@ struct Instruction {
     moves_stack: bool,
     /// It changes no argument and not the stack pointer: `endbr64`, `bti`, a NOP.
     is_hint: bool,
+    /// An indirect branch may have to land on it: `endbr64`, `bti`, `paciasp`.
+    is_landing: bool,
     /// An address that it reads or takes, relative to itself.
     reads: Option<u64>,
     /// An address that it may put in a register or in memory.

@@ -26,6 +26,7 @@ pub(super) fn decode(code: &[u8], address: u64) -> impl Iterator<Item = Instruct
             cost: cost(&raw, bytes),
             moves_stack: raw.is_stack_instruction() || destination == Register::RSP,
             is_hint: matches!(raw.mnemonic(), Mnemonic::Endbr64 | Mnemonic::Nop),
+            is_landing: raw.mnemonic() == Mnemonic::Endbr64,
             reads: raw.is_ip_rel_memory_operand().then(|| raw.ip_rel_memory_address()),
             takes: address_taken(&raw),
         }
@@ -57,10 +58,10 @@ fn flow(raw: &iced_x86::Instruction, sum: Register) -> Flow {
         FlowControl::IndirectBranch if raw.is_ip_rel_memory_operand() => {
             Flow::JumpThrough(raw.ip_rel_memory_address())
         }
-        FlowControl::IndirectBranch if is_notrack || jumps_to_sum => Flow::Switch,
         FlowControl::IndirectBranch if is_in_static_array => {
             Flow::JumpIndexed(raw.memory_displacement64())
         }
+        FlowControl::IndirectBranch if is_notrack || jumps_to_sum => Flow::Switch,
         FlowControl::IndirectBranch | FlowControl::Return => Flow::JumpUnknown,
         FlowControl::Interrupt | FlowControl::Exception => Flow::Trap,
     }

@@ -12,6 +12,8 @@ mod seeds;
 mod tool;
 mod truth;
 
+pub use random::Random;
+
 /// A flag excuses a row's missing calls, so a tool that flagged everything would otherwise pass.
 const MAX_FLAGGED_PERCENT: usize = 5;
 

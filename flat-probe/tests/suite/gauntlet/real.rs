@@ -12,6 +12,9 @@ use std::time::{Duration, Instant};
 /// These make many tail calls through pointers, whose callers are learnt only from a first call.
 const MOST_FLAGGED_IN_INTERPRETERS: usize = 12;
 
+/// The percentage of functions that the patch engine may skip. The benchmark has the real figures.
+const MOST_UNPATCHED: usize = 15;
+
 /// A function whose calls follow from the work. It is probed beside every batch.
 struct Witness {
     name: &'static str,
@@ -60,7 +63,17 @@ impl Workload<'_> {
         assert_eq!(expected, Behaviour { status: 0, output: self.output.into() });
 
         // These programs hit probes without a pause, and the tool may have to wait for a CPU.
-        let tool = Tool::from_environment().with_flags(&["--buffer-size", "128M"]);
+        for tool in Tool::for_engines(&["perf", "patch"]) {
+            self.run_under(
+                &tool.with_flags(&["--buffer-size", "128M"]),
+                batches,
+                directory,
+                &expected,
+            );
+        }
+    }
+
+    fn run_under(&self, tool: &Tool, batches: &Batches, directory: &Scratch, expected: &Behaviour) {
         let mut tally = Tally::default();
         for glob in &batches.globs {
             let names = self.witnesses.iter().map(|witness| witness.name).chain([&**glob]);
@@ -71,7 +84,7 @@ impl Workload<'_> {
             } else {
                 tool.launch(&probes, self.command, directory)
             };
-            let faults = match outcome.unharmed(&expected) {
+            let faults = match outcome.unharmed(expected) {
                 Ok(report) => self.judge(&report, start.elapsed(), &mut tally),
                 Err(fault) => vec![fault],
             };
@@ -80,14 +93,16 @@ impl Workload<'_> {
 
         let Tally { faults, rows, called_rows, calls, flags, unfinished } = tally;
         say(&format!(
-            "gauntlet: {}: probed {rows} of {} functions; {calls} calls in {called_rows} rows, of which {} were flagged",
+            "gauntlet, {}: {}: probed {rows} of {} functions; {calls} calls in {called_rows} rows, of which {} were flagged",
+            tool.name(),
             self.file.rsplit('/').next().unwrap(),
             batches.functions + self.witnesses.len() * batches.globs.len(),
             flags.len()
         ));
         assert!(faults.is_empty(), "{}", faults.join("\n"));
-        let least_rows = batches.functions * (100 - MAX_FLAGGED_PERCENT) / 100;
-        assert!(rows >= least_rows, "over {MAX_FLAGGED_PERCENT}% of the functions were skipped");
+        let most_skipped = if tool.only_patches() { MOST_UNPATCHED } else { MAX_FLAGGED_PERCENT };
+        let least_rows = batches.functions * (100 - most_skipped) / 100;
+        assert!(rows >= least_rows, "over {most_skipped}% of the functions were skipped");
         assert!(called_rows >= 100, "the work calls hundreds of functions");
         for (suspects, limit) in [(flags, self.most_flagged), (unfinished, MAX_FLAGGED_PERCENT)] {
             assert!(

@@ -2,7 +2,7 @@
 
 use super::compile::{Machine, Toolchain, binary_name};
 use super::generate::{File, Program};
-use super::judge::{self, Fault, Kind};
+use super::judge::{self, Fault, Finding, Kind};
 use super::recipe::{Feature, Library, Probed, Recipe};
 use super::tool::{Behaviour, Tool};
 use super::{MAX_FLAGGED_PERCENT, say, truth};
@@ -40,21 +40,31 @@ struct Verdict {
 }
 
 struct Gauntlet {
-    tool: Tool,
+    tools: Vec<Tool>,
     toolchain: Toolchain,
     cross_toolchain: Toolchain,
 }
 
 impl Gauntlet {
-    fn try_seed(&self, seed: u64) -> Verdict {
+    /// Returns a verdict for each tool.
+    fn try_seed(&self, seed: u64) -> Vec<Verdict> {
         let (program, directory) = (Program::new(seed), Scratch::new());
         self.build(seed, &program, &directory);
-        let verdict = self.try_program(&program, &directory);
+        let try_tool = |tool| {
+            let verdict = Self::try_program(tool, &program, &directory);
+            Self::show(seed, tool, &program, &directory, &verdict);
+            verdict
+        };
+        self.tools.iter().map(try_tool).collect()
+    }
+
+    fn show(seed: u64, tool: &Tool, program: &Program, directory: &Scratch, verdict: &Verdict) {
         // A flag is no failure, so it is shown only for a seed that was asked for.
         let shows_flags = !verdict.flags.is_empty() && std::env::var_os("GAUNTLET_SEEDS").is_some();
         if !verdict.faults.is_empty() || shows_flags {
             let outcome = if verdict.faults.is_empty() { "has flagged rows" } else { "failed" };
-            let mut lines = vec![format!("seed {seed} {outcome}: {:?}", program.recipe)];
+            let mut lines =
+                vec![format!("seed {seed} {outcome} with {}: {:?}", tool.name(), program.recipe)];
             lines.extend(verdict.faults.iter().map(Fault::to_string));
             lines.extend(verdict.flags.iter().map(|flag| format!("Flagged: {flag}")));
             lines.push(format!("repeat it: GAUNTLET_SEEDS={seed} scripts/test gauntlet::seeds"));
@@ -66,7 +76,6 @@ impl Gauntlet {
             }
             say(&lines.join("\n    "));
         }
-        verdict
     }
 
     fn build(&self, seed: u64, program: &Program, directory: &Scratch) {
@@ -84,7 +93,7 @@ impl Gauntlet {
         succeed(&["tar", "-C", &directory.path(""), "-xf", &archive]);
     }
 
-    fn try_program(&self, program: &Program, directory: &Scratch) -> Verdict {
+    fn try_program(tool: &Tool, program: &Program, directory: &Scratch) -> Verdict {
         let [executable, log, library] =
             [binary_name(File::Program), "log", binary_name(File::Library)]
                 .map(|name| directory.path(name));
@@ -92,15 +101,26 @@ impl Gauntlet {
         let expected = Behaviour::unprobed(&target, directory);
         assert!(expected.status < 99, "the program fails unprobed: {expected:?}");
 
-        let probes = probes(program, directory);
-        let outcome = if program.recipe.attaches {
-            self.tool.attach(&probes, &target, directory)
-        } else {
-            self.tool.launch(&probes, &target, directory)
-        };
-        let report = match outcome.unharmed(&expected) {
-            Ok(report) => report,
-            Err(fault) => return Verdict { faults: vec![fault], ..Verdict::default() },
+        let (mut probes, mut refused) = (probes(program, directory), Vec::new());
+        let report = loop {
+            let outcome = if program.recipe.attaches {
+                tool.attach(&probes, &target, directory)
+            } else {
+                tool.launch(&probes, &target, directory)
+            };
+            let fault = match outcome.report.as_ref().err().and_then(refused_function) {
+                // Such a function counts as flagged, and the others are tried without it.
+                Some(name) if tool.only_patches() && !refused.contains(&name) => {
+                    probes.retain(|probe| !probe.ends_with(&format!(":{name}")));
+                    refused.push(name);
+                    continue;
+                }
+                _ => match outcome.unharmed(&expected) {
+                    Ok(report) => break report,
+                    Err(fault) => fault,
+                },
+            };
+            return Verdict { faults: vec![fault], ..Verdict::default() };
         };
 
         let mut verdict = Verdict::default();
@@ -109,7 +129,14 @@ impl Gauntlet {
             if !function.is_probed {
                 continue;
             }
-            let finding = judge::judge(&report, &function.name, &truth);
+            let finding = if refused.contains(&function.name) {
+                Finding {
+                    flag: Some(format!("{} was refused", function.name)),
+                    ..Finding::default()
+                }
+            } else {
+                judge::judge(&report, &function.name, &truth)
+            };
             verdict.faults.extend(finding.faults);
             let calls: usize = truth.fates().iter().sum();
             if calls > 0 {
@@ -122,6 +149,12 @@ impl Gauntlet {
         }
         verdict
     }
+}
+
+/// The function that was named and cannot be patched, if that is why there is no report.
+fn refused_function(fault: &Fault) -> Option<String> {
+    let (before, _) = fault.detail.split_once(" needs --engine perf: it cannot be patched")?;
+    before.rsplit(' ').next().map(String::from)
 }
 
 fn pack(toolchain: &Toolchain, program: &Program, archive: &str) {
@@ -148,7 +181,7 @@ fn probes(program: &Program, directory: &Scratch) -> Vec<String> {
 }
 
 /// The verdicts of all seeds. A run mostly waits for the kernel, so two share each CPU.
-fn try_all(gauntlet: &Gauntlet, seeds: &[u64]) -> BTreeMap<u64, Verdict> {
+fn try_all(gauntlet: &Gauntlet, seeds: &[u64]) -> BTreeMap<u64, Vec<Verdict>> {
     let workers =
         if in_guest() { 1 } else { 2 * std::thread::available_parallelism().unwrap().get() };
     let (waiting, verdicts) = (Mutex::new(seeds.iter()), Mutex::new(BTreeMap::new()));
@@ -204,36 +237,54 @@ fn run(seeds: &[u64]) {
         compilers.into_iter().for_each(require);
     }
     let gauntlet = Gauntlet {
-        tool: Tool::from_environment(),
+        tools: Tool::for_engines(&["perf", "patch", "auto"]),
         toolchain: Toolchain::new(Machine::This),
         cross_toolchain: Toolchain::new(Machine::Arm64),
     };
     let verdicts = try_all(&gauntlet, seeds);
+    let mut problems = Vec::new();
+    for (index, tool) in gauntlet.tools.iter().enumerate() {
+        let of_tool = verdicts.iter().map(|(seed, verdicts)| (*seed, &verdicts[index]));
+        problems.extend(
+            sum_up(tool, &of_tool.collect())
+                .err()
+                .map(|problem| format!("{}: {problem}", tool.name())),
+        );
+    }
+    assert!(problems.is_empty(), "{}", problems.join("\n"));
+}
 
+fn sum_up(tool: &Tool, verdicts: &BTreeMap<u64, &Verdict>) -> Result<(), String> {
     let mut failures = BTreeMap::<Kind, BTreeSet<u64>>::new();
-    for (seed, verdict) in &verdicts {
+    for (seed, verdict) in verdicts {
         for fault in &verdict.faults {
             failures.entry(fault.kind).or_default().insert(*seed);
         }
     }
-    let sum = |field: fn(&Verdict) -> usize| verdicts.values().map(field).sum::<usize>();
+    let sum = |field: fn(&Verdict) -> usize| verdicts.values().copied().map(field).sum::<usize>();
     let (rows, flagged) = (sum(|verdict| verdict.rows), sum(|verdict| verdict.flags.len()));
     let unwound = sum(|verdict| verdict.unwound);
     let unwound_reported = sum(|verdict| verdict.unwound_reported);
     say(&format!(
-        "gauntlet: {} of {} seeds failed; {} calls in {rows} rows, of which {flagged} were flagged; \
+        "gauntlet, {}: {} of {} seeds failed; {} calls in {rows} rows, of which {flagged} were flagged; \
          {unwound_reported} of {unwound} unwound calls were told from unfinished ones",
+        tool.name(),
         sum(|verdict| usize::from(!verdict.faults.is_empty())),
         verdicts.len(),
         sum(|verdict| verdict.calls),
     ));
-    assert!(failures.is_empty(), "the seeds of each kind of fault: {failures:?}");
-    assert!(rows > 0, "no probed function was called");
-    let flagging =
-        verdicts.iter().filter(|(_, verdict)| !verdict.flags.is_empty()).map(|(seed, _)| seed);
-    assert!(
-        flagged * 100 <= rows * MAX_FLAGGED_PERCENT,
-        "over {MAX_FLAGGED_PERCENT}% of the rows were flagged, in the seeds {:?}",
-        Vec::from_iter(flagging)
-    );
+    if !failures.is_empty() {
+        return Err(format!("the seeds of each kind of fault: {failures:?}"));
+    }
+    if rows == 0 {
+        return Err("no probed function was called".into());
+    }
+    if flagged * 100 > rows * MAX_FLAGGED_PERCENT {
+        let flagging = verdicts.iter().filter(|(_, verdict)| !verdict.flags.is_empty());
+        let seeds = Vec::from_iter(flagging.map(|(seed, _)| seed));
+        return Err(format!(
+            "over {MAX_FLAGGED_PERCENT}% of the rows were flagged, in the seeds {seeds:?}"
+        ));
+    }
+    Ok(())
 }

@@ -53,12 +53,26 @@ pub struct Tool {
 }
 
 impl Tool {
-    pub fn from_environment() -> Self {
-        let flags = std::env::var("GAUNTLET_FLAGS").unwrap_or_default();
-        Self {
+    /// One for each of these engines, unless the environment gives other flags.
+    pub fn for_engines(engines: &[&str]) -> Vec<Self> {
+        let all_flags = match std::env::var("GAUNTLET_FLAGS") {
+            Ok(flags) => vec![flags],
+            Err(_) => engines.iter().map(|engine| format!("--engine {engine}")).collect(),
+        };
+        let tool = |flags: &String| Self {
             binary: std::env::var("GAUNTLET_TOOL").unwrap_or(FLAT_PROBE.into()),
             flags: flags.split_whitespace().map(String::from).collect(),
-        }
+        };
+        all_flags.iter().map(tool).collect()
+    }
+
+    pub fn name(&self) -> String {
+        self.flags[..self.flags.len().min(2)].join(" ")
+    }
+
+    /// Whether it has no engine to fall back on.
+    pub fn only_patches(&self) -> bool {
+        self.flags.iter().any(|flag| flag == "patch")
     }
 
     pub fn with_flags(mut self, flags: &[&str]) -> Self {

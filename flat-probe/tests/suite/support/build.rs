@@ -78,6 +78,18 @@ pub fn source(name: &str) -> String {
     text(workspace().join("tests/sources").join(name))
 }
 
+/// Builds a Go file of `tests/sources`, for this machine and for the arm64 guest.
+pub fn go_program(file: &str) -> String {
+    let name = file.trim_end_matches(".go");
+    for (architecture, output) in [("amd64", name.into()), ("arm64", format!("arm64/{name}"))] {
+        if architecture == "amd64" || builds_for_arm64() {
+            let mut go = command(&["go", "build", "-o", &built(&output), &source(file)]);
+            build(go.env("GOARCH", architecture).env("GOCACHE", built("go-cache")));
+        }
+    }
+    built(name)
+}
+
 impl Scratch {
     /// Compiles a C or C++ file of `tests/sources`, or at an absolute path, with `-O2` and `flags`.
     pub fn compile(&self, file: &str, output: &str, flags: &[&str]) -> String {

@@ -85,6 +85,9 @@ pub fn engines() -> impl Iterator<Item = &'static str> {
     ["perf", "in-process"].into_iter().take(if in_guest() { 1 } else { 2 })
 }
 
+/// The engines that time functions which are not annotated. `auto` patches what it can.
+pub const PLAIN_ENGINES: [&str; 2] = ["perf", "auto"];
+
 /// Skips the test unless `need` is there. Under CI that is a failure, except for the programs that
 /// `FLAT_GUEST_LACKS` names, whose tests run in another guest.
 pub fn require(need: impl AsRef<Path>) {

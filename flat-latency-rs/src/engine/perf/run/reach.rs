@@ -5,6 +5,7 @@
 //! process that gains privilege by `exec`.
 
 use super::copies::CodeCopy;
+use crate::engine::file_fate::FileFate;
 use crate::model::event::{Event, EventKind};
 use crate::model::mapping::Mapping;
 use crate::model::phrases::some_of;
@@ -15,12 +16,11 @@ use crate::plan::{Place, Plan};
 use crate::symbols::binaries::{Binary, OpenFile, has_short_name};
 use rustc_hash::FxHashMap;
 use std::collections::BTreeSet;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
-/// How many copies of code are mended at one time, and how many other files of a name are remembered.
+/// How many copies of code are mended at one time.
 const MAX_COPIES: usize = 64;
-const MAX_NAMESAKES: usize = 4;
 
 struct TrackedFile {
     file: Arc<OpenFile>,
@@ -32,10 +32,8 @@ struct TrackedFile {
     offsets: Vec<u64>,
     /// The probes that were asked for in it. `None` if it holds a gate, which affects every probe.
     probes: Option<BTreeSet<String>>,
-    was_mapped: bool,
-    was_replaced: bool,
+    fate: FileFate,
     was_moved: bool,
-    namesakes: BTreeSet<PathBuf>,
 }
 
 /// A mapping of a probed file's code.
@@ -118,7 +116,7 @@ impl ReachTracker {
             {
                 continue;
             }
-            probed.was_mapped = true;
+            probed.fate.was_mapped = true;
             let is_in_place = |offset: &u64| {
                 own.iter()
                     .any(|mapping| mapping.executable && mapping.address_of(*offset).is_some())
@@ -182,22 +180,19 @@ impl ReachTracker {
     fn note_file(&mut self, pid: u32, mapping: &Mapping, is_behind: impl Fn(&OpenFile) -> bool) {
         for (index, probed) in self.files.iter_mut().enumerate() {
             if probed.is_mapped_by(mapping) {
-                probed.was_mapped = true;
+                probed.fate.was_mapped = true;
                 let known = self.code.entry(pid).or_default();
                 if !known.iter().any(|code| code.mapping.addresses == mapping.addresses) {
                     known.push(MappedCode { file: index, mapping: mapping.clone() });
                 }
             } else if mapping.path == probed.real_path && self.has_processes {
                 if is_behind(&probed.file) {
-                    probed.was_mapped = true
+                    probed.fate.was_mapped = true
                 } else {
-                    probed.was_replaced = true
+                    probed.fate.was_replaced = true
                 }
-            } else if self.has_processes
-                && probed.namesakes.len() < MAX_NAMESAKES
-                && has_short_name(&mapping.path, &probed.stem)
-            {
-                probed.namesakes.insert(mapping.path.clone());
+            } else if self.has_processes && has_short_name(&mapping.path, &probed.stem) {
+                probed.fate.add_namesake(&mapping.path);
             }
         }
     }
@@ -225,35 +220,15 @@ impl ReachTracker {
 
     fn warnings_of(&self, probed: &TrackedFile, is_final: bool) -> Vec<Warning> {
         let (name, mut warnings) = (probed.file.name(), Vec::new());
-        let unmeasured = |code, text: String| {
-            Warning::unmeasured_in(probed.probes.iter().flatten().cloned().collect(), code, text)
-        };
+        let probes = Vec::from_iter(probed.probes.iter().flatten().cloned());
         if probed.was_moved {
-            warnings.push(unmeasured(WarningCode::CodeMoved, format!(
+            warnings.push(Warning::unmeasured_in(probes.clone(), WarningCode::CodeMoved, format!(
                 "the target has moved the code of {name} to anonymous memory, as for huge pages, where no probe fires. A copy made under a probe can also kill it with SIGTRAP: turn that feature off"
             )));
         }
-        if probed.was_replaced {
-            warnings.push(unmeasured(WarningCode::FileChanged, format!(
-                "the target has run another build of {name}, which has no probes, and whose calls are unmeasured: start a new run after each build"
-            )));
-        }
-        let is_probed = |path: &&PathBuf| self.files.iter().any(|file| file.real_path == **path);
-        if let Some(other) = probed.namesakes.iter().find(|path| !is_probed(path)) {
-            let text = format!(
-                "the target has loaded {}, which has no probes: they are in {name}. Name that file by its path",
-                other.display()
-            );
-            if probed.was_mapped {
-                warnings.push(Warning::new(WarningCode::FileNotLoaded, text));
-            } else {
-                warnings.push(unmeasured(WarningCode::FileNotLoaded, text));
-            }
-        }
-        if is_final && self.has_processes && !probed.was_mapped && warnings.is_empty() {
-            let text = format!("the target never loaded {name}, so its probes could not fire");
-            warnings.push(Warning::new(WarningCode::FileNotLoaded, text));
-        }
+        let is_probed = |path: &Path| self.files.iter().any(|file| file.real_path == path);
+        let is_over = is_final && self.has_processes && !probed.was_moved;
+        warnings.extend(probed.fate.warnings(&name, &probes, is_probed, is_over));
         warnings
     }
 }
@@ -278,10 +253,8 @@ impl TrackedFile {
             stem,
             offsets: Vec::new(),
             probes: Some(BTreeSet::new()),
-            was_mapped: false,
-            was_replaced: false,
+            fate: FileFate::default(),
             was_moved: false,
-            namesakes: BTreeSet::new(),
         }
     }
 

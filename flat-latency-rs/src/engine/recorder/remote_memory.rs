@@ -4,12 +4,13 @@
 //! check and its use. An open `/proc/PID/mem` stays bound to one program image: after an exit or
 //! an exec it reads as empty, whoever has the id by then.
 
+use flat_recorder::layout::arena;
 use std::fs::File;
 use std::os::unix::fs::FileExt;
 use std::sync::Arc;
 
 #[derive(Clone)]
-pub(super) struct RemoteMemory {
+pub(in crate::engine) struct RemoteMemory {
     pub file: Arc<File>,
     base: u64,
 }
@@ -32,6 +33,24 @@ impl RemoteMemory {
         let mut bytes = vec![0; 8 * count];
         self.file.read_exact_at(&mut bytes, self.position(first)).ok()?;
         Some(bytes.as_chunks().0.iter().map(|word| u64::from_ne_bytes(*word)).collect())
+    }
+
+    /// The part that is in use of the arena that starts here.
+    pub fn copy_of_arena(&self, capacity: usize) -> Option<Vec<u64>> {
+        let mut words = Vec::new();
+        // A block that is allocated during the copy lies past its end, and earlier words may point
+        // to it. Each round takes what the last one could not see.
+        for _ in 0..16 {
+            let Some(more @ 1..) = self.arena_in_use(capacity)?.checked_sub(words.len()) else {
+                break;
+            };
+            words.append(&mut self.read(words.len(), more)?);
+        }
+        Some(words)
+    }
+
+    pub fn arena_in_use(&self, capacity: usize) -> Option<usize> {
+        Some(self.get(arena::USED)?.clamp(arena::FIRST_BLOCK as u64, capacity as u64) as usize)
     }
 
     pub fn get(&self, at: usize) -> Option<u64> {

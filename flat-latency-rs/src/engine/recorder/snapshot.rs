@@ -90,7 +90,7 @@ impl FunctionTotals {
         }
     }
 
-    fn forget_extremes(&mut self) {
+    pub fn forget_extremes(&mut self) {
         for series in [&mut self.completed, &mut self.unwound] {
             (series.inverted_min, series.max) = (0, 0);
         }
@@ -138,15 +138,29 @@ impl ArenaSnapshot {
 
     /// `words` is the used part of an arena, copied at or before the tick `now`.
     pub fn read(words: &[u64], shards: usize, now: u64) -> (Self, WritablePositions) {
-        let mut reader = ArenaParser {
-            words,
-            shards,
-            budget: words.len(),
-            snapshot: Self::default(),
-            places: WritablePositions::default(),
-        };
+        let mut reader = ArenaParser::new(words, shards);
         reader.snapshot.is_damaged = reader.all(now).is_none();
         (reader.snapshot, reader.places)
+    }
+}
+
+/// The figures of an arena whose blocks the tool has placed itself.
+pub(crate) struct PlacedSnapshot {
+    pub totals: Vec<FunctionTotals>,
+    /// The positions of the minima and maxima.
+    pub extremes: Vec<usize>,
+}
+
+impl PlacedSnapshot {
+    /// Reads the blocks at these positions, which each list so many cells. `None` if they make no sense.
+    pub fn read(words: &[u64], cells: usize, positions: &[usize]) -> Option<Self> {
+        let mut reader = ArenaParser::new(words, cells);
+        let mut totals = Vec::new();
+        for &position in positions {
+            let block = reader.block(position, function::CELLS + cells)?;
+            totals.push(reader.cells(&block[function::CELLS..])?);
+        }
+        Some(Self { totals, extremes: reader.places.extremes })
     }
 }
 
@@ -160,6 +174,11 @@ struct ArenaParser<'a> {
 }
 
 impl<'a> ArenaParser<'a> {
+    fn new(words: &'a [u64], shards: usize) -> Self {
+        let (snapshot, places) = Default::default();
+        Self { words, shards, budget: words.len(), snapshot, places }
+    }
+
     fn block(&mut self, at: usize, length: usize) -> Option<&'a [u64]> {
         self.budget = self.budget.checked_sub(length)?;
         self.words.get(at..)?.get(..length)
@@ -210,16 +229,20 @@ impl<'a> ArenaParser<'a> {
             return Some(block[function::NEXT] as usize);
         }
 
+        let mut recorded = self.cells(&block[function::CELLS..])?;
+        recorded.flags = block[function::FLAGS];
+        (recorded.open, recorded.oldest_open) = (recorded.open.saturating_add(open), oldest_open);
+        self.places.ignore_flags.push((text.clone(), at + function::IGNORED));
+        self.snapshot.functions.entry(text).or_default().merge(&recorded);
+        Some(block[function::NEXT] as usize)
+    }
+
+    /// Adds up the cells at these positions, one for each shard.
+    fn cells(&mut self, positions: &[u64]) -> Option<FunctionTotals> {
         let mut cells = Vec::from_iter(
-            block[function::CELLS..].iter().filter(|cell| **cell != 0).map(|cell| *cell as usize),
+            positions.iter().filter(|cell| **cell != 0).map(|cell| *cell as u32 as usize),
         );
-        let mut recorded = FunctionTotals {
-            flags: block[function::FLAGS],
-            open,
-            oldest_open,
-            shards: cells.len(),
-            ..FunctionTotals::default()
-        };
+        let mut recorded = FunctionTotals { shards: cells.len(), ..FunctionTotals::default() };
         cells.sort_unstable();
         cells.dedup();
         for at in cells {
@@ -237,9 +260,7 @@ impl<'a> ArenaParser<'a> {
                 self.series(cell[cell::UNWOUND] as usize, &mut recorded.unwound)?;
             }
         }
-        self.places.ignore_flags.push((text.clone(), at + function::IGNORED));
-        self.snapshot.functions.entry(text).or_default().merge(&recorded);
-        Some(block[function::NEXT] as usize)
+        Some(recorded)
     }
 
     fn series(&mut self, at: usize, into: &mut BucketCounts) -> Option<()> {

@@ -10,7 +10,7 @@ use std::time::Duration;
 const MAX_SHARDS: usize = 256;
 
 #[derive(Clone, Copy)]
-pub(super) struct Settings {
+pub(in crate::engine) struct Settings {
     pub run: u64,
     pub clock: Clock,
     pub shards: usize,

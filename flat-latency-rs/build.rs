@@ -1,0 +1,75 @@
+//! Builds the code that the patch engine injects, with the compiler and linker of this build.
+//!
+//! It is a program of its own, since it must be optimised, have no panics and refer to nothing
+//! outside itself, whatever profile the rest is built with. If it cannot be built, the engine says
+//! so when it is asked for, and the other engines work.
+
+use std::path::{Path, PathBuf};
+use std::process::Command;
+use std::{env, fs};
+
+const FLAGS: [&str; 9] = [
+    "--edition=2024",
+    "--cap-lints=allow",
+    "-Copt-level=3",
+    "-Cpanic=abort",
+    "-Ccodegen-units=1",
+    "-Cno-vectorize-loops",
+    "-Cno-vectorize-slp",
+    "-Crelocation-model=pic",
+    // Otherwise calls go through a table of the loader's.
+    "-Crelro-level=off",
+];
+
+fn main() {
+    println!("cargo::rerun-if-changed=injected");
+    let directory = PathBuf::from(env::var_os("OUT_DIR").expect("Cargo sets OUT_DIR"));
+    let output = directory.join("injected.elf");
+    fs::write(&output, []).expect("OUT_DIR is writable");
+    if let Err(problem) = build(&directory, &output) {
+        fs::write(&output, []).expect("OUT_DIR is writable");
+        for line in format!("the patch engine is left out: {problem}").lines() {
+            println!("cargo::warning={line}");
+        }
+    }
+}
+
+fn build(directory: &Path, output: &Path) -> Result<(), Box<dyn std::error::Error>> {
+    let sources = directory.join("recorder");
+    fs::create_dir_all(sources.join("patch"))?;
+    for (name, text) in flat_recorder::SOURCES {
+        fs::write(sources.join(name), text)?;
+    }
+    let recorder = directory.join("libflat_recorder.rlib");
+    let library = ["--crate-type=rlib", "--crate-name=flat_recorder"];
+    run(rustc(&sources.join("lib.rs"), &recorder)?.args(library))?;
+
+    let mut program = rustc(Path::new("injected/main.rs"), output)?;
+    program.arg("--extern").arg(format!("flat_recorder={}", recorder.display()));
+    program.args(["-Clto=fat", "-Clink-arg=-nostartfiles", "-Clink-arg=-nostdlib"]);
+    if env::var("CARGO_CFG_TARGET_ENV").as_deref() == Ok("musl") {
+        program.arg("-Clink-self-contained=no");
+    }
+    if let Ok(linker) = env::var("RUSTC_LINKER") {
+        program.arg(format!("-Clinker={linker}"));
+    }
+    run(&mut program)
+}
+
+fn rustc(input: &Path, output: &Path) -> Result<Command, env::VarError> {
+    let mut rustc = Command::new(env::var("RUSTC")?);
+    if env::var("CARGO_CFG_TARGET_ARCH")? == "aarch64" {
+        // Atomics would otherwise be calls to the C library's support, and Go needs x28 left alone.
+        rustc.arg("-Ctarget-feature=-outline-atomics,+reserve-x28");
+    }
+    rustc.args(FLAGS).args(["--target", &env::var("TARGET")?]).arg(input).arg("-o").arg(output);
+    Ok(rustc)
+}
+
+fn run(command: &mut Command) -> Result<(), Box<dyn std::error::Error>> {
+    let output = command.output()?;
+    if !output.status.success() {
+        return Err(String::from_utf8_lossy(&output.stderr).into());
+    }
+    Ok(())
+}

@@ -1,0 +1,72 @@
+//! The machine code that goes into a process: the recorder, and a stub for each window.
+
+#[cfg(target_arch = "aarch64")]
+mod aarch64;
+mod image;
+mod injected;
+mod patches;
+mod stubs;
+#[cfg(target_arch = "x86_64")]
+mod x86_64;
+
+#[cfg(target_arch = "aarch64")]
+use aarch64 as machine;
+#[cfg(target_arch = "x86_64")]
+use x86_64 as machine;
+
+pub(super) use image::{Image, Placement};
+pub(super) use injected::Injected;
+pub(super) use machine::{BREAKPOINT, EMPTY_FUNCTION, EMPTY_WINDOWS, REACH};
+pub(super) use patches::Patch;
+
+use crate::symbols::decode::patching::MemoryOperand;
+use flat_recorder::patch::layout::Site;
+
+pub(super) const PAGE: u64 = 4096;
+
+/// What a stub does before one of its instructions.
+#[derive(Clone, Copy, Debug)]
+pub(super) struct Hook {
+    pub event: Event,
+    /// Its addresses are the file's, and it has no home yet.
+    pub site: Site,
+    /// How far above the stack pointer the frame's return address is.
+    #[cfg_attr(target_arch = "aarch64", expect(dead_code))]
+    pub frame_offset: i64,
+    /// Whether it runs after the instruction instead, on the way to the next.
+    pub is_trailing: bool,
+    /// Go keeps nothing below the stack pointer, and has little room there.
+    #[cfg_attr(target_arch = "aarch64", expect(dead_code))]
+    pub has_red_zone: bool,
+    /// Whether calls that are not timed should be told by the jump filter.
+    pub is_filtered: bool,
+}
+
+/// The hooks of one instruction run in this order.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub(super) enum Event {
+    Returned,
+    /// The thread waits for the tool, with this request.
+    Wait(u64),
+    Enter,
+    /// On a conditional jump, the rest run only if it is taken.
+    Exit,
+    Jump(JumpTarget),
+    /// It enters the function with this number in the middle.
+    Join(u32),
+    /// It goes back to its function's entry, and skips the hooks there.
+    Restart,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub(super) enum JumpTarget {
+    /// The patched function with this number.
+    Function(u32),
+    /// One of several patched functions.
+    Import,
+    Unpatched,
+    /// Wherever the instruction's operand leads.
+    Operand,
+    /// Wherever a later jump leads that stays in place, since reading this may fault.
+    InMemory(MemoryOperand),
+}
