@@ -4,9 +4,9 @@ use crate::process::{Workload, sibling};
 use crate::table::{Goal, row};
 use anyhow::{Result, ensure};
 
-const ROUNDS: u64 = 21;
-const FAST_CALLS: u64 = 1_000_000;
-const SLOW_CALLS: u64 = 20_000;
+pub const ROUNDS: u64 = 21;
+pub const FAST_CALLS: u64 = 1_000_000;
+pub const SLOW_CALLS: u64 = 20_000;
 const BEGIN: &str = "usdt:FILE:bench:begin";
 const END: &str = "usdt:FILE:bench:end";
 
@@ -14,7 +14,7 @@ const END: &str = "usdt:FILE:bench:end";
 type Entry = (usize, &'static str, u64, u32);
 
 /// Runs the entries in turn, round after round, and returns each one's figures.
-fn interleaved<const N: usize>(
+pub fn interleaved<const N: usize>(
     workloads: &mut [Workload],
     entries: [Entry; N],
 ) -> Result<[Vec<f64>; N]> {
@@ -67,8 +67,8 @@ pub fn recorded() -> Result<()> {
         ],
     )?;
     flat.expect(3 * ROUNDS * FAST_CALLS)?;
-    row("a call / two reads of the clock", "ns", &ours, &clock, Goal::Ratio(1.75));
-    row("the same, on two threads each", "ns", &on_two, &clock_on_two, Goal::Ratio(1.75));
+    row("a call / two reads of the clock", "ns", &ours, &clock, Goal::Ratio(1.5));
+    row("the same, on two threads each", "ns", &on_two, &clock_on_two, Goal::Ratio(1.5));
     row("on two threads / on one", "ns", &on_two, &ours, Goal::Ratio(1.1));
     row("a call / hotpath::measure", "ns", &ours, &hotpath, Goal::Ratio(0.5));
     row("a call / instrument on a registry", "ns", &ours, &tracing, Goal::Ratio(0.5));
@@ -90,7 +90,14 @@ pub fn span() -> Result<()> {
 pub fn uprobe() -> Result<()> {
     let mut workloads = workloads([""; 4])?;
     let probe = |workload: &Workload, method| {
-        workload.flat_probe(&["--uprobe", "workload:plain", "--return-probe", method])
+        workload.flat_probe(&[
+            "--engine",
+            "perf",
+            "--uprobe",
+            "workload:plain",
+            "--return-probe",
+            method,
+        ])
     };
     let flats = [probe(&workloads[0], "trampoline")?, probe(&workloads[1], "sites")?];
     let _bpftrace = workloads[2].bpftrace("uprobe:FILE:plain", "uretprobe:FILE:plain", "plain")?;

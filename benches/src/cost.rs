@@ -35,7 +35,7 @@ fn compare(
     let [mut stated, mut shown, mut stated_share, mut shown_share] = [const { Vec::new() }; 4];
     for _ in 0..ROUNDS {
         let unprobed = cpu_time_of_work()?;
-        let flat = Flat::attach(pid, probe)?;
+        let flat = Flat::attach(pid, &[&["--engine", "perf"], probe].concat())?;
         let probed = cpu_time_of_work()?;
         let report = flat.report()?;
         ensure!(report["lost_events"] == 0, "flat-probe lost events");
@@ -74,35 +74,47 @@ fn once_it_answers(client: &[&str]) -> Result<()> {
     run(client)
 }
 
-fn redis() -> Result<()> {
-    let directory = tempfile::tempdir()?;
-    let [server, socket] =
-        ["redis-server", "socket"].map(|name| directory.path().join(name).display().to_string());
-    // It is the server when it has the server's name.
-    std::fs::copy("/usr/bin/redis-check-rdb", &server)?;
-    let words =
-        [&server, "--port", "0", "--unixsocket", &socket, "--save", "", "--logfile", "/dev/null"];
-    let server = Process::start(&words, Stdio::inherit())?;
-    once_it_answers(&["redis-cli", "-s", &socket, "ping"])?;
-    let get = |requests, pipeline| {
-        run(&[
-            "redis-benchmark",
-            "-s",
+/// A server on a private socket.
+pub struct Redis {
+    pub server: Process,
+    socket: String,
+    _directory: tempfile::TempDir,
+}
+
+impl Redis {
+    pub fn start() -> Result<Self> {
+        let directory = tempfile::tempdir()?;
+        let [server, socket] = ["redis-server", "socket"]
+            .map(|name| directory.path().join(name).display().to_string());
+        // It is the server when it has the server's name.
+        std::fs::copy("/usr/bin/redis-check-rdb", &server)?;
+        let words = [
+            &server,
+            "--port",
+            "0",
+            "--unixsocket",
             &socket,
-            "-t",
-            "get",
-            "-c",
-            "4",
-            "-n",
-            requests,
-            "-P",
-            pipeline,
-        ])
-    };
-    compare("Redis, call, pipelined", &server.pid(), &["--uprobe", "call"], || {
-        get("200000", "32")
-    })?;
-    compare("Redis, getCommand", &server.pid(), &["--uprobe", "getCommand"], || get("60000", "1"))
+            "--save",
+            "",
+            "--logfile",
+            "/dev/null",
+        ];
+        let server = Process::start(&words, Stdio::inherit())?;
+        once_it_answers(&["redis-cli", "-s", &socket, "ping"])?;
+        Ok(Self { server, socket, _directory: directory })
+    }
+
+    pub fn get(&self, requests: &str, pipeline: &str) -> Result<()> {
+        let client = ["redis-benchmark", "-s", &self.socket, "-t", "get", "-c", "4"];
+        run(&[&client[..], &["-n", requests, "-P", pipeline]].concat())
+    }
+}
+
+fn redis() -> Result<()> {
+    let redis = Redis::start()?;
+    let pid = redis.server.pid();
+    compare("Redis, call, pipelined", &pid, &["--uprobe", "call"], || redis.get("200000", "32"))?;
+    compare("Redis, getCommand", &pid, &["--uprobe", "getCommand"], || redis.get("60000", "1"))
 }
 
 fn postgres() -> Result<()> {

@@ -3,6 +3,7 @@
 mod calls;
 mod cost;
 mod gaps;
+mod patching;
 mod process;
 mod runs;
 mod table;
@@ -11,9 +12,11 @@ use anyhow::{Result, ensure};
 
 type Section = fn() -> Result<()>;
 
-const SECTIONS: [(&str, Section); 12] = [
+const SECTIONS: [(&str, Section); 14] = [
     ("idle", calls::idle),
     ("recorded", calls::recorded),
+    ("patched", patching::patched),
+    ("patching", patching::patching),
     ("span", calls::span),
     ("uprobe", calls::uprobe),
     ("syscall", calls::syscall),

@@ -58,7 +58,7 @@ pub fn memory() -> Result<()> {
 }
 
 /// A program that calls `many_0` ... once each, beside `others` functions of 2,000 bytes.
-fn many_functions(directory: &Path, called: usize, others: usize) -> Result<String> {
+pub fn many_functions(directory: &Path, called: usize, others: usize) -> Result<String> {
     let mut source =
         String::from("volatile int sink;\n__attribute__((noipa)) void touch(void) { sink++; }\n");
     (0..called).try_for_each(|index| {
@@ -88,7 +88,17 @@ pub fn attach() -> Result<()> {
     let directory = tempfile::tempdir()?;
     let program = many_functions(directory.path(), 100, 0)?;
     let ours = (0..9)
-        .map(|_| milliseconds(&[&sibling("flat-probe"), "--uprobe", "many_*", "--", &program]))
+        .map(|_| {
+            milliseconds(&[
+                &sibling("flat-probe"),
+                "--engine",
+                "perf",
+                "--uprobe",
+                "many_*",
+                "--",
+                &program,
+            ])
+        })
         .collect::<Result<Vec<_>>>()?;
     // Once, since some versions take many seconds.
     let script = bpftrace_script(
@@ -137,10 +147,22 @@ fn cost_of_program(called: usize, others: usize) -> Result<Cost> {
     let directory = tempfile::tempdir()?;
     let program = many_functions(directory.path(), called, others)?;
     let (flat_probe, probe) = (sibling("flat-probe"), format!("{program}:many_*"));
-    let time = milliseconds(&[&flat_probe, "--uprobe", &probe, "--", &program])?;
+    let time =
+        milliseconds(&[&flat_probe, "--engine", "perf", "--uprobe", &probe, "--", &program])?;
     // The shell outlives the program, so that the tool's peak can be read.
     let mut tool = Process::start(
-        &[&flat_probe, "--uprobe", &probe, "--", "sh", "-c", "$0; echo; exec cat", &program],
+        &[
+            &flat_probe,
+            "--engine",
+            "perf",
+            "--uprobe",
+            &probe,
+            "--",
+            "sh",
+            "-c",
+            "$0; echo; exec cat",
+            &program,
+        ],
         Stdio::null(),
     )?;
     tool.line()?;

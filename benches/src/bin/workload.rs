@@ -49,6 +49,12 @@ fn ticks() -> u64 {
     ticks
 }
 
+/// frida's callbacks have no assembly of their own.
+#[unsafe(no_mangle)]
+extern "C" fn read_ticks() -> u64 {
+    ticks()
+}
+
 /// Ten modules of ten annotated functions, whose calls last from nanoseconds to microseconds.
 macro_rules! hundred {
     ($($module:ident)*) => {
@@ -110,6 +116,7 @@ fn main() {
         }),
         _ => {}
     }
+    black_box(read_ticks as extern "C" fn() -> u64);
     println!("0");
     for line in std::io::stdin().lock().lines().map(Result::unwrap) {
         let [kind, calls, threads] = line.split(' ').collect::<Vec<_>>()[..] else {
