@@ -26,6 +26,7 @@ pub fn run(arguments: &args::List) -> Result<u8> {
     output.finish(None)?;
     let errors: Vec<_> = listing.files.iter().filter_map(|file| file.error.as_ref()).collect();
     errors.iter().for_each(say);
+    listing.files.iter().filter_map(|file| file.debug_error.as_ref()).for_each(say);
     let has_problems = listing
         .files
         .iter()

@@ -26,6 +26,13 @@ pub struct Function<'elf> {
     pub is_superseded: bool,
 }
 
+impl<'elf> Function<'elf> {
+    /// A function that something other than a symbol table tells of.
+    pub fn new(symbol: &'elf str, address: u64, size: u64) -> Self {
+        Self { symbol, address, size, is_indirect: false, version: None, is_superseded: false }
+    }
+}
+
 /// A static variable that a symbol table defines.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[non_exhaustive]

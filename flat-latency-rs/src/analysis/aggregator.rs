@@ -119,7 +119,9 @@ impl Grouping {
         let (key, known) = match key {
             None => return NO_KEY,
             Some(Reading::Unreadable) => return UNREADABLE,
-            Some(key @ Reading::Number(value, _)) => (key, groups.by_number.get(&value)),
+            Some(key @ (Reading::Number(value, _) | Reading::Named(value, ..))) => {
+                (key, groups.by_number.get(&value))
+            }
             Some(key @ Reading::Bytes(bytes)) => (key, groups.by_text[0].get(bytes)),
             Some(Reading::Text { bytes, is_cut }) => {
                 let (bytes, is_cut) =
@@ -144,7 +146,9 @@ impl Grouping {
                 groups.by_text[usize::from(is_cut)].insert(bytes.into(), index)
             }
             Reading::Bytes(bytes) => groups.by_text[0].insert(bytes.into(), index),
-            Reading::Number(value, _) => groups.by_number.insert(value, index),
+            Reading::Number(value, _) | Reading::Named(value, ..) => {
+                groups.by_number.insert(value, index)
+            }
             Reading::Unreadable => None,
         };
         groups.all.push(Labelled {

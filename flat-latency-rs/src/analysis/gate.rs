@@ -205,6 +205,7 @@ impl<A: Analysis> Analysis for Gated<A> {
                     self.change(context.at.task.tid, |state| state.is_on = purpose == Purpose::On),
                 );
             }
+            Purpose::Closing => {}
             _ => self.inner.point(&self.context(context, hit.level), hit),
         }
     }

@@ -160,7 +160,8 @@ impl<'a> Selector<'a> {
         let mut skipped = BTreeMap::<String, Vec<String>>::new();
         let mut warnings = Vec::new();
         for (probe, choice) in plan.probes.iter().zip(&mut choices) {
-            if choice.candidate.is_some() {
+            // Shared marks serve only probes that need the same engine.
+            if choice.candidate.is_some() || probe.purpose == Purpose::Shared {
                 continue;
             }
             let may_skip = matches!(probe.kind, Kind::Probe | Kind::Uprobe)

@@ -199,6 +199,8 @@ impl CallId {
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub(crate) enum Reading<'a> {
     Number(u64, Style),
+    /// A value of an enum, with its name.
+    Named(u64, Style, &'a str),
     Text {
         bytes: &'a [u8],
         is_cut: bool,
@@ -218,4 +220,14 @@ pub(crate) enum Style {
     Char,
     Float32,
     Float64,
+}
+
+impl Style {
+    /// The low `width` bits, as 64.
+    #[inline]
+    pub fn widened(self, bits: u64, width: u8) -> u64 {
+        let unused = 64 - u32::from(width);
+        let at_top = bits << unused;
+        if self == Self::Signed { (at_top as i64 >> unused) as u64 } else { at_top >> unused }
+    }
 }

@@ -22,6 +22,8 @@ pub enum Kind {
     Tracepoint,
     /// A software or hardware counter.
     Counter,
+    /// A span from the entry of one function to that of another.
+    Span,
 }
 
 impl fmt::Display for Kind {

@@ -10,5 +10,6 @@ pub(crate) mod phrases;
 pub(crate) mod purpose;
 pub(crate) mod register;
 pub(crate) mod stack;
+pub(crate) mod statement;
 pub(crate) mod step;
 pub(crate) mod warning;

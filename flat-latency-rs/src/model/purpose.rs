@@ -14,6 +14,8 @@ pub(crate) enum Purpose {
     Interrupt(InterruptLevel),
     /// Shows where unwinding ends.
     Landing,
+    /// Shows when a descriptor is closed.
+    Closing,
     /// Stands for some of the [`SharedMarks`].
     Shared,
     Cause(SlowCause),

@@ -105,6 +105,16 @@ pub enum WarningCode {
     WindowFull,
     /// Some CPUs had no turn.
     CpuNotSampled,
+    /// A function is also inlined, and those calls are not timed.
+    Inlined,
+    /// The compiler has split a function, and some calls reach only a part.
+    SplitFunction,
+    /// Another function has the same code, and its calls are counted too.
+    SharedCode,
+    /// A name is an IFUNC, and stands for an implementation.
+    IndirectFunction,
+    /// Descriptors were closed before their names could be read.
+    UnnamedDescriptors,
     /// It was saved without a code, or with one that this version does not know.
     #[serde(other)]
     Other,

@@ -3,6 +3,7 @@
 pub(crate) mod advice;
 pub(crate) mod clock;
 pub(crate) mod counters;
+pub(crate) mod descriptor_names;
 pub(crate) mod kernel;
 pub(crate) mod perf_events;
 pub(crate) mod procfs;

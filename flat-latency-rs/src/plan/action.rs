@@ -30,15 +30,28 @@ impl Action {
         }
     }
 
-    pub fn reads_text(&self) -> bool {
+    pub fn operands(&self) -> impl Iterator<Item = &Operand> {
         let Arguments { group, filters, shown } = &self.arguments;
-        let key = if let Pairing::Key(key) = &self.pairing { Some(key) } else { None };
-        let mut values = group
+        let key = if let Pairing::Key(key) | Pairing::MachineKey(key) = &self.pairing {
+            Some(key)
+        } else {
+            None
+        };
+        group
             .iter()
             .chain(key)
             .chain(filters.iter().map(|(value, _)| value))
-            .chain(shown.iter().map(|(_, value)| value));
-        values.any(|value| matches!(value, Operand::Text { .. }))
+            .chain(shown.iter().map(|(_, value)| value))
+    }
+
+    pub fn reads_text(&self) -> bool {
+        self.operands().any(|value| {
+            matches!(value, Operand::Text { .. } | Operand::Statement(_) | Operand::UntilNul(_))
+        })
+    }
+
+    pub fn reads_memory(&self) -> bool {
+        self.operands().any(Operand::reads_memory)
     }
 }
 
@@ -98,7 +111,7 @@ enum ActionPhase {
 
 impl ActionPhase {
     fn of(probe: &PlannedProbe, step: Step) -> Self {
-        let is_marker = matches!(probe.kind, Kind::Sdt | Kind::Tracepoint);
+        let is_marker = matches!(probe.kind, Kind::Sdt | Kind::Span | Kind::Tracepoint);
         let is_interrupt = matches!(probe.purpose, Purpose::Interrupt(_));
         let is_gate = is_interrupt || matches!(probe.purpose, Purpose::Within | Purpose::Outside);
         match (step, probe.purpose) {

@@ -6,13 +6,15 @@
 
 mod action;
 mod fetch;
+mod late_warnings;
 pub(crate) mod marks;
 mod probe;
 pub(crate) mod resolve;
 mod site;
 
 pub(crate) use action::{Action, Arguments, Pairing, WantedStacks, order_actions};
-pub(crate) use fetch::{Fetch, Number, Operand};
+pub(crate) use fetch::{Enumerators, Fetch, Number, Operand};
+pub(crate) use late_warnings::LateWarnings;
 pub(crate) use probe::{
     AnnotatedFile, Counting, PlannedCounter, PlannedProbe, affected_names, some_names,
 };
@@ -45,6 +47,7 @@ pub(crate) struct Plan {
     /// The target's program, if that is known.
     pub executable: Option<FileId>,
     pub warnings: Vec<Warning>,
+    pub late_warnings: LateWarnings,
 }
 
 #[derive(Clone, Copy, Debug)]

@@ -19,7 +19,7 @@ pub enum Value {
     Bool(bool),
     /// A floating-point number.
     Float(f64),
-    /// A string or a character. One that was cut short ends in `…`.
+    /// A string, a character, or the name of an enum's value or of a descriptor. One that was cut short ends in `…`.
     Text(String),
     /// An array. In JSON, a string of two hex digits for each byte.
     Bytes(Vec<u8>),
@@ -63,6 +63,7 @@ impl Value {
             Reading::Text { bytes, is_cut } => Self::Text(
                 String::from_utf8_lossy(bytes).into_owned() + if is_cut { "…" } else { "" },
             ),
+            Reading::Named(.., name) => Self::Text(name.into()),
             Reading::Bytes(bytes) => Self::Bytes(bytes.into()),
             Reading::Unreadable => Self::Unreadable,
         }

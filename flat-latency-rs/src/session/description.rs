@@ -115,6 +115,7 @@ fn implicit_purpose(purpose: Purpose) -> &'static str {
     match purpose {
         Purpose::Interrupt(_) => "to see interrupts",
         Purpose::Landing => "to see where unwinding ends",
+        Purpose::Closing => "to see descriptors close",
         Purpose::Shared => "to follow tail calls",
         _ => "to see what threads wait for",
     }

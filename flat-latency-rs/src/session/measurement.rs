@@ -64,9 +64,15 @@ impl<R> Measurement<R> {
         self.with(|options| options.gate = gate)
     }
 
-    /// Splits the results into groups.
+    /// Splits the results into groups. An argument such as `parse@arg0` splits only those probes, and
+    /// may stand beside others.
     pub fn by(self, by: By) -> Self {
-        self.with(|options| options.by = Some(by))
+        self.with(|options| options.add_grouping(by))
+    }
+
+    /// Leaves out the functions, system calls and events that this glob names.
+    pub fn except(self, glob: impl Into<String>) -> Self {
+        self.with(|options| options.excepted.push(glob.into()))
     }
 
     /// Keeps only the calls and events that pass this, of those that have its argument.

@@ -12,8 +12,9 @@ use crate::model::error::Result;
 use crate::model::kind::Engine;
 use crate::model::warning::Warning;
 use crate::os::sys;
+use crate::plan::LateWarnings;
 use crate::results::report::{Coverage, Header};
-use crate::spec::{By, Options, ViewKind};
+use crate::spec::{Options, ViewKind};
 use std::sync::{Arc, Mutex};
 use std::time::{Duration, SystemTime};
 
@@ -31,6 +32,7 @@ pub(super) struct Run<R: 'static> {
     by: Option<String>,
     /// The warnings of resolving and selection, which every interval repeats.
     warnings: Vec<Warning>,
+    late_warnings: LateWarnings,
     interval_start: u64,
 }
 
@@ -40,10 +42,19 @@ impl<R> Run<R> {
         collector: Arc<Mutex<dyn Collect<R>>>,
         options: &Options,
         warnings: Vec<Warning>,
+        late_warnings: LateWarnings,
         start: u64,
     ) -> Self {
-        let by = options.by.as_ref().map(By::to_string);
-        Self { engines, collector, view: options.view, by, warnings, interval_start: start }
+        let by = options.by_label();
+        Self {
+            engines,
+            collector,
+            view: options.view,
+            by,
+            warnings,
+            late_warnings,
+            interval_start: start,
+        }
     }
 
     pub fn end_interval(&mut self, end: IntervalEnd) -> Result<R> {
@@ -75,6 +86,7 @@ impl<R> Run<R> {
                 still_paused.push(state);
             }
         }
+        self.warnings.extend(self.late_warnings.take(end.is_final()));
         let coverage = self.coverage(now);
         self.interval_start = now;
         let mut collector = self.collector.lock().map_err(|_| thread_failed())?;

@@ -25,6 +25,8 @@ use crate::symbols::stacks::Stacks;
 use std::process::Command;
 use std::sync::Arc;
 
+const TUNABLES: &str = "GLIBC_TUNABLES";
+
 /// What a measurement starts from.
 pub(super) struct Starter<'a, R> {
     pub options: &'a Options,
@@ -86,7 +88,7 @@ impl<R> Starter<'_, R> {
             Binaries::none()
         };
         // The C library turns shadow stacks on only when this asks for them.
-        let tunables = variable(&command, "GLIBC_TUNABLES").unwrap_or_default();
+        let tunables = variable(&command, TUNABLES).unwrap_or_default();
         let has_shadow_stack =
             ["SHSTK", "aarch64_gcs"].iter().any(|name| tunables.to_string_lossy().contains(name));
         launch::keep_ignored_signals(&mut command);
@@ -121,6 +123,14 @@ impl<R> Starter<'_, R> {
         }
         let job = Job { options: self.options, scope, hidden_code: &hidden_code };
         let selector = Selector::new(backends, job)?;
+        let loaded_in = match &command {
+            None if needs_binaries(self.options) && scope.follows().is_some() => scope.processes(),
+            // This variable changes which implementations the C library picks.
+            Some(command) if variable(command, TUNABLES) == std::env::var_os(TUNABLES) => {
+                vec![std::process::id()]
+            }
+            _ => Vec::new(),
+        };
         let request = Request {
             offer_functions: &|plan, files| selector.offer_functions(plan, files),
             allows_plain_code: selector.allows_plain_code(),
@@ -129,6 +139,7 @@ impl<R> Starter<'_, R> {
             before_exec: scope.is_before_exec(),
             inherit: scope.follows(),
             has_shadow_stack,
+            loaded_in: &loaded_in,
         };
         let plan = resolve(&request, &binaries)?;
         drop(binaries);
@@ -191,7 +202,7 @@ impl<R> Starter<'_, R> {
             running.push(RunningEngine { engine, output, poller });
         }
         Ok((
-            Run::new(running, collector, options, warnings, start),
+            Run::new(running, collector, options, warnings, plan.late_warnings, start),
             Description { summary, details },
         ))
     }

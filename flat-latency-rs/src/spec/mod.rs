@@ -1,20 +1,24 @@
 //! What to measure, as it is typed.
 
 mod arg;
+mod by;
 mod duration;
+mod filter;
 mod gate;
 mod options;
 pub(crate) mod pattern;
 mod point;
 mod probe;
 
-pub use arg::{Arg, By, Filter};
+pub use arg::Arg;
+pub use by::By;
 pub use duration::parse_duration;
+pub use filter::Filter;
 pub use gate::{Gate, Interrupt};
 pub use point::Point;
 pub use probe::{Probe, ReturnProbe};
 
-pub(crate) use arg::{ArgName, Cast};
+pub(crate) use arg::{ArgName, Cast, MAX_LOADS, PathStep};
 pub(crate) use options::{Options, ViewKind};
 pub(crate) use point::PointKind;
 pub(crate) use probe::{ProbeKind, Span};
@@ -32,4 +36,17 @@ fn split_file(spec: &str) -> Option<(Option<String>, String)> {
     let (file, name) = colon.map_or((None, spec), |at| (Some(&spec[..at]), &spec[at + 1..]));
     (file != Some("") && !name.trim().is_empty())
         .then(|| (file.map(str::to_owned), name.trim().to_owned()))
+}
+
+/// Splits at the commas that are in no brackets. A C++ signature has commas of its own.
+fn split_list(text: &str) -> impl Iterator<Item = &str> {
+    let mut depth = 0_usize;
+    text.split(move |letter| {
+        match letter {
+            '(' | '<' | '[' => depth += 1,
+            ')' | '>' | ']' => depth = depth.saturating_sub(1),
+            _ => {}
+        }
+        letter == ',' && depth == 0
+    })
 }

@@ -59,6 +59,11 @@ impl<'a> Pattern<'a> {
         self.names_path(path) || matches(self.typed, stem)
     }
 
+    /// Whether this names a row of a result, in any language.
+    pub fn names_probe(&self, name: &str) -> bool {
+        self.names_path(name) || is_go_tail(self.typed, name)
+    }
+
     fn names_path(&self, path: &str) -> bool {
         names_function(self.typed, path) || names_function(&self.generic, path)
     }
@@ -71,14 +76,25 @@ impl<'a> Pattern<'a> {
             return None;
         }
         let mut name = Name::demangle(function.symbol);
+        let has_go_suffix = function.symbol.ends_with(".abi0");
         if function.symbol == self.stem {
-            if name.is_fragment {
+            if name.is_fragment || has_go_suffix {
                 name.path = function.symbol.to_owned();
             }
         } else if name.is_fragment {
             return None;
+        } else if name.is_instance && self.has_type_arguments() {
+            if !self.names_instance(&name) {
+                return None;
+            }
+            name.path.clone_from(&name.full);
+        } else if has_go_suffix && !self.names_whole(&name) {
+            let symbol = function.symbol;
+            if !matches(self.stem, symbol) && !is_go_tail(self.stem, symbol) {
+                return None;
+            }
+            name.path = symbol.to_owned();
         } else if !self.names_whole(&name) {
-            let tight = |text: &str| text.replace(' ', "");
             let (wanted, full) = (tight(self.stem), tight(&name.full));
             let without_signature = full.rfind('(').map_or(&*full, |at| &full[..at]);
             let spelled = [&*full, full.trim_end_matches("const"), without_signature];
@@ -109,14 +125,61 @@ impl<'a> Pattern<'a> {
                 names_function(self.stem, &name.path) || names_function(&self.generic, &name.path)
             }
             Language::Cpp => names_function(self.stem, &name.path),
-            // Go: `net/http.(*Server).Serve` is also `http.(*Server).Serve` and `Serve`.
-            _ => {
-                let mut tails =
-                    name.path.match_indices(['/', '.']).map(|(at, _)| &name.path[at + 1..]);
-                matches(self.stem, &name.path) || tails.any(|tail| tail == self.stem)
-            }
+            _ => matches(self.stem, &name.path) || is_go_tail(self.stem, &name.path),
         }
     }
+
+    /// Whether it picks some instances of a generic. `Cache<T>` and `Cache<_>` pick none.
+    pub fn has_type_arguments(&self) -> bool {
+        let is_placeholder = |word: &str| word.len() == 1 && !word.contains(char::is_numeric);
+        let is_go_instance = self.stem.contains("[go.shape.");
+        is_go_instance || type_arguments(self.stem).iter().any(|word| !is_placeholder(word))
+    }
+
+    fn names_instance(&self, name: &Name) -> bool {
+        if name.language != Language::Rust {
+            return name.full == self.stem || is_go_tail(self.stem, &name.full);
+        }
+        let (wanted, present) = (type_arguments(self.stem), type_arguments(&name.full));
+        let fits =
+            |(wanted, present): (&String, &String)| wanted == "_" || matches(wanted, present);
+        self.names_whole(name)
+            && wanted.len() <= present.len()
+            && wanted.iter().zip(&present).all(fits)
+    }
+}
+
+/// `net/http.(*Server).Serve` is also `http.(*Server).Serve` and `Serve`.
+fn is_go_tail(typed: &str, path: &str) -> bool {
+    path.match_indices(['/', '.']).any(|(at, _)| &path[at + 1..] == typed)
+}
+
+fn tight(text: &str) -> String {
+    text.replace(' ', "")
+}
+
+/// Each generic argument of a Rust path, without spaces or modules: `Vec<u8>` and `i32` for
+/// `<a::Cache<alloc::vec::Vec<u8>>>::get::<i32>`.
+fn type_arguments(path: &str) -> Vec<String> {
+    let (mut arguments, mut depth) = (Vec::<String>::new(), 0_usize);
+    // The bracket that a path starts with holds a type, not arguments.
+    for letter in tight(path.strip_prefix('<').unwrap_or(path)).replace("->", "=").chars() {
+        match (letter, depth, arguments.last_mut()) {
+            ('<', 0, _) | (',', 1, _) => arguments.push(String::new()),
+            ('>', 1, _) | (_, 0, _) | (_, _, None) => {}
+            (':', _, Some(argument)) => {
+                let is_word = |letter: char| letter.is_alphanumeric() || letter == '_';
+                argument.truncate(argument.trim_end_matches(is_word).len());
+            }
+            (_, _, Some(argument)) => argument.push(letter),
+        }
+        match letter {
+            '<' | '(' => depth += 1,
+            '>' | ')' => depth = depth.saturating_sub(1),
+            _ => {}
+        }
+    }
+    arguments
 }
 
 /// The last part of a path, which is where typing errors show.
@@ -154,6 +217,14 @@ pub(crate) fn suggestions(typed: &str, known: impl Iterator<Item = String>) -> S
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn type_arguments_lose_their_modules() {
+        let path = "<a::Cache<alloc::vec::Vec<u8>, (u8, &str)> as b::Get>::get::<fn() -> i32>";
+        assert_eq!(type_arguments(path), ["Vec<u8>", "(u8,&str)", "fn()=i32"]);
+        let picks = |typed| Pattern::new(typed).has_type_arguments();
+        assert_eq!(["f::<u8>", "Cache<K, _>::get", "<A as B>::f"].map(picks), [true, false, false]);
+    }
 
     #[test]
     fn the_needle_is_in_every_symbol_that_the_name_matches() {

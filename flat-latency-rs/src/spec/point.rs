@@ -1,6 +1,6 @@
 //! Single events.
 
-use super::{Probe, split_file, usage};
+use super::{Probe, split_file, split_list, usage};
 use crate::model::error::{Error, Result};
 use crate::os::sys::counter::Counter;
 use std::str::FromStr;
@@ -39,17 +39,7 @@ pub(crate) enum PointKind {
 impl Point {
     /// Parses events that are separated by commas.
     pub fn parse_list(text: &str) -> Result<Vec<Self>> {
-        // A C++ signature has commas of its own.
-        let mut depth = 0_usize;
-        let is_separator = |letter| {
-            match letter {
-                '(' | '<' | '[' => depth += 1,
-                ')' | '>' | ']' => depth = depth.saturating_sub(1),
-                _ => {}
-            }
-            letter == ',' && depth == 0
-        };
-        text.split(is_separator).map(str::parse).collect()
+        split_list(text).map(str::parse).collect()
     }
 }
 

@@ -1,6 +1,6 @@
 //! Functions and spans.
 
-use super::{Arg, split_file, usage};
+use super::{Arg, split_file, split_list, usage};
 use crate::model::error::{Error, Result};
 use crate::model::kind::Kind;
 
@@ -20,6 +20,8 @@ pub(crate) enum ProbeKind {
     Function(String),
     Address(u64),
     Span(Span),
+    /// From the entry of one function to that of another. The provider is empty.
+    Functions(Span),
     /// A kernel function. The probe's file is then a module.
     Kernel(String),
     Syscall(String),
@@ -35,6 +37,7 @@ impl ProbeKind {
             Self::Annotated(_) => Some(Kind::Probe),
             Self::Function(_) | Self::Address(_) => Some(Kind::Uprobe),
             Self::Span(_) => Some(Kind::Sdt),
+            Self::Functions(_) => Some(Kind::Span),
             Self::Kernel(_) => Some(Kind::Kprobe),
             Self::Syscall(_) => Some(Kind::Syscall),
             Self::Tracepoints(_) => Some(Kind::Tracepoint),
@@ -114,6 +117,21 @@ impl Probe {
         })
     }
 
+    /// `[FILE:]BEGIN,END`: from the entry of one function to that of another, on the same thread.
+    pub fn span(spec: &str) -> Result<Self> {
+        let wrong = || usage(spec, "[FILE:]BEGIN,END, as in accept_request,finish_request");
+        let [begin, end] = Vec::from_iter(split_list(spec))[..] else { return Err(wrong()) };
+        let (file, begin) = split_file(begin).ok_or_else(wrong)?;
+        let (end_file, end) = split_file(end.trim()).ok_or_else(wrong)?;
+        if end_file.is_some() && end_file != file {
+            return Err(Error::Usage(format!(
+                "`{spec}` names two files: for functions in different files, name none"
+            )));
+        }
+        let span = Span { provider: String::new(), begin, end, key: None };
+        Ok(Self { file, kind: ProbeKind::Functions(span) })
+    }
+
     /// `[MODULE:]FUNC`: kernel functions.
     pub fn kprobe(spec: &str) -> Result<Self> {
         Self::with_file(spec, "[MODULE:]FUNC", ProbeKind::Kernel)
@@ -159,17 +177,19 @@ impl Probe {
         }
     }
 
-    /// Pairs the ends of a span by this argument: markers across the threads of a process, and
-    /// tracepoints across the machine.
+    /// Pairs the ends of a span by this argument: markers and functions across the threads of a
+    /// process, and tracepoints across the machine.
     pub fn key(self, key: Arg) -> Result<Self> {
         self.keys(key.clone(), key)
     }
 
     /// Like [`key`](Self::key), for two ends that have the key under different names.
     pub fn keys(mut self, at_begin: Arg, at_end: Arg) -> Result<Self> {
-        let (ProbeKind::Span(span) | ProbeKind::Tracepoints(span)) = &mut self.kind else {
+        let (ProbeKind::Span(span) | ProbeKind::Functions(span) | ProbeKind::Tracepoints(span)) =
+            &mut self.kind
+        else {
             return Err(Error::Usage(
-                "--key pairs the ends of a span: put it after --sdt or --tracepoint".into(),
+                "--key pairs the ends of a span: put it after --span, --sdt or --tracepoint".into(),
             ));
         };
         match span.key.replace([at_begin, at_end]) {

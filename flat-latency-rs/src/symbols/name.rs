@@ -27,12 +27,16 @@ pub(crate) struct Name {
     /// Whether this is a piece that the compiler split off (`f.cold`, `f.part.0`), which is
     /// reached from the function itself. A clone (`f.isra.0`, `f.llvm.123`) is not.
     pub is_fragment: bool,
+    /// Whether `full` has the type arguments of one instance of a Rust or Go generic.
+    pub is_instance: bool,
 }
 
 impl Name {
     /// Demangles as Rust, or else as C++; any other name stays as it is.
     pub fn demangle(symbol: &str) -> Self {
         let (stem, is_fragment) = strip_compiler_suffixes(symbol);
+        // Go marks in this way what takes its arguments on the stack, as assembly does.
+        let stem = stem.strip_suffix(".abi0").map_or(stem, |it| it.trim_end_matches(".wrapper"));
         let (language, full, path) = if let Some(full) = rust(stem) {
             // Legacy mangling has the declared arguments, and v0 those of one instance.
             let path = if stem.starts_with("_R") {
@@ -47,8 +51,21 @@ impl Name {
             // Go writes type arguments as `f[go.shape.int]`.
             (Language::Plain, stem.to_owned(), without_groups(stem, '[', ']', |_| true))
         };
-        Self { path, full, language, is_fragment }
+        let is_instance = match language {
+            Language::Rust => stem.starts_with("_R") && full.rfind('<') > Some(0),
+            Language::Cpp => false,
+            Language::Plain => full.contains("[go.shape."),
+        };
+        Self { path, full, language, is_fragment, is_instance }
     }
+}
+
+/// Whether the compiler may have given this copy of a function other parameters than the source has.
+pub(crate) fn is_clone(symbol: &str) -> bool {
+    const CHANGING: [&str; 6] = ["isra", "constprop", "part", "specialized", "argprom", "argelim"];
+    symbol[strip_compiler_suffixes(symbol).0.len()..]
+        .split('.')
+        .any(|word| CHANGING.contains(&word))
 }
 
 /// The symbol that `f.cold` or `f.cold.1` would have been split from.
@@ -67,7 +84,7 @@ fn strip_compiler_suffixes(symbol: &str) -> (&str, bool) {
         let is_number = !last.is_empty() && last.bytes().all(|digit| digit.is_ascii_hexdigit());
         let (rest, word) = match rest.rsplit_once('.') {
             Some((rest, word)) if is_number && NUMBERED.contains(&word) => (rest, word),
-            _ if matches!(last, "cold" | "localalias") => (rest, last),
+            _ if matches!(last, "cold" | "localalias" | "argprom" | "argelim") => (rest, last),
             // LLVM numbers local symbols whose names collide.
             _ if is_number && rest.starts_with('_') && rest.ends_with('E') => (rest, ""),
             _ => return (stem, is_fragment),
@@ -135,6 +152,7 @@ mod tests {
             ("work.part.0.isra.3", "work", true),
             ("work.constprop.0", "work", false),
             ("main.(*Pool[go.shape.int]).Get", "main.(*Pool).Get", false),
+            ("runtime.futex.abi0", "runtime.futex", false),
             ("main.init.0", "main.init.0", false),
         ] {
             let name = Name::demangle(symbol);

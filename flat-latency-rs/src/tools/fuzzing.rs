@@ -1,6 +1,7 @@
 //! Properties that hold for any bytes. `fuzz/` explores them, and the tests run them on seeded input.
 
 use crate::analysis::{CallMatcher, Latencies, ProbeRules};
+use crate::engine::perf::sampler::fields::Unknown;
 use crate::engine::perf::sampler::layout::Layout;
 use crate::engine::perf::sampler::record::{self, Sample};
 use crate::engine::recorder::snapshot::{ArenaSnapshot, FunctionTotals};
@@ -8,15 +9,22 @@ use crate::model::cpu_list::parse_cpus;
 use crate::model::event::{
     CallId, Event, EventKind, Hit, InterruptLevel, Moment, Reading, Style, Task,
 };
+use crate::model::statement::without_literals;
 use crate::model::step::Step;
 use crate::os::kernel::{Format, Storage};
 use crate::os::sys::perf::Shape;
 use crate::plan::{Action, Fetch, Number, Operand, Pairing};
 use crate::spec::pattern::Pattern;
 use crate::spec::{Arg, By, Filter, Point, Probe, parse_duration};
+use crate::symbols::binaries::{self, Binary};
+use crate::symbols::decode::{Code, Spills};
 use crate::symbols::name::Name;
 use flat::__private::{declared_rust_path, matches, names_function};
 use flat_recorder::layout::arena;
+use flat_symbols::{Request, Root, Step as PathStep, SymbolSource, Value};
+use nix::sys::memfd::{MFdFlags, memfd_create};
+use std::fs::File;
+use std::io::Write;
 
 /// What is typed, and the names that it is matched against.
 pub fn specs(bytes: &[u8]) {
@@ -26,6 +34,7 @@ pub fn specs(bytes: &[u8]) {
         Probe::uprobe,
         Probe::annotated,
         Probe::sdt,
+        Probe::span,
         Probe::kprobe,
         Probe::syscall,
         Probe::tracepoint,
@@ -52,6 +61,36 @@ pub fn formats(bytes: &[u8]) {
     let text = String::from_utf8_lossy(bytes);
     for field in Format::parse(&text).iter().flat_map(|format| &format.fields) {
         assert!(text.contains(&field.name) && text.contains(&field.offset.to_string()));
+    }
+}
+
+/// A statement of a target's.
+pub fn statements(bytes: &[u8]) {
+    assert!(without_literals(bytes).len() <= bytes.len());
+}
+
+/// A program, with its DWARF and Go's table. Its corpus should start from real ones.
+pub fn debug_info(bytes: &[u8]) {
+    let mut file = File::from(memfd_create("program", MFdFlags::MFD_CLOEXEC).unwrap());
+    file.write_all(bytes).unwrap();
+    let Ok(binary) = Binary::new(file, "program".into(), binaries::Root::Ours) else { return };
+    let _ = binary.read_further_names();
+    let code = Code::new(&binary);
+    let Ok(Some(info)) = code.debug_info() else { return };
+    let _ = info.inlinings(|_| true, &[], u64::MAX);
+    let paths = [vec![], vec![PathStep::Index(1)], vec![PathStep::Field("next".into())]];
+    for function in code.functions().unwrap_or_default().iter().take(50) {
+        let _ = (info.line_at(function.address), info.signature_at(function.address));
+        let spills = Spills::of(&code, function.address);
+        for (index, path) in (0..3).flat_map(|index| paths.iter().map(move |path| (index, path))) {
+            let request =
+                Request::new(Root::Register(index), path, [None, Some(true), Some(false)][index]);
+            if let Ok(Some(Value::Number(bits, _))) =
+                info.argument(function.address, request, &spills)
+            {
+                assert!(bits.width > 0 && bits.shift + bits.width <= 64);
+            }
+        }
     }
 }
 
@@ -85,7 +124,7 @@ pub fn records(bytes: &[u8]) {
         &sample,
         0,
         InterruptLevel::Task,
-        &|_| true,
+        &Unknown,
         |hit| match hit.argument {
             Some(Reading::Number(value, _)) => assert!(i16::try_from(value as i64).is_ok()),
             Some(Reading::Text { bytes: text, .. }) => assert!(text.len() <= bytes.len()),
@@ -175,16 +214,39 @@ pub fn pairing(bytes: &[u8]) {
 #[cfg(test)]
 mod tests {
     use proptest::prelude::*;
+    use std::sync::LazyLock;
+
+    /// A small program with DWARF.
+    static PROGRAM: LazyLock<Vec<u8>> = LazyLock::new(|| {
+        let script = "echo 'struct node { struct node *next; int bits : 3; }; enum side { LEFT };
+            static inline __attribute__((always_inline)) int bits_of(struct node *node) { return node->bits; }
+            int _start(struct node *node, char *text, enum side side) { return bits_of(node) + *text + side; }' |
+            gcc -g -nostdlib -static -Wl,-n -x c - -o $0";
+        let file = tempfile::NamedTempFile::new().unwrap();
+        let status =
+            std::process::Command::new("sh").args(["-c", script]).arg(file.path()).status();
+        assert!(status.unwrap().success());
+        std::fs::read(file.path()).unwrap()
+    });
 
     proptest! {
+        #[test]
+        fn damaged_programs(changes in prop::collection::vec(any::<(prop::sample::Index, u8)>(), 0..12)) {
+            let mut bytes = PROGRAM.clone();
+            for (place, byte) in changes {
+                *place.get_mut(&mut bytes) = byte;
+            }
+            super::debug_info(&bytes);
+        }
+
         #[test]
         fn binary_input(bytes in prop::collection::vec(prop_oneof![0..12_u8, Just(0), any::<u8>()], 0..700)) {
             for property in [super::records, super::arenas, super::pairing].iter() { property(&bytes); }
         }
 
         #[test]
-        fn textual_input(text in r"(ID: |field:| site;|offset:|size:1;signed:0;|=|-|arg|:str|ms|_ZN|17h| as |impl |::|[\n:,;<>()\[\]*?@.a-c0-9é]){0,20}") {
-            for property in [super::specs, super::formats].iter() { property(text.as_bytes()); }
+        fn textual_input(text in r"(ID: |field:| site;|offset:|size:1;signed:0;|=|-|arg|:str|ms|_ZN|17h| as |impl |::|->|:sql|in |/\*|[\n:,;<>()\[\]*?@.a-e0-9é+'$\\-]){0,20}") {
+            for property in [super::specs, super::formats, super::statements].iter() { property(text.as_bytes()); }
         }
     }
 }

@@ -4,6 +4,7 @@ pub const EXAMPLES: &str = "\
 Examples:
   flat-probe -p $(pidof shop) -d 10         every #[flat::probe] function, for 10 s
   flat-probe --uprobe libc:malloc -- ls     any function, in a command
+  flat-probe serve --by 'r->path' -p 812    split by a field of a parameter
   flat-probe --syscall '*' -- ls            every system call
   flat-probe -T vfs_read -a -d 5            a kernel function, on the whole machine
   flat-probe checkout --explain -p 812      why its slowest calls are slow

@@ -90,7 +90,7 @@ pub struct List {
     /// Only what matches: PROVIDER:NAME, a provider, a name or a function
     #[arg(long = "match", value_name = "GLOB")]
     pub pattern: Option<String>,
-    /// List functions too
+    /// List functions too, with their lines and signatures where there is debug information
     #[arg(long)]
     pub functions: bool,
     /// Explain the markers that cannot fire, and exit with 1 if there are any
@@ -177,7 +177,7 @@ pub struct Trace {
     /// What does the measuring: a trace always takes kernel probes
     #[arg(long, default_value = "auto", value_parser = ["auto", "perf"], hide = true)]
     engine: String,
-    /// Print these arguments (arg0, arg1:str, ret, a parameter or field) [default: those of markers
+    /// Print these arguments (as for --by) [default: those of markers
     /// and tracepoints]
     #[arg(long, value_name = "ARG", value_delimiter = ',', help_heading = "Output")]
     pub show: Vec<Arg>,
@@ -276,7 +276,9 @@ pub fn parse(words: Vec<OsString>) -> View {
             View::Latency(latency) => latency.timing.check(matches),
             View::Top(timing) => timing.check(matches),
             View::Report(report) => report.buckets.check(),
-            View::Trace(trace) => trace.probes.bind_keys(matches),
+            View::Trace(trace) => trace.probes.bind_keys(matches).and_then(|()| trace.run.check()),
+            View::Stat(stat) => stat.run.check(),
+            View::Locks(locks) => locks.run.check(),
             View::Hwlat(hwlat) => hwlat.buckets.check(),
             _ => Ok(()),
         }
@@ -312,7 +314,9 @@ fn normalize(words: Vec<OsString>, command: &clap::Command) -> Vec<OsString> {
 
 impl Timing {
     fn check(&mut self, matches: &clap::ArgMatches) -> Result<(), String> {
-        self.probes.bind_keys(matches).and_then(|()| self.buckets.check())
+        self.probes.bind_keys(matches)?;
+        self.run.check()?;
+        self.buckets.check()
     }
 }
 

@@ -3,6 +3,7 @@
 use super::values::*;
 use clap::{ArgGroup, ArgMatches, Args};
 use flat_latency::{Arg, By, Filter, Measurement, Point, Probe};
+use std::collections::HashSet;
 use std::ffi::OsString;
 use std::io::{self, IsTerminal};
 use std::path::PathBuf;
@@ -23,6 +24,9 @@ pub struct Probes {
     /// Any function. FILE is a path or a library's short name; FUNC may be 0xADDR
     #[arg(long, value_name = "[FILE:]FUNC", value_parser = Probe::uprobe)]
     uprobe: Vec<Probe>,
+    /// From the entry of one function to that of another, on the same thread unless it has a --key
+    #[arg(long, value_name = "[FILE:]BEGIN,END", value_parser = Probe::span)]
+    span: Vec<Probe>,
     /// From one marker to another, on the same thread
     #[arg(long, value_name = "[FILE:]PROVIDER:BEGIN,END", value_parser = Probe::sdt)]
     sdt: Vec<Probe>,
@@ -51,6 +55,7 @@ impl Probes {
             ("named", &self.named),
             ("probe", &self.probe),
             ("uprobe", &self.uprobe),
+            ("span", &self.span),
             ("sdt", &self.sdt),
             ("syscall", &self.syscall),
             ("kprobe", &self.kprobe),
@@ -62,10 +67,9 @@ impl Probes {
             .collect();
         all.sort_by_key(|(position, _)| *position);
         for (position, [at_begin, at_end]) in positions("key").zip(self.key.iter().cloned()) {
-            let (_, probe) = all
-                .iter_mut()
-                .rfind(|(at, _)| *at < position)
-                .ok_or("--key binds to the probe before it: put it after --sdt or --tracepoint")?;
+            let (_, probe) = all.iter_mut().rfind(|(at, _)| *at < position).ok_or(
+                "--key binds to the probe before it: put it after --span, --sdt or --tracepoint",
+            )?;
             *probe = probe.clone().keys(at_begin, at_end).map_err(|error| error.to_string())?;
         }
         self.all = all.into_iter().map(|(_, probe)| probe).collect();
@@ -87,9 +91,13 @@ pub struct Run {
     /// Report this often, each time on that interval alone
     #[arg(short, long, value_parser = interval, help_heading = "Measuring")]
     pub interval: Option<Duration>,
-    /// Split by process, thread, cpu or an argument (arg0, arg1:str, ret, a parameter or field)
+    /// Leave out the names that this glob matches (repeatable)
+    #[arg(long, value_name = "GLOB", help_heading = "Measuring")]
+    except: Vec<String>,
+    /// Split by process, thread, cpu or an argument: arg0, ret, 'c->name', arg0+8:str, with :int, :hex,
+    /// :fd or :sql. PROBE@ARG is for those probes alone (repeatable)
     #[arg(long, value_name = "WHAT", help_heading = "Measuring")]
-    by: Option<By>,
+    by: Vec<By>,
     /// Keep only what passes: ARG=VALUE, or with != < <= > >=; a string takes a glob (repeatable)
     #[arg(long = "where", value_name = "ARG=VALUE", help_heading = "Measuring")]
     filters: Vec<Filter>,
@@ -111,11 +119,21 @@ pub struct Run {
 }
 
 impl Run {
+    pub(super) fn check(&self) -> Result<(), String> {
+        let typed = Vec::from_iter(self.by.iter().map(By::to_string));
+        let probes = HashSet::<_>::from_iter(
+            typed.iter().map(|by| by.rsplit_once('@').map(|(probe, _)| probe)),
+        );
+        if probes.len() < typed.len() {
+            return Err("a probe takes one --by: to give each its own, write --by PROBE@ARG".into());
+        }
+        Ok(())
+    }
+
     pub fn apply<R>(&self, mut options: Measurement<R>) -> Measurement<R> {
         options = options.return_probe(self.return_probe.into()).gate(self.gate.build());
-        if let Some(key) = self.by.clone() {
-            options = options.by(key);
-        }
+        options = self.by.iter().cloned().fold(options, Measurement::by);
+        options = self.except.iter().fold(options, Measurement::except);
         for filter in &self.filters {
             options = options.filter(filter.clone());
         }

@@ -127,12 +127,25 @@ fn draw_file(out: &mut String, file: &File, check: bool) {
             Some(reason) => format!("  (needs uprobes: {})", Safe(reason)),
             None => String::new(),
         };
+        // A C++ name has the types of its parameters already.
+        let name = match (&function.signature, function.name.rfind('(')) {
+            (Some(signature), Some(at))
+                if function.symbol.starts_with("_Z") && !function.symbol.ends_with('E') =>
+            {
+                [&function.name[..at], signature].concat()
+            }
+            (Some(signature), _) => [&function.name, &**signature].concat(),
+            (None, _) => function.name.clone(),
+        };
+        let place = function.file.as_ref().zip(function.line);
+        let place =
+            place.map(|(file, line)| format!("  {}:{line}", Safe(file))).unwrap_or_default();
         let _ = writeln!(
             out,
-            "  {:#10x} {:7}  {}{note}",
+            "  {:#10x} {:7}  {}{place}{note}",
             function.address,
             function.size,
-            Safe(&function.name)
+            Safe(&name)
         );
     }
 }

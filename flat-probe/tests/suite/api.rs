@@ -7,11 +7,12 @@ use std::collections::BTreeSet;
 use std::fs;
 
 /// The packages that are published, with their libraries' names.
-const LIBRARIES: [(&str, &str); 5] = [
+const LIBRARIES: [(&str, &str); 6] = [
     ("flat-recorder", "flat_recorder"),
     ("flat-sdt", "flat"),
     ("sdt-macros", "sdt_macros"),
     ("sdt-reader", "sdt_reader"),
+    ("flat-symbols", "flat_symbols"),
     ("flat-latency-rs", "flat_latency"),
 ];
 

@@ -15,8 +15,8 @@ fn mistakes_exit_with_2_and_say_what_to_write() {
         ("--bucket-range 1ns --max-latency 1s -- true", "widen --bucket-range"),
         ("--min-latency 2ms --max-latency 1ms -- true", "must be above"),
         ("--sdt a:b -- true", "PROVIDER:BEGIN,END"),
-        ("--key arg0 --sdt a:b,c -- true", "after --sdt"),
-        ("--sdt a:b,c --uprobe f --key arg0 -- true", "after --sdt"),
+        ("--key arg0 --sdt a:b,c -- true", "after --span, --sdt"),
+        ("--sdt a:b,c --uprobe f --key arg0 -- true", "after --span, --sdt"),
         ("--engine in-process --uprobe malloc -- true", "only #[flat::probe] functions"),
         ("list", "required"),
     ] {

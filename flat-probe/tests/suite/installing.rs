@@ -6,6 +6,24 @@ use std::fs;
 const SERVICE: &str =
     "#[flat::probe]\nfn greet() {}\n\nfn main() {\n    (0..3).for_each(|_| greet());\n}\n";
 
+/// Cargo takes an archive of the same version to be unchanged since it last unpacked and built it.
+fn forget_packages() {
+    let published = [
+        "flat-recorder",
+        "flat-sdt",
+        "sdt-macros",
+        "sdt-reader",
+        "flat-symbols",
+        "flat-latency-rs",
+        "flat-probe",
+    ];
+    for name in published {
+        let copies = format!("rm -rf $0/registry/src/-*/{name}-{}", env!("CARGO_PKG_VERSION"));
+        succeed(&["sh", "-c", &copies, &built("home")]);
+    }
+    build(users_cargo(&["clean"]).args(published.map(|name| format!("--package={name}"))));
+}
+
 #[harness::test(slow)]
 fn it_installs_from_git_and_from_its_packages() {
     needs!("git");
@@ -17,6 +35,7 @@ fn it_installs_from_git_and_from_its_packages() {
     fs::remove_dir_all(built("home/git")).ok();
     let cargo = |directory: &str, words: &[&str]| build(users_cargo(words).current_dir(directory));
 
+    forget_packages();
     let url = format!("file://{clone}");
     cargo(
         "/",
@@ -45,14 +64,7 @@ fn it_installs_from_git_and_from_its_packages() {
     cargo(&clone, &[&package[..], &["--no-verify"]].concat());
     // This builds each package that is published from its archive, against the archives of the others.
     let unpublished = ["flat-bench", "harness", "linking", "programs"];
-    // Cargo takes an archive of the same version to be unchanged since it last unpacked and built it.
-    let published =
-        ["flat-recorder", "flat-sdt", "sdt-macros", "sdt-reader", "flat-latency-rs", "flat-probe"];
-    for name in published {
-        let copies = format!("rm -rf $0/registry/src/-*/{name}-{}", env!("CARGO_PKG_VERSION"));
-        succeed(&["sh", "-c", &copies, &built("home")]);
-    }
-    build(users_cargo(&["clean"]).args(published.map(|name| format!("--package={name}"))));
+    forget_packages();
     let excluded = unpublished.map(|name| format!("--exclude={name}"));
     build(users_cargo(&package).args(excluded).current_dir(&clone));
     assert_eq!(calls(&built("user/debug/flat-probe")), 3);

@@ -4,12 +4,16 @@
 mod support;
 
 mod api;
+mod arguments;
+mod caveats;
 mod command_line;
+mod debug_files;
 mod explain;
 mod faults;
 mod futures;
 mod gates;
 mod gauntlet;
+mod go_programs;
 mod harm;
 mod hwlat;
 mod in_process;
@@ -35,6 +39,7 @@ mod runner;
 mod saved;
 mod scale;
 mod scope;
+mod spans;
 mod syscalls;
 mod tails;
 mod top;

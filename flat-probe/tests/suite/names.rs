@@ -79,7 +79,7 @@ fn cpp_with_and_without_a_signature() {
 }
 
 #[harness::test]
-fn symbol_versions_and_ifuncs() {
+fn symbol_versions() {
     needs_x86!();
     needs!("root");
     let scratch = Scratch::new();
@@ -105,9 +105,6 @@ fn symbol_versions_and_ifuncs() {
     );
     assert_eq!(counts(&["--uprobe", "step@@V2"], &[&program]), owned(&[("step", 3)]));
     assert_eq!(counts(&["--uprobe", "fast_copy"], &[&program]), owned(&[("fast_copy", 1)]));
-    for name in ["libsteps:copy", "libc:memmove"] {
-        assert_mentions(&flat_probe(&["--uprobe", name, "--", &program]).stderr, &["is an IFUNC"]);
-    }
     assert_mentions(
         &measure_unchanged(&["--uprobe", "libsteps:*copy"], &[&program]).warnings(),
         &["skipped copy"],

@@ -139,6 +139,137 @@ fn postgres_counts_every_query_of_old_and_new_connections() {
 }
 
 #[harness::test]
+fn postgres_groups_its_queries_without_their_literals() {
+    needs!("root", POSTGRES);
+    let mut postgres = Postgres::start();
+    let script = postgres.scratch.path("script.sql");
+    std::fs::write(
+        &script,
+        "\\set n random(-999, 999)\nselect 1 + :n;\nselect 'a:n' where :n in (1, :n);\n",
+    )
+    .unwrap();
+    let tool = Tool::start(&[
+        FLAT_PROBE,
+        "--sdt",
+        QUERY,
+        "--by",
+        "arg0:sql",
+        "-p",
+        &postgres.server.pid(),
+    ]);
+    postgres.client("pgbench", &["-n", "-c", "2", "-t", "20", "-f", &script], succeed);
+    assert_eq!(
+        tool.interrupt().groups(QUERY),
+        [("select ? + ?", 40), ("select ? where ? in (?)", 40)]
+    );
+    postgres.stop();
+}
+
+#[harness::test]
+fn redis_is_grouped_by_command_through_offsets() {
+    needs_host!();
+    // It is the server when it has the server's name.
+    needs!("root", "/usr/bin/redis-check-rdb", "redis-cli");
+    let scratch = Scratch::new();
+    let (program, socket) =
+        (scratch.copy("/usr/bin/redis-check-rdb", "redis-server"), scratch.path("socket"));
+    let words =
+        [&*program, "--port", "0", "--unixsocket", &socket, "--save", "", "--logfile", "/dev/null"];
+    let server = Process(command(&words).spawn().unwrap());
+    eventually("redis is up", || run(&["redis-cli", "-s", &socket, "ping"]).code == 0);
+    // The client's `argv[0]->ptr`.
+    let tool = Tool::start(&[
+        FLAT_PROBE,
+        "--uprobe",
+        "call",
+        "--by",
+        "arg0+80+0+8:str",
+        "-p",
+        &server.pid(),
+    ]);
+    succeed(&["redis-cli", "-s", &socket, "-r", "30", "set", "key", "value"]);
+    succeed(&["redis-cli", "-s", &socket, "-r", "20", "get", "key"]);
+    assert_eq!(tool.interrupt().groups("call"), [("get", 20), ("set", 30)]);
+}
+
+#[harness::test]
+fn nginx_has_its_requests_timed_by_uri() {
+    const REQUEST: &str = "ngx_http_process_request,ngx_http_free_request";
+    needs_host!();
+    let nginx = text(workspace().join("target/tools/nginx/usr/sbin/nginx"));
+    needs!("root", &nginx, "curl");
+    let scratch = Scratch::new();
+    let (directory, socket) = (scratch.path(""), scratch.path("socket"));
+    let temporary = ["client_body", "proxy", "fastcgi", "uwsgi", "scgi"]
+        .map(|kind| format!("{kind}_temp_path {kind};"))
+        .concat();
+    // A limit on the rate makes one request last for a second, while the others are served.
+    let settings = format!(
+        "daemon off; master_process off; pid pid; events {{}} http {{ access_log off; {temporary} server {{
+            listen unix:{socket}; root {directory}; location /slow {{ limit_rate 4k; }} location /fast {{ return 200; }} }} }}"
+    );
+    std::fs::write(scratch.path("nginx.conf"), settings).unwrap();
+    std::fs::write(scratch.path("slow"), [b'x'; 8000]).unwrap();
+    let server = Process(
+        command(&[&nginx, "-p", &directory, "-c", "nginx.conf", "-e", "errors"]).spawn().unwrap(),
+    );
+    let get = |path: &str| {
+        run(&[
+            "curl",
+            "-qfs",
+            "--noproxy",
+            "*",
+            "--unix-socket",
+            &socket,
+            "-w",
+            " %{time_total}",
+            &format!("http://localhost{path}"),
+        ])
+    };
+    eventually("nginx is up", || get("/fast").code == 0);
+
+    // The request's `uri` is a length and a pointer.
+    let by = "arg0+1016:str(arg0+1008)";
+    let tool = Tool::start(&[
+        FLAT_PROBE,
+        "--span",
+        REQUEST,
+        "--key",
+        "arg0",
+        "--by",
+        by,
+        "-p",
+        &server.pid(),
+    ]);
+    let slow = std::thread::scope(|scope| {
+        let slow = scope.spawn(|| get("/slow"));
+        assert_eq!(get("/fast?page=[1-25]").code, 0);
+        slow.join().unwrap()
+    });
+    // One thread serves them all, so the last has been freed once this has its answer.
+    get("/last");
+    let report = tool.interrupt();
+    assert_eq!(
+        report.groups(REQUEST).into_iter().filter(|(uri, _)| *uri != "/last").collect::<Vec<_>>(),
+        [("/fast", 25), ("/slow", 1)]
+    );
+    let seconds: f64 = slow.stdout.rsplit(' ').next().unwrap().parse().unwrap();
+    assert_close(report.get(REQUEST, "max_ns"), (seconds * 1e9) as u64, 30);
+}
+
+#[harness::test]
+fn pythons_debug_build_has_its_arguments_by_name() {
+    needs_host!();
+    needs!("root", "python3.11-dbg");
+    let script = "for _ in range(3): abs(-1.5)\nabs(1j)";
+    let (report, _) = measure(
+        &["--uprobe", "PyNumber_Absolute", "--by", "o->ob_type->tp_name"],
+        &["python3.11-dbg", "-IS", "-c", script],
+    );
+    assert_eq!(report.groups("PyNumber_Absolute"), [("complex", 1), ("float", 3)]);
+}
+
+#[harness::test]
 fn pythons_collections_are_counted_through_its_semaphores() {
     needs!("root", PYTHON);
     let collections = |count: u64| {

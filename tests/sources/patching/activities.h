@@ -238,9 +238,10 @@ static void asleep_in_handler(void) {
 static long counters[CPU_SETSIZE];
 static atomic_long commits, counting_threads, is_counting_over;
 
+// Under its usual name, the section would make kernels before 5.13 refuse to patch this program.
 static int try_to_count(void) {
     struct rseq *area = (void *)((char *)__builtin_thread_pointer() + __rseq_offset);
-    asm goto(".pushsection __rseq_cs, \"aw\"\n.balign 32\n3: .quad 0, 1f, 2f - 1f, 4f\n.popsection\n"
+    asm goto(".pushsection .data.sequences, \"aw\"\n.balign 32\n3: .quad 0, 1f, 2f - 1f, 4f\n.popsection\n"
              "lea 3b(%%rip), %%rax; mov %%rax, 8(%0)\n"
              "1: mov 4(%0), %%edx; mov (%1,%%rdx,8), %%rax; mov $20000, %%ecx\n"
              "5: dec %%ecx; jnz 5b; inc %%rax; mov %%rax, (%1,%%rdx,8)\n"

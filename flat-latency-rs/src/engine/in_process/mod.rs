@@ -57,7 +57,7 @@ impl Backend for InProcessBackend {
         command: Option<&mut Command>,
     ) -> Result<Box<dyn Prepared>> {
         let settings = Settings::new(job.scope.has_descendants());
-        let probes = RecordedProbes::new(&subplan, &settings);
+        let probes = RecordedProbes::new(&subplan, &settings, &job.options.excepted);
         let recording = match command {
             Some(command) => Recording::for_command(settings, probes, command)?,
             None => Recording::for_running(settings, probes, job.scope)?,

@@ -23,6 +23,8 @@ pub(super) struct RecordedProbes {
     /// The functions that were found in the files, by name. They are reported even if they never run.
     known: BTreeMap<String, PlannedProbe>,
     patterns: Vec<String>,
+    /// The globs of `--except`.
+    excepted: Vec<String>,
     /// The annotated functions that another engine times, which a pattern must not count again.
     left_to_others: BTreeSet<String>,
     /// Each function's totals at the end of the last interval.
@@ -55,7 +57,7 @@ impl<'a> RecordedName<'a> {
 }
 
 impl RecordedProbes {
-    pub fn new(subplan: &Subplan, settings: &Settings) -> Self {
+    pub fn new(subplan: &Subplan, settings: &Settings, excepted: &[String]) -> Self {
         let own = subplan.probes.iter().map(|index| &subplan.plan.probes[*index]);
         let known = BTreeMap::from_iter(own.map(|probe| (probe.name.clone(), probe.clone())));
         let annotated = subplan.plan.probes.iter().filter(|probe| probe.kind == Kind::Probe);
@@ -66,6 +68,7 @@ impl RecordedProbes {
             calibration: calibrate(settings),
             unmatched: awaited.map(|pattern| pattern.text.clone()).collect(),
             patterns: patterns.map(|pattern| pattern.text.clone()).collect(),
+            excepted: excepted.into(),
             left_to_others: others.map(|probe| probe.name.clone()).collect(),
             known,
             reported: BTreeMap::new(),
@@ -82,7 +85,9 @@ impl RecordedProbes {
         let names_it = |pattern: &String| Pattern::new(pattern).names_annotated(&path, stem);
         self.unmatched.retain(|pattern| !names_it(pattern));
         self.known.contains_key(&path)
-            || !self.left_to_others.contains(&path) && self.patterns.iter().any(names_it)
+            || !self.left_to_others.contains(&path)
+                && self.patterns.iter().any(names_it)
+                && !self.excepted.iter().any(names_it)
     }
 
     /// `all` holds everything that has been recorded since the run began.

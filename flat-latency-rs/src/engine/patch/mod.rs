@@ -25,6 +25,7 @@ use super::recorder::settings::Settings;
 use super::{Backend, HiddenCode, Job, Need, Offer, Prepared, Subplan};
 use crate::model::error::{Error, Result};
 use crate::model::kind::{Engine, Kind};
+use crate::model::purpose::Purpose;
 use crate::os::stopping::{Inherited, privileges, tasks};
 use crate::os::target::Scope;
 use crate::plan::{Claim, PlannedProbe};
@@ -67,6 +68,10 @@ impl Backend for PatchBackend {
             Need::Kind(Kind::Uprobe) => None,
             Need::Kind(_) | Need::LaterPrograms => {
                 Some("the patch engine times only the functions that --uprobe names".into())
+            }
+            // These serve the functions that are left to kernel probes.
+            Need::Probe(probe) if probe.purpose != Purpose::Measured => {
+                Some("the patch engine has no use for it".into())
             }
             Need::Probe(probe) => {
                 match (claimed.declined.get(&identity(probe)), &claimed.failure) {
@@ -117,6 +122,7 @@ fn beyond_reach(job: Job) -> Option<String> {
     let task = match scope {
         _ if options.return_probe == ReturnProbe::Trampoline => "use the return trampoline",
         _ if options.max_overhead.is_some() => "detach single probes (--max-overhead)",
+        _ if options.has_function_spans() => "share a run with --span",
         Scope::Threads(_) => "pick threads (-t)",
         _ if scope.wide_subject().is_some() => "follow a cgroup or CPUs",
         _ if scope.roots().contains(&std::process::id()) => "patch the process that it runs in",

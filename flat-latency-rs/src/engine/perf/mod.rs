@@ -35,7 +35,9 @@ impl Backend for PerfBackend {
 
     fn check(&self, need: Need, _: Job) -> Result<()> {
         match need {
-            Need::Probe(probe) if matches!(probe.kind, Kind::Probe | Kind::Uprobe | Kind::Sdt) => {
+            Need::Probe(probe)
+                if matches!(probe.kind, Kind::Probe | Kind::Uprobe | Kind::Sdt | Kind::Span) =>
+            {
                 let access = self.uprobe_access.get_or_init(sampler::check_access);
                 access.as_ref().copied().map_err(Error::duplicate)
             }

@@ -7,4 +7,5 @@ pub(crate) mod syscalls;
 mod tracefs;
 
 pub(crate) use format::{Field, Format, Storage};
+pub(crate) use mounts::is_on_fuse;
 pub(crate) use tracefs::{GROUP_PREFIX, Tracefs, refusal};

@@ -1,6 +1,7 @@
 //! The mounts that a process sees.
 
-use std::path::PathBuf;
+use crate::model::mapping::Mapping;
+use std::path::{Path, PathBuf};
 
 pub(super) struct Mount {
     /// The directory of its file system that it shows. For a cgroup, this is relative to the cgroup
@@ -19,6 +20,15 @@ pub(super) fn of(pid: Option<u32>) -> Vec<Mount> {
     let prefix = pid.map_or(String::new(), |pid| format!("/proc/{pid}/root"));
     let text = std::fs::read(format!("/proc/{process}/mountinfo")).unwrap_or_default();
     String::from_utf8_lossy(&text).lines().filter_map(|line| parse(line, &prefix)).collect()
+}
+
+/// Whether a file that the process has mapped is served by a program, through FUSE.
+pub(crate) fn is_on_fuse(pid: u32, mapping: &Mapping) -> bool {
+    let path = format!("/proc/{pid}/root{}", mapping.path.display());
+    let holders =
+        of(Some(pid)).into_iter().filter(|mount| Path::new(&path).starts_with(&mount.directory));
+    let innermost = holders.max_by_key(|mount| mount.directory.components().count());
+    innermost.is_some_and(|mount| mount.kind.starts_with("fuse"))
 }
 
 fn parse(line: &str, prefix: &str) -> Option<Mount> {

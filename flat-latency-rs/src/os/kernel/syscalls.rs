@@ -55,6 +55,36 @@ pub(crate) fn served_by(function: &str) -> Option<String> {
     candidates.find(|candidate| names.iter().any(|name| name == candidate)).map(str::to_owned)
 }
 
+/// The calls that may close a descriptor, or give it another name.
+pub(crate) const CLOSING: &[i64] = &[
+    libc::SYS_bind,
+    libc::SYS_connect,
+    libc::SYS_close,
+    libc::SYS_close_range,
+    #[cfg(target_arch = "x86_64")]
+    libc::SYS_dup2,
+    libc::SYS_dup3,
+];
+
+#[derive(Clone, Copy)]
+pub(crate) enum Closed {
+    One(u32),
+    Any,
+    /// It stays the same socket, with another address.
+    Renamed(u32),
+}
+
+/// What a call with these first arguments closes.
+pub(crate) fn closed_by(number: u64, [first, second]: [u64; 2]) -> Option<Closed> {
+    match number as i64 {
+        libc::SYS_close => Some(Closed::One(first as u32)),
+        libc::SYS_bind | libc::SYS_connect => Some(Closed::Renamed(first as u32)),
+        libc::SYS_close_range => Some(Closed::Any),
+        number if CLOSING.contains(&number) => Some(Closed::One(second as u32)),
+        _ => None,
+    }
+}
+
 #[cfg(test)]
 mod tests {
     use super::*;

@@ -6,6 +6,7 @@
 use super::perf::PerfEvent;
 use nix::sys::mman::{MapFlags, ProtFlags, madvise, mmap, munmap};
 use perf_event_open_sys::bindings::perf_event_mmap_page;
+use std::cell::Cell;
 use std::ffi::c_void;
 use std::mem::offset_of;
 use std::num::NonZeroUsize;
@@ -18,7 +19,7 @@ pub(crate) struct Ring {
     size: usize,
     /// The positions that may be read, counted in bytes since the ring began.
     tail: u64,
-    head: u64,
+    head: Cell<u64>,
 }
 
 // SAFETY: the mapping belongs to this value alone, and to no thread.
@@ -47,7 +48,7 @@ impl Ring {
             let _ = madvise(mapping, length.get(), nix::sys::mman::MmapAdvise::MADV_DONTFORK);
             mapping
         };
-        Ok(Self { mapping, page, size, tail: 0, head: 0 })
+        Ok(Self { mapping, page, size, tail: 0, head: Cell::new(0) })
     }
 
     fn control(&self, offset: usize) -> &AtomicU64 {
@@ -57,15 +58,16 @@ impl Ring {
     }
 
     /// Makes what the kernel has written so far readable, and returns where that ends.
-    pub fn refresh(&mut self) -> u64 {
-        self.head =
+    pub fn refresh(&self) -> u64 {
+        let head =
             self.control(offset_of!(perf_event_mmap_page, data_head)).load(Ordering::Acquire);
-        self.head
+        self.head.set(head);
+        head
     }
 
     /// Gives everything before `position` back to the kernel.
     pub fn release(&mut self, position: u64) {
-        self.tail = position.clamp(self.tail, self.head);
+        self.tail = position.clamp(self.tail, self.head.get());
         self.control(offset_of!(perf_event_mmap_page, data_tail))
             .store(self.tail, Ordering::Release);
         // A `refresh` after this must see all that was written under the old tail.
@@ -75,7 +77,8 @@ impl Ring {
     /// `length` readable bytes at `position`: in two pieces if they wrap around the end.
     #[inline]
     pub fn bytes(&self, position: u64, length: usize) -> Option<(&[u8], &[u8])> {
-        if position < self.tail || position + length as u64 > self.head || length > self.size {
+        if position < self.tail || position + length as u64 > self.head.get() || length > self.size
+        {
             return None;
         }
         let start = position as usize & (self.size - 1);

@@ -56,6 +56,9 @@ impl<'a> Resolver<'a> {
                 continue;
             }
             has_matched = true;
+            if self.is_excepted(duty, &name) {
+                continue;
+            }
             if entry.site.makes_future {
                 self.builder.warn(WarningCode::MakesFuture, makes_future(&name));
             }

@@ -9,8 +9,9 @@ use crate::model::event::Style;
 use crate::model::purpose::Purpose;
 use crate::model::step::Step;
 use crate::model::warning::WarningCode;
-use crate::plan::{Action, Fetch, Number, Operand, Pairing};
-use crate::spec::{Arg, ArgName, Cast, Filter, ViewKind};
+use crate::plan::{Action, Arguments, Number, Operand, Pairing};
+use crate::spec::pattern::Pattern;
+use crate::spec::{Arg, ArgName, Cast, Filter, MAX_LOADS, ViewKind};
 use std::collections::{BTreeMap, HashSet};
 
 /// A site's arguments.
@@ -22,6 +23,7 @@ pub(super) struct ArgumentSource<'a> {
     /// What a trace shows unless it is told otherwise.
     pub usual: Vec<Arg>,
     is_in_user_code: bool,
+    has_paths: bool,
 }
 
 impl<'a> ArgumentSource<'a> {
@@ -30,7 +32,7 @@ impl<'a> ArgumentSource<'a> {
         read: &'a dyn Fn(&Arg) -> Result<Operand, String>,
         usual: Vec<Arg>,
     ) -> Self {
-        Self { label, read, usual, is_in_user_code: false }
+        Self { label, read, usual, is_in_user_code: false, has_paths: false }
     }
 
     pub fn of_user(
@@ -41,34 +43,114 @@ impl<'a> ArgumentSource<'a> {
         Self { is_in_user_code: true, ..Self::of_kernel(label, read, usual) }
     }
 
+    /// Lets it take paths through fields, which only a function's debug information has.
+    pub fn with_paths(self) -> Self {
+        Self { has_paths: true, ..self }
+    }
+
     pub fn value(&self, arg: &Arg) -> Result<Operand, String> {
-        let mut value = (self.read)(arg).map_err(|cause| format!("{} {cause}", self.label))?;
-        if let Some(offset) = arg.offset {
-            let member = |pointer: Fetch| Fetch::Load(Box::new(pointer), offset.into());
-            value = match value {
-                _ if !self.is_in_user_code => {
-                    return Err(format!(
-                        "{} is the kernel's, where {} cannot be followed",
-                        self.label, arg.which
-                    ));
-                }
-                Operand::Text { pointer, .. } => {
-                    Operand::Text { pointer: member(pointer), length: None }
-                }
-                Operand::Number(Number { word, index: None, size: 8, .. }) => {
-                    Operand::Number(Number::new(member(word), 8, Style::Signed))
-                }
-                _ => return Err(format!("{} has no pointer in {}", self.label, arg.which)),
+        self.unlabelled_value(arg).map_err(|cause| format!("{} {cause}", self.label))
+    }
+
+    /// How the ends of a span are paired by this argument.
+    pub fn key(&self, arg: &Arg) -> Result<Operand> {
+        self.value(arg).map_err(|cause| Error::NotFound(format!("--key: {cause}")))
+    }
+
+    fn unlabelled_value(&self, arg: &Arg) -> Result<Operand, String> {
+        if !arg.path.is_empty() && !self.has_paths {
+            return Err(format!(
+                "has no {}: only the parameters of --uprobe and --span have fields",
+                arg.label()
+            ));
+        }
+        let mut value = (self.read)(arg)?;
+        if !arg.offsets.is_empty() {
+            value = self.at_offsets(value, arg)?;
+        }
+        if let Some(given) = &arg.length {
+            let Operand::Number(number) = self.unlabelled_value(given)? else {
+                return Err(format!("has no length in {given}"));
             };
+            value = with_length(value, number);
         }
-        match (&mut value, arg.cast) {
-            (Operand::Number(number), Some(Cast::Int)) => {
-                (number.size, number.style) = (number.size.min(4), Style::Signed)
+        if value.loads() > MAX_LOADS {
+            return Err(format!(
+                "has {} behind more than {MAX_LOADS} pointers, which is the limit",
+                arg.label()
+            ));
+        }
+        let as_int = |number: Number| match (number.width, number.style) {
+            (32.., _) => Number { width: 32, style: Style::Signed, ..number },
+            (_, Style::Signed) => number,
+            _ => Number { style: Style::Unsigned, ..number },
+        };
+        Ok(match (value, arg.cast) {
+            (Operand::Number(number) | Operand::Enum(number, _), Some(cast)) if !arg.is_text() => {
+                match cast {
+                    Cast::Hex => Operand::Number(Number { style: Style::Address, ..number }),
+                    Cast::Descriptor => Operand::Descriptor(as_int(number)),
+                    _ => Operand::Number(as_int(number)),
+                }
             }
-            (Operand::Number(number), Some(Cast::Hex)) => number.style = Style::Address,
-            _ => {}
+            (_, Some(Cast::Descriptor)) => {
+                return Err(format!("has no descriptor in {}", arg.label()));
+            }
+            (text, Some(Cast::Statement)) => Operand::Statement(Box::new(text)),
+            (value, _) => value,
+        })
+    }
+
+    fn at_offsets(&self, value: Operand, arg: &Arg) -> Result<Operand, String> {
+        let (pointer, is_text) = match value {
+            _ if !self.is_in_user_code => {
+                return Err(format!("is the kernel's, where {} cannot be followed", arg.which));
+            }
+            Operand::Text { pointer, .. } => (pointer, true),
+            Operand::Number(Number { word, index: None, width: 64, .. }) => (word, arg.is_text()),
+            _ => return Err(format!("has no pointer in {}", arg.which)),
+        };
+        let word =
+            arg.offsets.iter().fold(pointer, |pointer, offset| pointer.follow((*offset).into()));
+        Ok(if is_text {
+            Operand::Text { pointer: word, length: None }
+        } else {
+            Operand::Number(Number::new(word, 8, Style::Signed))
+        })
+    }
+}
+
+fn with_length(text: Operand, length: Number) -> Operand {
+    match text {
+        Operand::Text { pointer, .. } => Operand::Text { pointer, length: Some(length) },
+        Operand::UntilNul(text) => with_length(*text, length),
+        other => other,
+    }
+}
+
+/// The filter as it applies to this value. An error continues a sentence that starts with the source.
+fn fitted(filter: &Filter, value: &Operand) -> Result<Filter, String> {
+    let Filter { arg, value: typed, .. } = filter;
+    match value {
+        Operand::Number(number) if !filter.suits(number.style) => Err(format!(
+            "has a number in {arg}, and `{typed}` is not one. Compare a string with {}:str",
+            arg.label()
+        )),
+        Operand::Enum(number, names) if !filter.suits(number.style) => {
+            let Some((&bits, _)) = names.iter().find(|(_, name)| *name == typed.trim()) else {
+                let names = Vec::from_iter(names.values().map(String::as_str));
+                return Err(format!(
+                    "has no value `{typed}` in {arg}, which is one of {}",
+                    names.join(", ")
+                ));
+            };
+            Ok(filter.with_integer(if number.style == Style::Signed {
+                (bits as i64).into()
+            } else {
+                bits.into()
+            }))
         }
-        Ok(value)
+        _ => Ok(filter.clone()),
     }
 }
 
@@ -85,6 +167,20 @@ impl<'a> Use<'a> {
             Self::Group(arg) | Self::Show(arg) => arg,
             Self::Filter(filter) => &filter.arg,
         }
+    }
+
+    fn add_to(self, arguments: &mut Arguments, source: &ArgumentSource) -> Result<(), String> {
+        let value = source.value(self.arg())?;
+        match self {
+            Self::Group(_) => arguments.group = Some(value),
+            Self::Filter(filter) => {
+                let filter =
+                    fitted(filter, &value).map_err(|cause| format!("{} {cause}", source.label))?;
+                arguments.filters.push((value, filter));
+            }
+            Self::Show(arg) => arguments.shown.push((arg.label(), value)),
+        }
+        Ok(())
     }
 }
 
@@ -107,10 +203,27 @@ struct UseInProbe {
 impl<'a> Resolver<'a> {
     fn uses(&self) -> impl Iterator<Item = Use<'a>> + use<'a> {
         let options = self.request.options;
-        let groups = options.group_by().into_iter().map(Use::Group);
+        let groups = options.grouped_arguments().map(Use::Group);
         groups
             .chain(options.filters.iter().map(Use::Filter))
             .chain(options.shown.iter().map(Use::Show))
+    }
+
+    /// Whether it is meant for a probe or site with one of these names. A probe is grouped by the first
+    /// argument that names it, or else by the one that names none.
+    fn applies(&self, wanted: Use, names: [&str; 2]) -> bool {
+        let names_it = |arg: &&Arg| {
+            arg.probe
+                .as_ref()
+                .is_some_and(|probe| names.iter().any(|name| Pattern::new(probe).names_probe(name)))
+        };
+        match wanted {
+            Use::Group(arg) => {
+                let own = self.request.options.grouped_arguments().find(names_it);
+                own.map_or(arg.probe.is_none(), |own| own == arg)
+            }
+            _ => wanted.arg().probe.is_none() || names_it(&wanted.arg()),
+        }
     }
 
     /// An action with the arguments and stacks that were asked for. A probe's beginnings come first.
@@ -129,41 +242,23 @@ impl<'a> Resolver<'a> {
         }
         let is_end = step == Step::End;
         action.stacks.user = options.stack > 0 && !is_end;
+        let name = self.builder.plan.probes[probe].name.clone();
         for (index, wanted) in self.uses().enumerate() {
             let (arg, key) = (wanted.arg(), UseInProbe { index, probe });
-            if is_end
-                && (matches!(arg.which, ArgName::Index(_))
-                    || self.findings.at_beginning.contains(&key))
-            {
+            let is_read_at_beginning =
+                matches!(arg.which, ArgName::Index(_)) || self.findings.at_beginning.contains(&key);
+            if is_end && is_read_at_beginning || !self.applies(wanted, [&name, source.label]) {
                 continue;
             }
-            let value = source.value(arg).and_then(|value| match (&value, wanted) {
-                (Operand::Number(number), Use::Filter(filter)) if !filter.suits(number.style) => Err(format!(
-                    "{} has a number in {arg}, and `{}` is not one. Compare a string with {}:str",
-                    source.label, filter.value, arg.which
-                )),
-                _ => Ok(value),
-            });
-            match (value, wanted) {
-                (Err(cause), _) if is_end => {
-                    self.findings.lacking.entry(key).or_insert(cause);
+            let Findings { at_beginning, at_end, lacking } = &mut self.findings;
+            match wanted.add_to(&mut action.arguments, source) {
+                Ok(()) => {
+                    if is_end { at_end } else { at_beginning }.insert(key);
                 }
-                (Err(cause), _) => {
-                    self.findings.lacking.insert(key, cause);
-                }
-                (Ok(value), wanted) => {
-                    if is_end {
-                        self.findings.at_end.insert(key);
-                    } else {
-                        self.findings.at_beginning.insert(key);
-                    }
-                    match wanted {
-                        Use::Group(_) => action.arguments.group = Some(value),
-                        Use::Filter(filter) => {
-                            action.arguments.filters.push((value, filter.clone()))
-                        }
-                        Use::Show(_) => action.arguments.shown.push((arg.label(), value)),
-                    }
+                // Only the end knows why a result is missing, and the beginning why anything else is.
+                Err(_) if is_end && !arg.is_result() && lacking.contains_key(&key) => {}
+                Err(cause) => {
+                    lacking.insert(key, cause);
                 }
             }
         }
@@ -193,7 +288,10 @@ impl<'a> Resolver<'a> {
                 lacking.iter().filter(|(key, _)| key.index == index && !at_end.contains(key));
             let cause = causes.next().map(|(_, cause)| cause.clone());
             if !at_beginning.iter().chain(at_end).any(|key| key.index == index) {
-                let cause = cause.unwrap_or_else(|| format!("nothing here has {}", wanted.arg()));
+                let cause = cause.unwrap_or_else(|| match &wanted.arg().probe {
+                    Some(probe) => format!("no probe of this run is named `{probe}`"),
+                    None => format!("nothing here has {}", wanted.arg()),
+                });
                 return Err(Error::NotFound(format!("{option}: {cause}")));
             }
             if let Some((cause, consequence)) = cause.zip(consequence) {

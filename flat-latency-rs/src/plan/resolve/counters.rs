@@ -32,7 +32,7 @@ impl Resolver<'_> {
         if probe < probes_before {
             return Ok(());
         }
-        let is_split = options.by.is_some() || !options.gate.is_always_open();
+        let is_split = options.by().is_some() || !options.gate.is_always_open();
         let unavailable = if is_counted { why_unavailable(counter) } else { None };
         let counting = match unavailable {
             Some(reason) => Counting::Unavailable(reason),

@@ -10,30 +10,31 @@ use crate::model::purpose::{Duty, Purpose};
 use crate::model::warning::WarningCode;
 use crate::plan::PlannedProbe;
 use crate::spec::ReturnProbe;
-use crate::spec::pattern::{Pattern, suggestions};
+use crate::spec::pattern::Pattern;
 use crate::symbols::decode::{Callers, FunctionSites, Location};
 use crate::symbols::name::{Language, Name};
 use sdt_reader::Function;
 use std::collections::{HashMap, HashSet};
 
-const IS_IFUNC: &str = "it is an IFUNC: the symbol is a resolver, which picks the implementation \
-    at load time. Name that implementation (its debug symbols list it), or time a caller";
+const IS_IFUNC: &str =
+    "it is an IFUNC, whose implementation is timed only if it is named without a glob";
 
-struct Match<'a> {
-    file: usize,
-    function: Function<'a>,
-    name: Name,
+#[derive(Clone)]
+pub(super) struct Match<'a> {
+    pub file: usize,
+    pub function: Function<'a>,
+    pub name: Name,
 }
 
 impl Match<'_> {
-    fn location(&self) -> Location {
+    pub fn location(&self) -> Location {
         Location { file: self.file, address: self.function.address }
     }
 }
 
 impl<'a> Resolver<'a> {
     /// One match for each address: of several names there, the plainest.
-    fn matching(&self, pattern: &Pattern, scope: &[usize]) -> Result<Vec<Match<'a>>> {
+    pub(super) fn matching(&self, pattern: &Pattern, scope: &[usize]) -> Result<Vec<Match<'a>>> {
         let mut found = Vec::new();
         for &file in scope {
             for aliases in
@@ -51,8 +52,36 @@ impl<'a> Resolver<'a> {
                 }));
             }
         }
+        // Saved results and scripts know the rows of a glob by these symbols.
+        let is_on_stack =
+            |found: &&mut Match| pattern.is_glob() && found.function.symbol.ends_with(".abi0");
+        for found in found.iter_mut().filter(is_on_stack) {
+            if !self.files[found.file].binary.is_stripped() {
+                found.name.path = found.function.symbol.into();
+            }
+        }
         name_overloads_apart(&mut found);
+        self.drop_go_wrappers(&mut found)?;
         Ok(found)
+    }
+
+    /// Go makes a wrapper of the same name to call between its two conventions. With a probe on both,
+    /// some calls would count twice.
+    fn drop_go_wrappers(&self, found: &mut Vec<Match>) -> Result<()> {
+        let mut wrappers = HashSet::new();
+        let on_stack = found.iter().filter(|found| found.function.symbol.ends_with(".abi0"));
+        let names = HashSet::<_>::from_iter(on_stack.map(|found| (found.file, &found.name.path)));
+        let mut namesakes = HashMap::<_, Vec<_>>::new();
+        for found in found.iter().filter(|found| names.contains(&(found.file, &found.name.path))) {
+            namesakes.entry((found.file, &found.name.path)).or_default().push(found.location());
+        }
+        for ((file, _), twins) in namesakes.into_iter().filter(|(_, twins)| twins.len() > 1) {
+            let Some(table) = self.files[file].binary.go_table()? else { continue };
+            let is_generated = |it: &&Location| table.is_generated(it.address);
+            wrappers.extend(twins.iter().filter(is_generated).take(twins.len() - 1).copied());
+        }
+        found.retain(|found| !wrappers.contains(&found.location()));
+        Ok(())
     }
 
     /// The file and address of each function of this name.
@@ -61,14 +90,28 @@ impl<'a> Resolver<'a> {
         found.iter().map(|found| (found.file, found.function.address)).collect()
     }
 
-    pub(super) fn add_functions(&mut self, duty: Duty, typed: &str, scope: &[usize]) -> Result<()> {
+    /// Returns whether anything matched.
+    pub(super) fn add_functions(
+        &mut self,
+        duty: Duty,
+        typed: &str,
+        scope: &[usize],
+    ) -> Result<bool> {
         let pattern = Pattern::new(typed);
         let mut found = self.matching(&pattern, scope)?;
+        let has_matched = !found.is_empty();
+        found.retain(|found| !self.is_excepted(duty, &found.name.path));
+        if has_matched && found.is_empty() {
+            return Ok(true);
+        }
+        if !pattern.is_glob() {
+            found = self.with_implementations(found)?;
+        }
         let probes =
             HashSet::<_>::from_iter(found.iter().map(|found| (found.file, &found.name.path)));
         check_limit(probes.len(), MAX_PROBES, "functions")?;
         self.name_variants_apart(&mut found);
-        let mut refused = Vec::new();
+        let (mut timed, mut refused) = (Vec::new(), Vec::new());
         for found in &found {
             let sites = if self.files[found.file].is_cold_part(&found.function) {
                 Err("it is a part of a function, which is not called".into())
@@ -83,7 +126,8 @@ impl<'a> Resolver<'a> {
                         is_optional: pattern.is_glob(),
                         ..self.probe_of(found.location(), &found.name.path)
                     };
-                    self.add_function(duty, probe, found.location(), sites)?
+                    self.add_function(duty, probe, found.location(), sites)?;
+                    timed.push(found.clone());
                 }
                 Err(cause) => refused.push((found.name.path.as_str(), cause)),
             }
@@ -98,10 +142,8 @@ impl<'a> Resolver<'a> {
             }
         }
 
-        if found.is_empty() {
-            return Err(self.no_function(typed, scope));
-        }
-        let Some((name, cause)) = refused.first() else { return Ok(()) };
+        self.note_caveats(&pattern, &timed);
+        let Some((name, cause)) = refused.first() else { return Ok(has_matched) };
         let was_named = !pattern.is_glob() && found.iter().all(|found| found.name.path == *name);
         if was_named || refused.len() == found.len() {
             return Err(Error::Unsupported(format!("{name} cannot be timed: {cause}")));
@@ -109,7 +151,7 @@ impl<'a> Resolver<'a> {
         let names = some_of(&Vec::from_iter(refused.iter().map(|(name, _)| name)));
         let text = format!("skipped {names}. {name} cannot be timed: {cause}");
         self.builder.warn(WarningCode::Skipped, text);
-        Ok(())
+        Ok(true)
     }
 
     pub(super) fn add_address(&mut self, duty: Duty, address: u64, scope: &[usize]) -> Result<()> {
@@ -217,24 +259,6 @@ impl<'a> Resolver<'a> {
             );
         }
         self.note_kernel_namesakes(typed, "--probe");
-    }
-
-    fn no_function(&self, typed: &str, scope: &[usize]) -> Error {
-        let functions =
-            scope.iter().flat_map(|file| self.files[*file].functions().unwrap_or_default());
-        let names = functions.map(|function| Name::demangle(function.symbol));
-        let near = suggestions(typed, names.filter(|name| !name.is_fragment).map(|name| name.path));
-        let cure = match scope.first().map(|file| self.files[*file].binary) {
-            Some(binary) if binary.is_stripped() => format!(
-                "{} is stripped: install its debug symbols, or give an address as FILE:0xADDR",
-                binary.open.name()
-            ),
-            _ => "If it was inlined away, mark it #[flat::probe] or #[inline(never)]".into(),
-        };
-        Error::NotFound(format!(
-            "no function `{typed}` in {}.{near} {cure}. If it is in another file, write FILE:FUNC.",
-            self.describe(scope)
-        ))
     }
 }
 

@@ -2,6 +2,7 @@
 
 use super::builder::add_once;
 use super::tracepoints::KnownTracepoint;
+use super::values::Convention;
 use super::{Request, Resolver, values};
 use crate::model::error::{Error, Result};
 use crate::model::event::InterruptLevel;
@@ -9,9 +10,9 @@ use crate::model::kind::Kind;
 use crate::model::purpose::{Observes, Purpose, SlowCause};
 use crate::model::step::Step;
 use crate::model::warning::WarningCode;
-use crate::os::kernel::syscalls::{BLOCKING_FUTEX_OPERATIONS, WAKING_FUTEX_OPERATIONS};
+use crate::os::kernel::syscalls::{self, BLOCKING_FUTEX_OPERATIONS, WAKING_FUTEX_OPERATIONS};
 use crate::os::sys::counter::Counter;
-use crate::plan::{Action, Claim, KernelEvent, Pairing, Plan, PlannedProbe};
+use crate::plan::{Action, Claim, KernelEvent, Operand, Pairing, Plan, PlannedProbe};
 use crate::spec::{Arg, ArgName, Interrupt, Options, ViewKind};
 use crate::symbols::decode::{FunctionSites, Location};
 
@@ -56,6 +57,7 @@ pub(crate) fn interrupts() -> Result<Plan> {
         before_exec: false,
         inherit: None,
         has_shadow_stack: false,
+        loaded_in: &[],
     };
     let mut resolver = Resolver::new(&request, &[], 0);
     resolver.kernel.tracefs()?;
@@ -87,6 +89,7 @@ impl Resolver<'_> {
         }
         self.add_landings()?;
         self.add_readings()?;
+        self.add_closings()?;
         if options.explains {
             if let Some(probe) = self.builder.plan.probes.iter().find(|probe| probe.key.is_some()) {
                 self.builder.warn(
@@ -174,6 +177,24 @@ impl Resolver<'_> {
         Ok(())
     }
 
+    /// A descriptor's name holds only until it is closed.
+    fn add_closings(&mut self) -> Result<()> {
+        let Plan { sites, kernel_events, .. } = &self.builder.plan;
+        let actions = sites.iter().flat_map(|site| &site.actions);
+        let actions = actions.chain(kernel_events.iter().flat_map(KernelEvent::all_actions));
+        if !actions.flat_map(Action::operands).any(|it| matches!(it, Operand::Descriptor(_))) {
+            return Ok(());
+        }
+        let probe = self.probe_for(Purpose::Closing, "close", Kind::Syscall)?;
+        let source = self.tracepoint(syscalls::TRACEPOINTS[0])?.source();
+        let entries = self.builder.kernel_event(source, None)?;
+        for number in syscalls::CLOSING {
+            let actions = entries.by_syscall.entry(*number as u64).or_default();
+            add_once(actions, Action::new(probe, Step::Point, Pairing::Thread));
+        }
+        Ok(())
+    }
+
     fn add_switches(&mut self) -> Result<()> {
         self.builder.plan.follows_switches = true;
         let switch = self.tracepoint("sched:sched_switch")?;
@@ -236,7 +257,8 @@ impl Resolver<'_> {
                 && probes.iter().flat_map(|probe| &probe.file).any(|it| it.id == binary.open.id)
         };
         let programs = Vec::from_iter((0..self.files.len()).filter(is_probed));
-        let goroutine = values::function_argument(&Arg::plain(ArgName::Index(0)), true, false).ok();
+        let goroutine =
+            values::function_argument(&Arg::plain(ArgName::Index(0)), Convention::Go, false).ok();
         for (name, cause) in [
             ("runtime.schedule", SlowCause::GoroutineOut),
             ("runtime.execute", SlowCause::GoroutineIn),
@@ -292,7 +314,8 @@ impl Resolver<'_> {
         }) {
             return Ok(());
         }
-        let buffer = values::function_argument(&Arg::plain(ArgName::Index(0)), false, false).ok();
+        let buffer =
+            values::function_argument(&Arg::plain(ArgName::Index(0)), Convention::C, false).ok();
         let everywhere = Vec::from_iter(0..self.files.len());
         for (name, step) in LANDINGS {
             for (file, address) in self.addresses_of(name, &everywhere) {

@@ -4,6 +4,7 @@
 
 use super::arguments::ArgumentSource;
 use super::builder::check_limit;
+use super::values::Convention;
 use super::{Resolver, values};
 use crate::model::error::{Error, Result};
 use crate::model::kind::Kind;
@@ -71,7 +72,7 @@ impl Resolver<'_> {
         if !self.kernel.tracefs()?.has_kprobes() {
             return Err(self.no_kprobes(typed));
         }
-        let found = self.kernel_functions(module, typed)?;
+        let mut found = self.kernel_functions(module, typed)?;
         if found.is_empty() {
             let near = suggestions(
                 typed,
@@ -81,6 +82,7 @@ impl Resolver<'_> {
                 "no kernel function `{typed}`.{near} It may be inlined, or in a module that is not loaded; `flat-probe list --kernel --functions` shows what there is."
             )));
         }
+        found.retain(|name, _| !self.is_excepted(duty, name));
         check_limit(found.len(), MAX_FUNCTIONS, "kernel functions")?;
         let steps: &[Step] = if duty.observes == Observes::Entries {
             &[Step::Point]
@@ -99,7 +101,7 @@ impl Resolver<'_> {
                 steps.iter().flat_map(|step| places.iter().map(move |place| (step, place)))
             {
                 let at_return = step == Step::End;
-                let read = |arg: &_| values::function_argument(arg, false, at_return);
+                let read = |arg: &_| values::function_argument(arg, Convention::C, at_return);
                 let source = ArgumentSource::of_kernel(&name, &read, Vec::new());
                 let action = self.action(probe, step, values::frame(at_return), &source);
                 self.builder.in_kernel(place, at_return, action)?;

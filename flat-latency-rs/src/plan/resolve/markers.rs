@@ -47,6 +47,9 @@ impl<'a> Resolver<'a> {
         found.sort_by_key(|(_, marker)| label(marker));
         for sites in found.chunk_by(|(_, one), (_, other)| label(one) == label(other)) {
             let (binary, marker) = sites[0];
+            if self.is_excepted(duty, &label(marker)) || self.is_excepted(duty, &marker.name) {
+                continue;
+            }
             let probe = self.builder.probe(
                 duty,
                 PlannedProbe::new(format!("sdt:{}", label(marker)), Kind::Sdt, &binary.open),
@@ -70,6 +73,12 @@ impl<'a> Resolver<'a> {
             let end = span.partner(begin);
             let ends = named(provider, &end);
             let Some((binary, first)) = ends.first() else { continue };
+            is_paired = true;
+            if self.is_excepted(duty, begin)
+                || self.is_excepted(duty, &format!("{provider}:{begin}"))
+            {
+                continue;
+            }
             let end = if ends.iter().all(|(_, marker)| marker.name == first.name) {
                 &first.name
             } else {
@@ -82,7 +91,6 @@ impl<'a> Resolver<'a> {
             let [begin_key, end_key] = span.keys();
             self.add_span_sites(probe, Step::Begin, begin_key, &named(provider, begin))?;
             self.add_span_sites(probe, Step::End, end_key, &ends)?;
-            is_paired = true;
         }
         if is_paired { Ok(()) } else { Err(self.no_marker(&span.provider, &span.end, &all, scope)) }
     }
@@ -143,9 +151,7 @@ impl<'a> Resolver<'a> {
         let read = |arg: &_| values::marker_argument(arg, binary, marker);
         let label = label(marker);
         let source = ArgumentSource::of_user(&label, &read, values::operands(marker));
-        let key = key.map(|key| {
-            source.value(key).map_err(|cause| Error::NotFound(format!("--key: {cause}")))
-        });
+        let key = key.map(|key| source.key(key));
         let action =
             self.action(probe, step, key.transpose()?.map_or(pairing, Pairing::Key), &source);
         let semaphore = marker.semaphore.and_then(|address| binary.elf.file_offset(address));

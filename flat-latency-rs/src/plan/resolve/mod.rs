@@ -4,11 +4,17 @@ mod annotated;
 mod arguments;
 mod brackets;
 mod builder;
+mod caveats;
 mod counters;
 mod functions;
 mod implicit_probes;
+mod indirect;
+mod inlining;
 mod kprobes;
 mod markers;
+mod misses;
+mod parameters;
+mod spans;
 mod tails;
 mod timed;
 mod tracepoints;
@@ -30,6 +36,7 @@ use crate::symbols::decode::{Code, Reserved};
 use crate::symbols::kernel::Kernel;
 use builder::Builder;
 use std::collections::HashMap;
+use std::path::PathBuf;
 use std::rc::Rc;
 
 /// What to resolve, and what is known of the run.
@@ -46,6 +53,8 @@ pub(crate) struct Request<'a> {
     /// The kernel makes a probed call instruction's call without the shadow stack, and the return
     /// then kills the target.
     pub has_shadow_stack: bool,
+    /// Processes whose loaders have picked the same implementations as the target's.
+    pub loaded_in: &'a [u32],
     /// It is called once every function is known, and before their sites are chosen.
     pub offer_functions: &'a dyn for<'b> Fn(&Plan, &'b [Code<'b>]) -> Claim,
 }
@@ -128,22 +137,21 @@ pub(crate) fn resolve(request: &Request, binaries: &Binaries) -> Result<Plan> {
         }
     }
 
-    let files: Vec<_> = files.iter().map(|binary| Code::new(binary)).collect();
-    let mut resolver = Resolver::new(request, &files, binaries.loaded.len());
-    resolver.builder.plan.executable = binaries.loaded.first().map(|binary| binary.open.id);
-    for (_, cause) in &binaries.unreadable {
-        resolver.builder.warn(WarningCode::Skipped, format!("left out: {cause}"));
-    }
-    for (&(purpose, item), scope) in items.iter().zip(&scopes) {
-        match item {
-            Requested::Calls(spec) => resolver.add_calls(purpose.into(), spec, scope)?,
-            Requested::Event(point) => resolver.add_event(purpose, point, scope)?,
+    // Each round but the last has read further names of some file, which is done only once.
+    loop {
+        let files: Vec<_> = files.iter().map(|binary| Code::new(binary)).collect();
+        let mut resolver = Resolver::new(request, &files, binaries.loaded.len());
+        resolver.unreadable = &binaries.unreadable;
+        match resolver.add_items(&items, &scopes) {
+            Err(_) if resolver.has_new_names => continue,
+            outcome => outcome?,
         }
+        resolver.builder.plan.executable = binaries.loaded.first().map(|binary| binary.open.id);
+        resolver.offer_functions();
+        resolver.add_timed_functions()?;
+        resolver.add_implicit_probes()?;
+        return resolver.finish();
     }
-    resolver.offer_functions();
-    resolver.add_timed_functions()?;
-    resolver.add_implicit_probes()?;
-    resolver.finish()
 }
 
 /// Returns the indices in `files` of those chosen that this machine can run.
@@ -178,6 +186,11 @@ struct Resolver<'a> {
     /// Their sites are chosen once all of them are known.
     timed: Vec<timed::Timed>,
     reserved: HashMap<FileId, Reserved>,
+    inlining: inlining::InliningSearch,
+    /// The target's files that could not be opened.
+    unreadable: &'a [(PathBuf, Error)],
+    /// Set when a name that was missed is in a source that has only now been read.
+    has_new_names: bool,
 }
 
 impl<'a> Resolver<'a> {
@@ -191,7 +204,28 @@ impl<'a> Resolver<'a> {
             findings: Default::default(),
             timed: Vec::new(),
             reserved: HashMap::new(),
+            inlining: Default::default(),
+            unreadable: &[],
+            has_new_names: false,
         }
+    }
+
+    fn add_items(&mut self, items: &[(Purpose, Requested)], scopes: &[Vec<usize>]) -> Result<()> {
+        for (_, cause) in self.unreadable {
+            self.builder.warn(WarningCode::Skipped, format!("left out: {cause}"));
+        }
+        for (&(purpose, item), scope) in items.iter().zip(scopes) {
+            match item {
+                Requested::Calls(spec) => self.add_calls(purpose.into(), spec, scope)?,
+                Requested::Event(point) => self.add_event(purpose, point, scope)?,
+            }
+        }
+        Ok(())
+    }
+
+    /// `--except` leaves the gate alone.
+    fn is_excepted(&self, duty: Duty, name: &str) -> bool {
+        duty.purpose == Purpose::Measured && self.request.options.is_excepted(name)
     }
 
     /// Whether the target has loaded this file, or will as it starts.
@@ -220,7 +254,9 @@ impl<'a> Resolver<'a> {
             }
             ProbeKind::Span(span) => self.add_span(duty, span, scope),
             ProbeKind::Address(address) => self.add_address(duty, *address, scope),
-            ProbeKind::Function(name) => self.add_functions(duty, name, scope),
+            ProbeKind::Function(name) if self.add_functions(duty, name, scope)? => Ok(()),
+            ProbeKind::Function(name) => Err(self.no_function(name, scope)),
+            ProbeKind::Functions(span) => self.add_function_span(duty, span, scope),
             ProbeKind::Kernel(name) => self.add_kernel_functions(duty, spec.file.as_deref(), name),
             ProbeKind::Syscall(names) => self.add_syscalls(duty, names),
             ProbeKind::Tracepoints(span) => self.add_tracepoint_span(duty, span),
@@ -235,11 +271,15 @@ impl<'a> Resolver<'a> {
         scope: &[usize],
         names_file: bool,
     ) -> Result<()> {
-        let missing = match self.add_functions(duty, name, scope) {
-            outcome if names_file => return outcome,
-            Err(Error::NotFound(missing)) => missing,
-            outcome => return outcome.map(|()| self.note_kernel_namesakes(name, "--uprobe")),
-        };
+        if self.add_functions(duty, name, scope)? {
+            if !names_file {
+                self.note_kernel_namesakes(name, "--uprobe");
+            }
+            return Ok(());
+        }
+        if names_file {
+            return Err(self.no_function(name, scope));
+        }
         // Without the right to probe the kernel, the name may still be an annotated function's.
         if self.kernel.tracefs().is_ok() && !tracepoints::syscalls_named(name).is_empty() {
             self.note_kernel_namesakes(name, "--syscall");
@@ -254,7 +294,7 @@ impl<'a> Resolver<'a> {
             } else {
                 "No system call has that name; for a kernel function, --kprobe says more."
             };
-            Err(Error::NotFound(format!("{missing} {others}")))
+            Err(Error::NotFound(format!("{} {others}", self.no_function(name, scope))))
         } else {
             self.add_syscalls(duty, name)
         }
@@ -310,12 +350,18 @@ impl<'a> Resolver<'a> {
     }
 
     fn finish(mut self) -> Result<Plan> {
+        let (plan, options) = (&self.builder.plan, self.request.options);
+        let is_measured = plan.probes.iter().any(|probe| probe.purpose == Purpose::Measured);
+        let is_empty = !is_measured && !plan.awaits_programs() && options.view != ViewKind::Locks;
+        if is_empty && !options.excepted.is_empty() {
+            return Err(Error::NotFound("--except leaves nothing to measure".into()));
+        }
         self.check_arguments()?;
         let mut plan = self.builder.plan;
-        let is_measured = plan.probes.iter().any(|probe| probe.purpose == Purpose::Measured);
-        if !is_measured && !plan.awaits_programs() && self.request.options.view != ViewKind::Locks {
+        if is_empty {
             return Err(nothing_left(&plan.warnings));
         }
+        plan.late_warnings = self.inlining.start(self.files);
         plan.order_all_actions();
         Ok(plan)
     }

@@ -2,10 +2,11 @@
 
 use super::arguments::ArgumentSource;
 use super::builder::MarkerFeatures;
+use super::parameters::Parameters;
 use super::{Resolver, values};
 use crate::model::cost::TrapCost;
-use crate::model::error::Result;
-use crate::model::purpose::Observes;
+use crate::model::error::{Error, Result};
+use crate::model::purpose::{Observes, Purpose};
 use crate::model::step::Step;
 use crate::plan::{Action, Pairing, PlannedFunction};
 use crate::spec::ReturnProbe;
@@ -81,11 +82,19 @@ impl Resolver<'_> {
             let end = self.action_of(function, Step::End);
             if !may_jump {
                 returns.iter().try_for_each(|place| self.add_action(place, end.clone()))?;
-            } else if end.arguments != Default::default() {
-                result = Some(end.arguments);
+            } else if self.builder.plan.probes[function.probe].purpose == Purpose::Measured {
+                // The marks that end these calls are shared, and so is what they read.
+                let (first, arguments) =
+                    result.get_or_insert((&function.name, end.arguments.clone()));
+                if *arguments != end.arguments {
+                    return Err(Error::Unsupported(format!(
+                        "{first} and {} both end in tail calls, so ret can be read in only one way for the two: time them in separate runs",
+                        function.name
+                    )));
+                }
             }
         }
-        self.follow_tail_calls(&timed, result.unwrap_or_default())
+        self.follow_tail_calls(&timed, result.map(|(_, arguments)| arguments).unwrap_or_default())
     }
 
     fn add_with_trampoline(&mut self, function: &Timed) -> Result<()> {
@@ -104,9 +113,17 @@ impl Resolver<'_> {
     }
 
     fn action_of(&mut self, function: &Timed, step: Step) -> Action {
-        let is_go = function.function_sites.go_frame.is_some();
-        let read = |arg: &_| values::function_argument(arg, is_go, step == Step::End);
-        let source = ArgumentSource::of_user(&function.name, &read, Vec::new());
+        let Location { file, address } = function.location;
+        let go_frame = function.function_sites.go_frame;
+        let parameters = Parameters {
+            code: &self.files[file],
+            name: &function.name,
+            address,
+            go_frame,
+            at_return: step == Step::End,
+        };
+        let read = |arg: &_| parameters.read(arg);
+        let source = ArgumentSource::of_user(&function.name, &read, Vec::new()).with_paths();
         self.action(function.probe, step, pairing_of(&function.function_sites), &source)
     }
 

@@ -116,6 +116,9 @@ impl Resolver<'_> {
 
     pub(super) fn add_tracepoint_events(&mut self, duty: Duty, pattern: &str) -> Result<()> {
         for name in self.tracepoints(pattern)? {
+            if self.is_excepted(duty, &name) {
+                continue;
+            }
             let probe = self
                 .builder
                 .probe(duty, PlannedProbe::without_file(name.clone(), Kind::Tracepoint))?;
@@ -133,7 +136,7 @@ impl Resolver<'_> {
                 .tracepoints(&end)
                 .map_err(|missing| outcome = Err(missing))
                 .unwrap_or_default();
-            if ends.is_empty() {
+            if ends.is_empty() || self.is_excepted(duty, &begin) {
                 continue;
             }
             let missed_exit_reason = self
@@ -164,11 +167,9 @@ impl Resolver<'_> {
         let usual = tracepoint.format.own_fields().map(|field| Arg::named(&field.name)).collect();
         let read = |arg: &_| tracepoint.field(arg);
         let source = ArgumentSource::of_kernel(name, &read, usual);
-        let pairing = match key.map(|key| source.value(key)) {
+        let pairing = match key {
             None => Pairing::Thread,
-            Some(key) => Pairing::MachineKey(
-                key.map_err(|cause| Error::NotFound(format!("--key: {cause}")))?,
-            ),
+            Some(key) => Pairing::MachineKey(source.key(key)?),
         };
         if name.starts_with("sched:sched_wak")
             && step == Step::Point
@@ -197,6 +198,7 @@ impl Resolver<'_> {
             }
             calls.extend(found.into_iter().map(|call| (call, pattern == "*")));
         }
+        calls.retain(|(call, _)| !self.is_excepted(duty, &call.name));
         let [enter, exit] = syscalls::TRACEPOINTS
             .map(|name| self.tracepoints(name).and_then(|_| self.tracepoint(name)));
         let (enter, exit) = (enter?, exit?);

@@ -71,26 +71,72 @@ pub(super) fn return_address() -> Fetch {
     }
 }
 
-/// A function's integer argument or result. Errors continue a sentence that starts with it.
+/// How a function takes its arguments.
+#[derive(Clone, Copy, PartialEq)]
+pub(super) enum Convention {
+    C,
+    Go,
+    /// Go's assembly, and all of Go before it came to use registers.
+    GoStack,
+}
+
+/// The word so many bytes above the stack pointer.
+pub(super) fn on_stack(offset: i64) -> Fetch {
+    Fetch::Load(Box::new(STACK_POINTER), offset)
+}
+
+pub(super) fn goroutine() -> Fetch {
+    general(CONVENTION.goroutine)
+}
+
+pub(super) const RESULT_REGISTER: u8 = CONVENTION.result;
+
+/// `None` unless a function may take an argument in the register with this DWARF number.
+pub(super) fn argument_register(number: u16, convention: Convention) -> Option<Fetch> {
+    let registers =
+        if convention == Convention::C { CONVENTION.arguments } else { CONVENTION.go_arguments };
+    registers.iter().find(|known| u16::from(**known) == number).copied().map(general)
+}
+
+pub(super) fn result() -> Fetch {
+    general(CONVENTION.result)
+}
+
+/// A function's integer argument or result, by its position. Errors continue a sentence that starts
+/// with the function.
 pub(super) fn function_argument(
     arg: &Arg,
-    is_go: bool,
+    convention: Convention,
     at_return: bool,
 ) -> Result<Operand, String> {
-    let registers = if is_go { CONVENTION.go_arguments } else { CONVENTION.arguments };
-    let register = |index: usize| registers.get(index).copied().map(general);
+    let registers =
+        if convention == Convention::C { CONVENTION.arguments } else { CONVENTION.go_arguments };
+    let word_at = |index: usize| match convention {
+        Convention::GoStack => (index < registers.len()).then(|| on_stack(8 + 8 * index as i64)),
+        _ => registers.get(index).copied().map(general),
+    };
     let number = |word| Number::new(word, 8, Style::Signed);
     let missing = || {
-        format!("has no {arg}: a plain function has arg0 to arg{}, and ret", registers.len() - 1)
+        format!(
+            "has no {}: a plain function has arg0 to arg{}, and ret",
+            arg.which,
+            registers.len() - 1
+        )
     };
-    // Go passes a string's length in the next register, and returns values where it takes them.
+    // Go passes a string's length in the next word, and returns values where it takes them.
     let (word, next) = match arg.which {
-        ArgName::Index(index) => (register(index).ok_or_else(missing)?, index + 1),
-        _ if at_return && arg.is_result() => (general(CONVENTION.result), 1),
+        ArgName::Index(index) => (word_at(index).ok_or_else(missing)?, index + 1),
+        _ if arg.is_result() && convention == Convention::GoStack => {
+            return Err("leaves its results on the stack, where ret cannot be read".into());
+        }
+        _ if at_return && arg.is_result() => (result(), 1),
         _ => return Err(missing()),
     };
     Ok(if arg.is_text() {
-        Operand::Text { pointer: word, length: register(next).filter(|_| is_go).map(number) }
+        Operand::Text {
+            pointer: word,
+            length: word_at(next).filter(|_| convention != Convention::C).map(number),
+        }
     } else {
         Operand::Number(number(word))
     })
@@ -146,7 +192,7 @@ pub(super) fn marker_argument(
     if !(arg.is_text() || is_string && matches!(arg.which, ArgName::Name(_))) {
         return Ok(Operand::Number(number));
     }
-    if number.size != 8 || number.index.is_some() || matches!(number.word, Fetch::Constant(_)) {
+    if number.width != 64 || number.index.is_some() || matches!(number.word, Fetch::Constant(_)) {
         return Err(format!(
             "has no readable pointer in arg{index} (`{}`)",
             marker.args[index].text

@@ -36,7 +36,7 @@ impl View for LatencyView {
             run: format!("{:016x}", RandomState::new().hash_one(sys::now())),
             interval: 0,
         };
-        (view, Latencies::new(rules, options.by.clone(), explainer))
+        (view, Latencies::new(rules, options.by(), explainer))
     }
 
     fn caught_up(&mut self, calls: &Calls<Self>) {

@@ -16,7 +16,7 @@ impl View for LocksView {
     type Result = Contention;
 
     fn new(_: &[PlannedProbe], rules: &[ProbeRules], setup: ViewSetup) -> (Self, Waits) {
-        let grouping = Grouping::new(setup.options.by.clone());
+        let grouping = Grouping::new(setup.options.by());
         (Self, Waits::new(rules, setup.stacks, setup.options.stack, grouping))
     }
 

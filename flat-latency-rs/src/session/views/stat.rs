@@ -23,7 +23,7 @@ impl View for StatView {
     fn new(probes: &[PlannedProbe], _: &[ProbeRules], setup: ViewSetup) -> (Self, EventCounter) {
         let read_at_samples =
             (0..probes.len()).filter(|index| probes[*index].sampled_counter().is_some());
-        let grouping = Grouping::new(setup.options.by.clone());
+        let grouping = Grouping::new(setup.options.by());
         let view = Self { has_gate: !setup.options.gate.is_always_open(), reported_openings: 0 };
         (view, EventCounter::new(probes.len(), read_at_samples.collect(), grouping))
     }

@@ -27,7 +27,7 @@ impl View for TraceView {
 
     fn new(probes: &[PlannedProbe], _: &[ProbeRules], setup: ViewSetup) -> (Self, Trees) {
         let ViewSetup { options, stacks, start } = setup;
-        let aggregator = Aggregator::new(probes.len(), Grouping::new(options.by.clone()));
+        let aggregator = Aggregator::new(probes.len(), Grouping::new(options.by()));
         let threshold = options.slower_than.map(|threshold| threshold.as_nanos() as u64);
         let stacks = (options.stack > 0).then_some((stacks, options.stack));
         let view = Self { start, header: None, lost_events: 0, overhead: 0, cpu_time: 0 };

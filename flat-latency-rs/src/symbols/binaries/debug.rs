@@ -1,4 +1,4 @@
-//! The symbols of a stripped file: by build id, by debug link, or from MiniDebugInfo.
+//! The separate debug file of a stripped one: by build id, by debug link, or from MiniDebugInfo.
 
 use super::{Binary, Root};
 use sdt_reader::Elf;
@@ -11,42 +11,72 @@ use std::path::{Path, PathBuf};
 const DEBUG_DIRECTORY: &str = "/usr/lib/debug";
 const LARGEST_MINI_DEBUG_INFO: usize = 256 << 20;
 
-pub(super) fn find(binary: &Binary) -> Option<Elf> {
-    by_build_id(binary).or_else(|| by_debug_link(binary)).or_else(|| mini_debug_info(binary))
+pub(super) struct DebugFile {
+    pub elf: Elf,
+    /// MiniDebugInfo has none.
+    pub file: Option<File>,
+    /// What the paths in it are relative to.
+    pub directory: PathBuf,
 }
 
-fn open_all(binary: &Binary, path: PathBuf) -> impl Iterator<Item = File> {
-    [binary.root, Root::Ours].into_iter().filter_map(move |root| root.open(&path).ok())
+impl DebugFile {
+    pub fn new(file: File, path: &Path) -> Option<Self> {
+        let elf = Elf::from_file(file.try_clone().ok()?).ok()?;
+        Some(Self { elf, file: Some(file), directory: path.parent().unwrap_or(path).into() })
+    }
+
+    pub fn reopen(&self) -> Option<Self> {
+        let copy = Self::new(self.file.as_ref()?.try_clone().ok()?, Path::new(""))?;
+        Some(Self { directory: self.directory.clone(), ..copy })
+    }
 }
 
-fn by_build_id(binary: &Binary) -> Option<Elf> {
-    let (head, tail) = binary.open.build_id.as_ref()?.split_at_checked(2)?;
-    let path = format!("{DEBUG_DIRECTORY}/.build-id/{head}/{tail}.debug");
-    let mut found = open_all(binary, path.into()).filter_map(|file| Elf::from_file(file).ok());
-    found.find(|debug| debug.build_id() == binary.open.build_id)
+pub(super) fn find(binary: &Binary) -> Option<DebugFile> {
+    let by_id = binary.open.build_id.as_ref().and_then(|id| by_build_id(binary, id));
+    by_id.or_else(|| by_debug_link(binary)).or_else(|| mini_debug_info(binary))
 }
 
-fn by_debug_link(binary: &Binary) -> Option<Elf> {
+/// The file at this path, as the target sees it and then as we do. The target chose the path, and
+/// merely opening a device can have effects.
+pub(super) fn open_all(binary: &Binary, path: &Path) -> impl Iterator<Item = File> {
+    let is_safe = |root: &Root| *root != Root::Ours || path.is_file();
+    [binary.root, Root::Ours].into_iter().filter(is_safe).filter_map(|root| root.open(path).ok())
+}
+
+/// The file at this path, if it is of this build.
+pub(super) fn at_path(binary: &Binary, path: &Path, build_id: &str) -> Option<DebugFile> {
+    let mut found = open_all(binary, path).filter_map(|file| DebugFile::new(file, path));
+    found.find(|debug| debug.elf.build_id().as_deref() == Some(build_id))
+}
+
+pub(super) fn by_build_id(binary: &Binary, build_id: &str) -> Option<DebugFile> {
+    let (head, tail) = build_id.split_at_checked(2)?;
+    at_path(
+        binary,
+        Path::new(&format!("{DEBUG_DIRECTORY}/.build-id/{head}/{tail}.debug")),
+        build_id,
+    )
+}
+
+fn by_debug_link(binary: &Binary) -> Option<DebugFile> {
     let link = binary.elf.section_data(".gnu_debuglink").ok()??;
     let name = Path::new(OsStr::from_bytes(CStr::from_bytes_until_nul(link).ok()?.to_bytes()))
         .file_name()?;
     let checksum = *link.last_chunk::<4>()?;
-    let path = match binary.root {
-        Root::Ours => binary.open.path.canonicalize().ok()?,
-        Root::Process(_) => binary.open.path.clone(),
-    };
-    let beside = path.parent()?;
+    let own_path = binary.absolute_path();
+    let beside = own_path.parent()?;
     let central = Path::new(DEBUG_DIRECTORY).join(beside.strip_prefix("/").ok()?);
-    let places = [beside.to_owned(), beside.join(".debug"), central];
+    let paths = [beside.to_owned(), beside.join(".debug"), central].map(|place| place.join(name));
+    let mut candidates =
+        paths.iter().flat_map(|path| open_all(binary, path).map(move |file| (file, path)));
     // A stale debug file would put probes inside instructions.
-    places.iter().flat_map(|place| open_all(binary, place.join(name))).find_map(|file| {
+    candidates.find_map(|(file, path)| {
         let belongs =
             binary.open.build_id.is_some() || crc32(&file).ok()?.to_ne_bytes() == checksum;
-        let debug = Elf::from_file(file).ok()?;
-        (belongs
-            && debug.build_id() == binary.open.build_id
-            && debug.section_range(".symtab").is_some())
-        .then_some(debug)
+        let debug = DebugFile::new(file, path)?;
+        let has_names =
+            debug.elf.section_range(".symtab").is_some() || super::sources::has_dwarf(&debug.elf);
+        (belongs && debug.elf.build_id() == binary.open.build_id && has_names).then_some(debug)
     })
 }
 
@@ -61,7 +91,7 @@ fn crc32(file: &File) -> io::Result<u32> {
     Ok(hasher.finalize())
 }
 
-fn mini_debug_info(binary: &Binary) -> Option<Elf> {
+fn mini_debug_info(binary: &Binary) -> Option<DebugFile> {
     struct Bounded(Vec<u8>);
 
     impl Write for Bounded {
@@ -77,5 +107,9 @@ fn mini_debug_info(binary: &Binary) -> Option<Elf> {
     let mut packed = binary.elf.section_data(".gnu_debugdata").ok()??;
     let mut unpacked = Bounded(Vec::new());
     lzma_rs::xz_decompress(&mut packed, &mut unpacked).ok()?;
-    Elf::from_bytes(unpacked.0).ok()
+    Some(DebugFile {
+        elf: Elf::from_bytes(unpacked.0).ok()?,
+        file: None,
+        directory: PathBuf::new(),
+    })
 }

@@ -4,6 +4,7 @@ mod control_blocks;
 mod debug;
 mod dynamic;
 mod search;
+mod sources;
 mod startup;
 
 pub(crate) use control_blocks::BlockInFile;
@@ -12,9 +13,10 @@ pub(crate) use startup::variable;
 
 use crate::model::error::{Error, OrCannot, Result};
 use crate::model::mapping::Mapping;
+use crate::os::kernel::is_on_fuse;
 use crate::os::procfs::{self, descriptor_path};
 use nix::fcntl::{OFlag, OpenHow, ResolveFlag, openat2};
-use sdt_reader::{Architecture, Elf, Function, Marker, Variable};
+use sdt_reader::{Architecture, Elf, Marker};
 use std::cell::OnceCell;
 use std::fs::{File, Metadata, OpenOptions};
 use std::io;
@@ -24,6 +26,9 @@ use std::sync::Arc;
 
 pub(crate) const NATIVE: Architecture =
     if cfg!(target_arch = "aarch64") { Architecture::Aarch64 } else { Architecture::X86_64 };
+
+const FUSE_ADVICE: &str = "It is on a FUSE mount, as an AppImage is, and only the user who mounted that \
+    may read it, not even root. Run flat-probe as that user, mount it with allow_root, or run an unpacked copy";
 
 /// The same for one file seen through several overlay mounts, whose device numbers differ.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
@@ -86,7 +91,7 @@ pub(crate) struct Binary {
     pub elf: Elf,
     root: Root,
     markers: OnceCell<Vec<Marker>>,
-    debug: OnceCell<Option<Elf>>,
+    sources: sources::Sources,
 }
 
 impl Binary {
@@ -103,7 +108,7 @@ impl Binary {
             elf,
             root,
             markers: OnceCell::new(),
-            debug: OnceCell::new(),
+            sources: Default::default(),
         })
     }
 
@@ -135,11 +140,15 @@ impl Binary {
             ];
             candidates.into_iter().flatten().find(is_same).ok_or(cause)
         });
-        Self::new(
-            file.or_cannot(format!("open {} of process {pid}", path.display()))?,
-            path.clone(),
-            root,
-        )
+        let action = format!("open {} of process {pid}", path.display());
+        match file {
+            Err(cause)
+                if cause.kind() == io::ErrorKind::PermissionDenied && is_on_fuse(task, mapping) =>
+            {
+                Err(Error::Refused { action, cause, advice: FUSE_ADVICE.into() })
+            }
+            file => Self::new(file.or_cannot(action)?, path.clone(), root),
+        }
     }
 
     pub fn error(&self, cause: sdt_reader::Error) -> Error {
@@ -154,29 +163,6 @@ impl Binary {
         Ok(self.markers.get_or_init(|| markers))
     }
 
-    /// The functions of the file and of its separate debug file, by address.
-    pub fn functions(&self) -> Result<Vec<Function<'_>>> {
-        let mut functions = self.elf.functions().map_err(|cause| self.error(cause))?;
-        if let Some(debug) = self.debug_file() {
-            functions.extend(debug.functions().unwrap_or_default());
-            functions.sort_by_key(|function| (function.address, function.symbol));
-            functions.dedup_by_key(|function| (function.address, function.symbol));
-        }
-        Ok(functions)
-    }
-
-    /// The variables of the file and of its separate debug file.
-    pub fn variables(&self) -> impl Iterator<Item = Variable<'_>> {
-        std::iter::once(&self.elf)
-            .chain(self.debug_file())
-            .flat_map(|elf| elf.variables().unwrap_or_default())
-    }
-
-    pub fn symbol_address(&self, name: &str) -> Option<u64> {
-        let address = |elf: &Elf| elf.symbol_address(name).ok().flatten();
-        address(&self.elf).or_else(|| address(self.debug_file()?))
-    }
-
     /// Whether this machine runs its code.
     pub fn is_native(&self) -> bool {
         self.elf.architecture() == NATIVE && self.elf.address_size() == 8
@@ -186,13 +172,12 @@ impl Binary {
         self.elf.section_range(".go.buildinfo").is_some()
     }
 
-    pub fn is_stripped(&self) -> bool {
-        self.elf.section_range(".symtab").is_none() && self.debug_file().is_none()
-    }
-
-    fn debug_file(&self) -> Option<&Elf> {
-        // A file with a symbol table may still have lost its local symbols, to `strip -x`.
-        self.debug.get_or_init(|| debug::find(self)).as_ref()
+    fn absolute_path(&self) -> PathBuf {
+        let path = &self.open.path;
+        match self.root {
+            Root::Ours => path.canonicalize().unwrap_or_else(|_| path.clone()),
+            Root::Process(_) => path.clone(),
+        }
     }
 }
 

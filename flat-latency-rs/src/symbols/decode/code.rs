@@ -7,6 +7,7 @@ use super::{Flow, Instruction, decode};
 use crate::model::error::Result;
 use crate::symbols::binaries::Binary;
 use crate::symbols::name::owner_of_cold_part;
+use flat_symbols::DebugInfo;
 use sdt_reader::{Function, Import};
 use std::cell::OnceCell;
 use std::collections::{BTreeMap, HashMap};
@@ -52,12 +53,13 @@ pub(crate) struct Code<'a> {
     imports: OnceCell<HashMap<u64, Import<'a>>>,
     targets: OnceCell<Targets>,
     reserved: OnceCell<Reserved>,
+    debug_info: OnceCell<Result<Option<DebugInfo<'a>>, flat_symbols::Error>>,
 }
 
 impl<'a> Code<'a> {
     pub fn new(binary: &'a Binary) -> Self {
         let (functions, by_symbol, cold_parts, frames, references, imports) = Default::default();
-        let (targets, reserved) = Default::default();
+        let (targets, reserved, debug_info) = Default::default();
         Self {
             binary,
             functions,
@@ -68,7 +70,14 @@ impl<'a> Code<'a> {
             imports,
             targets,
             reserved,
+            debug_info,
         }
+    }
+
+    /// Its DWARF, from a server if need be.
+    pub fn debug_info(&self) -> Result<Option<&DebugInfo<'a>>, &flat_symbols::Error> {
+        let open = || self.binary.fetch().and_then(|()| self.binary.debug_info());
+        self.debug_info.get_or_init(open).as_ref().map(Option::as_ref)
     }
 
     /// From now on, the instructions there count as ones that the kernel cannot probe.
@@ -139,7 +148,7 @@ impl<'a> Code<'a> {
     }
 
     /// Whether this is Go 1.17 or later, which keeps the goroutine in a register.
-    pub(super) fn has_go_registers(&self) -> bool {
+    pub fn has_go_registers(&self) -> bool {
         !self.named("runtime.morestack_noctxt.abi0").is_empty()
     }
 
@@ -233,7 +242,7 @@ impl<'a> Code<'a> {
         self.at(address).iter().filter_map(|owner| table.get(owner.symbol)).flatten().copied()
     }
 
-    pub(super) fn imports(&self) -> &HashMap<u64, Import<'a>> {
+    pub fn imports(&self) -> &HashMap<u64, Import<'a>> {
         self.imports.get_or_init(|| self.binary.elf.imports().unwrap_or_default())
     }
 

@@ -63,6 +63,19 @@ impl FunctionSites {
         Ok(function_sites)
     }
 
+    /// A place that each call passes once with its arguments, although Go starts a function again after
+    /// it has grown the stack.
+    pub fn single_entry(&self, files: &[Code], function: Location) -> Result<CodeSite, String> {
+        let body =
+            Body::around(&files[function.file], function.address).ok_or("its size is not known")?;
+        let after_check = self.go_frame.and_then(|_| go::after_stack_check(&body));
+        let first = after_check.unwrap_or(function.address);
+        let instructions = &body.parts[0].instructions;
+        let from_first = &instructions[instructions.partition_point(|it| it.address < first)..];
+        let (address, cost) = entry_site(from_first, first, true)?;
+        Ok(CodeSite { file: function.file, address, cost })
+    }
+
     /// Whether each call that returns does so by one of [`Self::returns`], and enters only once.
     pub fn is_plain(&self) -> bool {
         self.jumps.is_empty() && self.missed_exit_reason.is_none()
@@ -199,12 +212,16 @@ pub(super) fn through(files: &[Code], file: usize, slot: u64) -> Result<Vec<Loca
 
 /// The implementations that an IFUNC's resolver picks from. One that calls or jumps out, as those
 /// that search the vDSO do, may pick anything.
-fn choices(files: &[Code], resolver: Location) -> Option<Vec<Location>> {
+pub(crate) fn choices(files: &[Code], resolver: Location) -> Option<Vec<Location>> {
     let code = &files[resolver.file];
     let body = Body::around(code, resolver.address).filter(|body| body.is_whole)?;
     let stays = |instruction: &Instruction| match instruction.flow {
         Flow::Next | Flow::Return | Flow::Trap => true,
         Flow::Jump(target) | Flow::Branch(target) => body.contains(target),
+        // The resolvers that compilers make first have this look at the CPU.
+        Flow::Call(Some(target)) => {
+            code.at(target).iter().any(|it| it.symbol == "__cpu_indicator_init")
+        }
         _ => false,
     };
     if !body.instructions().all(stays) {

@@ -4,6 +4,7 @@ use super::body::Body;
 use super::{Code, Flow, Instruction, x86};
 use crate::symbols::name::Name;
 use sdt_reader::{Architecture, Function};
+use std::collections::BTreeSet;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum GoFrame {
@@ -32,13 +33,30 @@ impl GoFrame {
         }
         let writes = x86::goroutine_writes(elf.code(body.parts[0].extent.clone())?);
         let restores = writes.contains(&true);
-        let is_lost = if names.iter().any(|function| function.symbol.ends_with(".abi0")) {
+        let is_lost = if !code.has_go_registers() {
+            true
+        } else if names.iter().any(|function| function.symbol.ends_with(".abi0")) {
             !writes.is_empty() || !may_move_stack(body)
         } else {
             !writes.is_empty() && !restores
         };
         Some(if is_lost { Self::StackPointer } else { Self::Goroutine })
     }
+}
+
+/// The address of `runtime.allgs`, the list of all goroutines. A stripped program shows it as the one
+/// slice whose three words `runtime.allgadd` uses.
+pub(crate) fn goroutine_list(code: &Code) -> Option<u64> {
+    code.binary.symbol_address("runtime.allgs").or_else(|| {
+        let body = Body::around(code, code.named("runtime.allgadd").first()?.address)?;
+        let used = BTreeSet::from_iter(body.instructions().filter_map(|it| it.reads));
+        let is_slice =
+            |start: &&u64| [8, 16].iter().all(|offset| used.contains(&(**start + offset)));
+        match Vec::from_iter(used.iter().filter(is_slice))[..] {
+            [list] => Some(*list),
+            _ => None,
+        }
+    })
 }
 
 /// The block that grows the stack and starts the function again. It comes last.
@@ -55,9 +73,12 @@ fn growing_block(body: &Body) -> &[Instruction] {
 
 /// The instruction after the prologue's last jump to the block that grows the stack.
 pub(super) fn after_stack_check(body: &Body) -> Option<u64> {
-    let growing = growing_block(body).first()?.address;
+    // The block may seem to start earlier, after a call that never returns.
+    let leads_there = |it: &&Instruction| {
+        growing_block(body).iter().any(|target| it.flow == Flow::Branch(target.address))
+    };
     let prologue = body.instructions().take_while(|it| !it.moves_stack);
-    prologue.filter(|it| it.flow == Flow::Branch(growing)).last().map(Instruction::end)
+    prologue.filter(leads_there).last().map(Instruction::end)
 }
 
 /// Whether it makes a call once its prologue is over.

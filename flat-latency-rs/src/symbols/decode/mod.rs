@@ -8,14 +8,16 @@ mod frames;
 mod function_sites;
 mod go;
 pub(crate) mod patching;
+mod prologue;
 #[cfg(test)]
 mod tests;
 mod x86;
 
 pub(crate) use callers::{CallSite, Callers};
 pub(crate) use code::{Code, Reserved};
-pub(crate) use function_sites::FunctionSites;
-pub(crate) use go::GoFrame;
+pub(crate) use function_sites::{FunctionSites, choices};
+pub(crate) use go::{GoFrame, goroutine_list};
+pub(crate) use prologue::Spills;
 
 use crate::model::cost::TrapCost;
 use sdt_reader::Architecture;

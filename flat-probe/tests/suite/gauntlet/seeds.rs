@@ -154,7 +154,9 @@ impl Gauntlet {
 /// The function that was named and cannot be patched, if that is why there is no report.
 fn refused_function(fault: &Fault) -> Option<String> {
     let (before, _) = fault.detail.split_once(" needs --engine perf: it cannot be patched")?;
-    before.rsplit(' ').next().map(String::from)
+    let name = before.rsplit("flat-probe: ").next()?;
+    // Each variant of a destructor has a suffix.
+    name.split(' ').next().map(String::from)
 }
 
 fn pack(toolchain: &Toolchain, program: &Program, archive: &str) {

@@ -153,6 +153,7 @@ impl Scratch {
 pub fn command(words: &[&str]) -> Command {
     let mut command = Command::new(words[0]);
     command.args(&words[1..]).stdin(std::process::Stdio::null()).env_remove("RUST_BACKTRACE");
+    command.env_remove("DEBUGINFOD_URLS");
     command
 }
 

@@ -72,6 +72,28 @@ pub fn trace(options: &[&str], target: &[&str]) -> Lines {
     Lines::parse(&finished.stdout)
 }
 
+/// For each call of a function, these arguments as JSON with a space between them.
+#[track_caller]
+pub fn shown(function: &str, arguments: &[&str], target: &[&str]) -> Vec<String> {
+    let lines = trace(&["--uprobe", function, "--show", &arguments.join(",")], target);
+    let values = |line: &serde_json::Value| {
+        let value = |argument: &&str| match line["args"].get(argument.split(':').next().unwrap()) {
+            Some(value) => value.to_string(),
+            None => refusal(&["trace", "--uprobe", function, "--show", argument], target),
+        };
+        Vec::from_iter(arguments.iter().map(value)).join(" ")
+    };
+    lines.0.iter().map(values).collect()
+}
+
+/// The error of a run that must not start its command.
+#[track_caller]
+pub fn refusal(options: &[&str], target: &[&str]) -> String {
+    let finished = flat_probe(&[options, &["--"], target].concat());
+    assert!([1, 2].contains(&finished.code) && finished.stdout.is_empty(), "{finished:#?}");
+    finished.stderr
+}
+
 /// Also checks that the command prints and returns what it does without probes.
 #[track_caller]
 pub fn measure_unchanged(options: &[&str], target: &[&str]) -> Report {

@@ -4,8 +4,8 @@ use super::waits::{Waits, add_waits};
 use crate::engine::patch::code::{Hook, Image, Injected};
 use crate::model::mapping::Mapping;
 use crate::symbols::binaries::{Binary, OpenFile};
-use crate::symbols::decode::Code;
 use crate::symbols::decode::patching::{Faults, Windows};
+use crate::symbols::decode::{Code, goroutine_list};
 use std::collections::BTreeMap;
 use std::fs::File;
 use std::ops::Range;
@@ -87,7 +87,10 @@ impl PatchedFile {
         let image = Image::new(injected, windows.all().cloned().collect(), &hooks, read)
             .ok_or_else(|| format!("the code of {} cannot be read", binary.open.name()))?;
         // Nothing can be inside a window of one instruction.
-        let needs_goroutines = binary.is_go() && cfg!(target_arch = "x86_64");
+        let needs_goroutines = has_calls && binary.is_go() && cfg!(target_arch = "x86_64");
+        let unknown = || format!("the goroutines of {} cannot be found", binary.open.name());
+        let goroutines =
+            needs_goroutines.then(|| goroutine_list(code).ok_or_else(unknown)).transpose()?;
         Ok(Some(Self {
             open: Arc::clone(&binary.open),
             real_path: binary.open.real_path(),
@@ -97,7 +100,7 @@ impl PatchedFile {
             has_calls,
             probes: Vec::new(),
             loading: if binary.is_program() { Loading::Program } else { Loading::Optional },
-            goroutines: needs_goroutines.then(|| binary.symbol_address("runtime.allgs")).flatten(),
+            goroutines,
             code_access: libc::PROT_READ | libc::PROT_EXEC | guard_of_branches(binary),
             contents: Contents::of(&binary.open.file),
         }))

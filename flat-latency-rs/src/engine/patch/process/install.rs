@@ -281,7 +281,7 @@ impl Region {
             return Err(changed_by_another(&file.open.name()));
         }
         let is_inside = |address| self.detour(address).is_some();
-        if let Some(list) = file.goroutines.filter(|_| file.has_calls)
+        if let Some(list) = file.goroutines
             && (strays.any_saved(is_inside)
                 || has_preempted_goroutine(stopped, memory, list.wrapping_add(*bias), is_inside)?)
         {

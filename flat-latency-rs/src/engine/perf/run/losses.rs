@@ -62,6 +62,13 @@ impl LossLog {
             let text = format!("--where left out {calls} whose argument could not be read");
             warn(Warning::new(WarningCode::UndecidedFilter, text));
         }
+        if new.unnamed_descriptors > 0 {
+            let calls = some_calls(new.unnamed_descriptors);
+            let text = format!(
+                ":fd is unreadable in {calls}, whose descriptors were closed before their names could be read"
+            );
+            warn(Warning::new(WarningCode::UnnamedDescriptors, text));
+        }
         if all.compat_programs > 0 {
             let text = "the system calls of 32-bit programs are left out, since those number them otherwise";
             warn(Warning::unmeasured_in(syscalls, WarningCode::CompatSyscalls, text));

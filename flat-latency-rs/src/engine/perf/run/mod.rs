@@ -258,7 +258,14 @@ impl Attached for PerfRun {
         self.keep_overhead_in_limit(now, sink);
         self.tend_shared_marks(now, sink);
         sink.events().caught_up();
-        if self.sharing.is_some() { sharing::POLL_PERIOD } else { LONGEST_SLEEP }
+        if self.sampler.as_ref().is_some_and(PerfSampler::names_descriptors) {
+            // The sooner a name is read, the likelier its descriptor is still open.
+            Duration::from_millis(1)
+        } else if self.sharing.is_some() {
+            sharing::POLL_PERIOD
+        } else {
+            LONGEST_SLEEP
+        }
     }
 
     fn flush(&mut self, now: u64, is_final: bool, sink: &mut Sink) -> Health {

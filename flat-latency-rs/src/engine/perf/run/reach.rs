@@ -69,7 +69,10 @@ impl ReachTracker {
                 // A bracket may lie in another file than its probe's function.
                 let is_its_own = probe.file.as_ref().is_some_and(|own| own.id == file.id);
                 match (probe.purpose, &mut probed.probes) {
-                    (Purpose::Landing | Purpose::Shared | Purpose::Cause(_), _) => {}
+                    (
+                        Purpose::Landing | Purpose::Closing | Purpose::Shared | Purpose::Cause(_),
+                        _,
+                    ) => {}
                     (Purpose::Measured, Some(probes)) if is_its_own || !probe.may_jump => {
                         probes.insert(probe.name.clone());
                     }

@@ -3,6 +3,7 @@
 //! The run gains a few sites on stubs in this very program, and on a trivial system call. One
 //! thread calls them before the target is watched.
 
+use super::fields::Unknown;
 use super::open_error;
 use super::record::{Record, Sample};
 use super::rings::Rings;
@@ -93,7 +94,7 @@ impl CalibrationCase {
             Kind::Kprobe => Self::Kprobe,
             Kind::Syscall | Kind::Tracepoint | Kind::Counter => Self::Tracepoint,
             // Every kernel can probe the stub with a plain NOP.
-            Kind::Probe | Kind::Uprobe | Kind::Sdt => Self::User(
+            Kind::Probe | Kind::Uprobe | Kind::Sdt | Kind::Span => Self::User(
                 [begin, end.or(begin.filter(|cost| *cost == TrapCost::TrapFree))]
                     .map(|cost| cost.unwrap_or(TrapCost::Emulated)),
             ),
@@ -272,7 +273,7 @@ impl Calibration {
                 else {
                     return;
                 };
-                stream.decode(&sample, &|_| false, |hit| match hit.step {
+                stream.decode(&sample, &Unknown, |hit| match hit.step {
                     _ if hit.probe != self.first_probe + index => {}
                     Step::Begin => begun = Some(entry.time),
                     _ => floors.extend(begun.take().map(|begun| entry.time.saturating_sub(begun))),

@@ -1,17 +1,21 @@
 //! From the records of the rings to events: without duplicates, strangers, this program's own or
 //! the probes' own.
 
+use super::descriptors::Descriptors;
+use super::fields::Surroundings;
 use super::filters::{
     CompatProcesses, CounterReadings, Duplicates, SampleOrigin, TrampolineSyscalls,
 };
 use super::memory::ReadableMemory;
 use super::overhead_model::{LatestHits, OverheadModel};
 use super::record::{self, Record, Sample};
-use super::rings::RingRecord;
+use super::rings::{LookAhead, RingRecord};
 use super::stream::Stream;
 use crate::model::event::{Event, EventKind, Hit, InterruptLevel, Moment, Task};
+use crate::os::sys;
 use crate::os::sys::perf::Inherit;
 use rustc_hash::FxHashMap;
+use std::cell::RefCell;
 
 pub(super) struct DecoderRules {
     /// Which stream each event's id stands for.
@@ -23,6 +27,8 @@ pub(super) struct DecoderRules {
     /// For each probe, whether its hits are passed on.
     pub is_live: Vec<bool>,
     pub counters: usize,
+    /// Whether the rings show every descriptor that is closed, so that descriptors can be named.
+    pub sees_closings: bool,
     /// When every event was live. Earlier hits may lack their partners.
     pub start: u64,
     pub overhead_model: OverheadModel,
@@ -31,6 +37,7 @@ pub(super) struct DecoderRules {
 pub(super) struct SampleDecoder {
     pub rules: DecoderRules,
     pub readable: ReadableMemory,
+    descriptors: RefCell<Descriptors>,
     /// This program's id, where the events see it too.
     own_pid: Option<u32>,
     duplicates: Duplicates,
@@ -51,6 +58,7 @@ pub(super) struct DecoderLosses {
     /// How many records the kernel says it had no room for.
     pub reported_lost: u64,
     pub compat_programs: u64,
+    pub unnamed_descriptors: u64,
 }
 
 impl SampleDecoder {
@@ -58,6 +66,7 @@ impl SampleDecoder {
     pub fn new(rules: DecoderRules, rings: usize, compat: impl IntoIterator<Item = u32>) -> Self {
         Self {
             readable: ReadableMemory::default(),
+            descriptors: RefCell::default(),
             own_pid: rules.follows.is_none().then(std::process::id),
             duplicates: Duplicates::new(rings),
             compat: CompatProcesses::new(compat),
@@ -73,7 +82,13 @@ impl SampleDecoder {
 
     pub fn losses(&self) -> DecoderLosses {
         let Self { discarded, reported_lost, .. } = *self;
-        DecoderLosses { discarded, reported_lost, compat_programs: self.compat.programs }
+        let unnamed_descriptors = self.descriptors.borrow().unnamed;
+        DecoderLosses {
+            discarded,
+            reported_lost,
+            compat_programs: self.compat.programs,
+            unnamed_descriptors,
+        }
     }
 
     #[inline]
@@ -86,6 +101,10 @@ impl SampleDecoder {
         let at = |task| Moment { time: entry.time, task, cpu: entry.cpu };
         if entry.is_blind && !self.was_blind {
             sink(&Event { at: at(Task::default()), kind: EventKind::Gap });
+            self.descriptors.get_mut().doubt_all(sys::now());
+        }
+        if self.rules.sees_closings && entry.ahead.has_new(entry.ring) {
+            self.rules.look_ahead(self.descriptors.get_mut(), entry.ahead, streams);
         }
         self.was_blind = entry.is_blind;
         if self.is_of_a_stranger(&entry.record) {
@@ -96,7 +115,7 @@ impl SampleDecoder {
                 let Some(&stream) = self.rules.streams.get(&perf_event) else { return };
                 let origin = SampleOrigin { tid: task.tid, stream, perf_event };
                 if !self.duplicates.is_duplicate(entry.ring, origin)
-                    && self.sample(at(task), entry, &streams[stream], body, sink).is_none()
+                    && self.sample(at(task), entry, streams, stream, body, sink).is_none()
                 {
                     self.discarded += 1;
                 }
@@ -109,8 +128,12 @@ impl SampleDecoder {
             }
             Record::Mapped(task, body) => {
                 let Some(mapping) = record::mapping(body) else { return };
-                if record::is_readable(body) && streams.iter().any(Stream::copies_strings) {
-                    self.readable.add(task.pid, mapping.addresses.clone());
+                if streams.iter().any(Stream::reads_memory) {
+                    self.readable.set(
+                        task.pid,
+                        mapping.addresses.clone(),
+                        record::is_readable(body),
+                    );
                 }
                 if mapping.executable {
                     self.compat.observe_mapping(task.pid, &mapping);
@@ -149,7 +172,10 @@ impl SampleDecoder {
             match kind {
                 EventKind::Started { parent } => self.readable.fork(parent.pid, task.pid),
                 EventKind::Executed(_) => self.readable.exec(task.pid),
-                EventKind::Exited => self.readable.exit(task.pid),
+                EventKind::Exited => {
+                    self.readable.exit(task.pid);
+                    self.descriptors.get_mut().forget_process(task.pid);
+                }
                 _ => {}
             }
         }
@@ -171,10 +197,12 @@ impl SampleDecoder {
         &mut self,
         mut at: Moment,
         entry: &RingRecord,
-        stream: &Stream,
+        streams: &[Stream],
+        index: usize,
         body: &[u8],
         sink: &mut impl FnMut(&Event),
     ) -> Option<()> {
+        let stream = &streams[index];
         let sample = Sample::parse(body, &stream.shape)?;
         if !is_numbered(at.task) {
             at.task = Task::unnumbered(stream.kernel_tid(&sample).unwrap_or(0), at.cpu);
@@ -200,16 +228,45 @@ impl SampleDecoder {
         let latest_hits = &mut self.latest_hits[entry.ring];
         let mut cost =
             self.rules.overhead_model.charge(stream.class(&sample), at.time, latest_hits);
-        if stream.copies_strings() {
+        if stream.reads_memory() {
             self.readable.load(at.task.pid);
         }
-        let is_readable = |address| self.readable.contains(at.task.pid, address);
-        stream.decode(&sample, &is_readable, |hit| {
+        let surroundings = OfHit { decoder: self, at, ahead: entry.ahead, streams };
+        stream.decode(&sample, &surroundings, |hit| {
             if self.rules.is_live.get(hit.probe) == Some(&true) {
                 let hit = Hit { cost: std::mem::take(&mut cost), ..hit };
                 sink(&Event { at, kind: EventKind::Hit(hit) })
             }
         })
+    }
+}
+
+impl DecoderRules {
+    fn look_ahead(&self, descriptors: &mut Descriptors, ahead: LookAhead, streams: &[Stream]) {
+        descriptors.look_ahead(ahead, |event| streams.get(*self.streams.get(&event)?));
+    }
+}
+
+/// The process of a hit, as it was then.
+struct OfHit<'a> {
+    decoder: &'a SampleDecoder,
+    at: Moment,
+    ahead: LookAhead<'a>,
+    streams: &'a [Stream],
+}
+
+impl Surroundings for OfHit<'_> {
+    fn is_readable(&self, address: u64) -> bool {
+        self.decoder.readable.contains(self.at.task.pid, address)
+    }
+
+    fn name_of_descriptor(&self, descriptor: u32) -> Option<Vec<u8>> {
+        let SampleDecoder { rules, descriptors, .. } = self.decoder;
+        if !rules.sees_closings {
+            return None;
+        }
+        let look_ahead = |all: &mut Descriptors| rules.look_ahead(all, self.ahead, self.streams);
+        descriptors.borrow_mut().name(self.at, descriptor, look_ahead)
     }
 }
 

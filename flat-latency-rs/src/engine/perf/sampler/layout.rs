@@ -9,167 +9,26 @@
 //! in its log at best. A kprobe has neither fault, and its arrays hold stale bytes after a bad
 //! pointer, so it uses the string type.
 
-use super::record::{Sample, until_nul, word};
-use crate::model::event::{CallId, Hit, InterruptLevel, Reading, Style, Undecided};
+use super::fields::{Fields, Surroundings};
+use super::record::Sample;
+use super::slots::{ActionAt, Fetches, OperandAt, PairingAt};
+use crate::model::event::{Hit, InterruptLevel};
 use crate::model::register::Register;
-use crate::model::step::Step;
-use crate::os::kernel::{Storage, syscalls};
-use crate::plan::{Action, Fetch, Number, Operand, Pairing};
-use crate::spec::Filter;
+use crate::plan::{Action, Fetch};
+use std::cell::OnceCell;
 use std::fmt::Write;
-use std::hash::BuildHasher;
 
 pub(super) const SITE_FIELD: &str = "site";
 /// The longest array that the kernel copies. It cannot add two registers, so an indexed operand is
 /// cut from one of these.
-const WINDOW_BYTES: usize = 512;
+pub(super) const WINDOW_BYTES: usize = 512;
 /// What a uprobe copies of a string, and of one that is only a group's key.
 const TEXT_BYTES: usize = 1024;
 const KEY_BYTES: usize = 264;
 /// The room that the kernel gives all of a probe's arguments, less a margin.
 const ALL_ARGUMENTS: usize = 3000;
 /// What a kprobe copies of a string.
-const KERNEL_TEXT_BYTES: usize = 4096;
-
-/// Where a record holds a word. A constant is not worth the kernel's time.
-#[derive(Clone, Copy)]
-enum Word {
-    Constant(u64),
-    Slot(usize),
-    Field { offset: usize, size: usize },
-}
-
-#[derive(Clone, Copy)]
-struct NumberAt {
-    word: Word,
-    /// The window, and the scale of `word`, which is then the index.
-    element: Option<(usize, u8)>,
-    shift: u8,
-    size: u8,
-    style: Style,
-    is_syscall_result: bool,
-}
-
-#[derive(Clone, Copy)]
-enum OperandAt {
-    Number(NumberAt),
-    /// A fault on the way to `pointer` leaves it 0, and stale bytes in the string's place.
-    Text {
-        string: usize,
-        pointer: Word,
-        length: Option<NumberAt>,
-    },
-    Array {
-        offset: usize,
-        size: usize,
-        storage: Storage,
-        is_text: bool,
-    },
-}
-
-#[derive(Clone, Copy)]
-enum PairingAt {
-    Fixed(CallId),
-    Key(OperandAt, fn(u64) -> CallId),
-    Frame { address: Word, popped: u64 },
-    Goroutine { id: Word, stack_top: Word, stack_pointer: Word },
-}
-
-struct ActionAt {
-    probe: usize,
-    step: Step,
-    pairing: PairingAt,
-    group: Option<OperandAt>,
-    filters: Vec<(OperandAt, Filter)>,
-    shown: Vec<(String, OperandAt)>,
-    return_address: Option<Word>,
-}
-
-/// What one site fetches.
-#[derive(Default)]
-struct Fetches {
-    words: Vec<Fetch>,
-    strings: Vec<Fetch>,
-    windows: Vec<Fetch>,
-}
-
-fn slot(list: &mut Vec<Fetch>, fetch: &Fetch) -> usize {
-    list.iter().position(|known| known == fetch).unwrap_or_else(|| {
-        list.push(fetch.clone());
-        list.len() - 1
-    })
-}
-
-impl Fetches {
-    fn word(&mut self, fetch: &Fetch) -> Word {
-        match fetch {
-            Fetch::Constant(value) => Word::Constant(*value),
-            &Fetch::Field { offset, size } => Word::Field { offset, size },
-            _ => Word::Slot(slot(&mut self.words, fetch)),
-        }
-    }
-
-    fn number(&mut self, number: &Number) -> NumberAt {
-        let (word, element) = match &number.index {
-            Some((index, scale)) => {
-                (self.word(index), Some((slot(&mut self.windows, &number.word), *scale)))
-            }
-            None => (self.word(&number.word), None),
-        };
-        let &Number { shift, size, style, is_syscall_result, .. } = number;
-        NumberAt { word, element, shift, size, style, is_syscall_result }
-    }
-
-    fn value(&mut self, value: &Operand) -> OperandAt {
-        match value {
-            Operand::Number(number) => OperandAt::Number(self.number(number)),
-            Operand::Text { pointer, length } => OperandAt::Text {
-                string: slot(&mut self.strings, pointer),
-                pointer: self.word(pointer),
-                length: length.as_ref().map(|length| self.number(length)),
-            },
-            &Operand::Array { offset, size, storage, is_text } => {
-                OperandAt::Array { offset, size, storage, is_text }
-            }
-        }
-    }
-
-    fn action(&mut self, action: &Action) -> ActionAt {
-        let pairing = match &action.pairing {
-            Pairing::Thread => PairingAt::Fixed(CallId::Thread),
-            Pairing::Nested => PairingAt::Fixed(CallId::Nested),
-            Pairing::ThreadKey(key) => PairingAt::Key(self.value(key), CallId::ThreadKey),
-            Pairing::Key(key) => PairingAt::Key(self.value(key), CallId::Key),
-            Pairing::MachineKey(key) => PairingAt::Key(self.value(key), CallId::MachineKey),
-            Pairing::Frame { address, popped } => {
-                PairingAt::Frame { address: self.word(address), popped: *popped }
-            }
-            Pairing::Goroutine { id, stack_top, stack_pointer } => PairingAt::Goroutine {
-                id: self.word(id),
-                stack_top: self.word(stack_top),
-                stack_pointer: self.word(stack_pointer),
-            },
-        };
-        let arguments = &action.arguments;
-        ActionAt {
-            probe: action.probe,
-            step: action.step,
-            pairing,
-            group: arguments.group.as_ref().map(|value| self.value(value)),
-            filters: arguments
-                .filters
-                .iter()
-                .map(|(value, filter)| (self.value(value), filter.clone()))
-                .collect(),
-            shown: arguments
-                .shown
-                .iter()
-                .map(|(name, value)| (name.clone(), self.value(value)))
-                .collect(),
-            return_address: action.return_address.as_ref().map(|fetch| self.word(fetch)),
-        }
-    }
-}
+pub(super) const KERNEL_TEXT_BYTES: usize = 4096;
 
 pub(crate) struct Layout {
     sites: Vec<(Fetches, Vec<ActionAt>)>,
@@ -178,12 +37,15 @@ pub(crate) struct Layout {
     /// The size of each string's copy; `None` for the kernel's string type.
     text_bytes: Option<usize>,
     windows: usize,
+    reads_memory: bool,
 }
 
 impl Layout {
     /// Takes each site's actions.
     pub fn new<'a>(sites: impl Iterator<Item = &'a [Action]>, is_uprobe: bool) -> Self {
+        let mut reads_memory = false;
         let compile = |site: &[Action]| {
+            reads_memory |= site.iter().any(Action::reads_memory);
             let mut fetches = Fetches::default();
             let actions = site.iter().map(|action| fetches.action(action)).collect();
             (fetches, actions)
@@ -200,6 +62,7 @@ impl Layout {
         let is_key_alone = |action: &ActionAt| {
             action.shown.is_empty()
                 && action.filters.is_empty()
+                && !matches!(action.group, Some(OperandAt::Statement(_)))
                 && !matches!(action.pairing, PairingAt::Key(..))
         };
         let wanted = if sites.iter().flat_map(|(_, actions)| actions).all(is_key_alone) {
@@ -215,6 +78,7 @@ impl Layout {
             strings,
             text_bytes: is_uprobe.then_some(wanted.min(share / 8 * 8).max(8)),
             windows,
+            reads_memory,
         }
     }
 
@@ -225,8 +89,9 @@ impl Layout {
             + WINDOW_BYTES * self.windows
     }
 
-    pub fn has_strings(&self) -> bool {
-        self.strings > 0
+    /// Whether any site reads through a pointer of the target's.
+    pub fn reads_memory(&self) -> bool {
+        self.reads_memory
     }
 
     pub fn has_probe(&self, probe: usize) -> bool {
@@ -256,8 +121,9 @@ impl Layout {
                 continue;
             };
             for start in (0..size).step_by(WINDOW_BYTES) {
-                let source = pointer
-                    .map_or("+0(%sp)".into(), |pointer| format!("+{start}({})", spelled(pointer)));
+                let source = pointer.map_or("+0(%sp)".into(), |pointer| {
+                    spelled(&pointer.clone().follow(start as i64))
+                });
                 let _ = write!(
                     text,
                     " s{slot}_{start}={source}:u64[{}]",
@@ -280,23 +146,25 @@ impl Layout {
         sample: &Sample,
         arguments_at: usize,
         level: InterruptLevel,
-        is_readable: &dyn Fn(u64) -> bool,
+        surroundings: &dyn Surroundings,
         mut sink: impl FnMut(Hit),
     ) -> Option<()> {
         let (words, rest) = sample.raw.get(arguments_at..)?.split_at_checked(8 * self.words)?;
         let (strings, windows) =
             rest.split_at_checked(self.text_bytes.unwrap_or(4) * self.strings)?;
+        let made_text = OnceCell::new();
         let fields = Fields {
             raw: sample.raw,
             words: words.as_chunks().0,
             strings,
             text_bytes: self.text_bytes,
             windows,
-            is_readable,
+            surroundings,
+            made_text: &made_text,
         };
         for action in &self.sites.get(site)?.1 {
             let shown = Vec::from_iter(
-                action.shown.iter().map(|(name, value)| (name.as_str(), fields.value(*value))),
+                action.shown.iter().map(|(name, value)| (name.as_str(), fields.value(value))),
             );
             let verdict = fields.pass(&action.filters);
             sink(Hit {
@@ -304,7 +172,7 @@ impl Layout {
                 step: action.step,
                 call: fields.call(&action.pairing)?,
                 level,
-                argument: action.group.map(|group| fields.value(group)),
+                argument: action.group.as_ref().map(|group| fields.value(group)),
                 is_wanted: verdict == Ok(true),
                 undecided: verdict.err(),
                 shown: &shown,
@@ -317,155 +185,16 @@ impl Layout {
     }
 }
 
-struct Fields<'a> {
-    raw: &'a [u8],
-    words: &'a [[u8; 8]],
-    strings: &'a [u8],
-    text_bytes: Option<usize>,
-    windows: &'a [u8],
-    /// Tells whether an address in the process can be read.
-    is_readable: &'a dyn Fn(u64) -> bool,
-}
-
-impl<'a> Fields<'a> {
-    #[inline]
-    fn word(&self, word: Word) -> u64 {
-        match word {
-            Word::Constant(value) => value,
-            Word::Slot(slot) => u64::from_ne_bytes(self.words[slot]),
-            Word::Field { offset, size } => {
-                little_endian(self.raw.get(offset..offset + size).unwrap_or_default())
-            }
-        }
-    }
-
-    #[inline]
-    fn call(&self, pairing: &PairingAt) -> Option<CallId> {
-        Some(match *pairing {
-            PairingAt::Fixed(call) => call,
-            PairingAt::Frame { address, popped } => {
-                CallId::Frame { stack: 0, position: self.word(address).wrapping_sub(popped) }
-            }
-            PairingAt::Goroutine { id, stack_top, stack_pointer } => CallId::Frame {
-                stack: self.word(id),
-                position: self.word(stack_top).wrapping_sub(self.word(stack_pointer)),
-            },
-            PairingAt::Key(key, id) => id(match self.value(key) {
-                Reading::Number(value, _) => value,
-                Reading::Text { bytes, .. } | Reading::Bytes(bytes) => {
-                    std::hash::BuildHasherDefault::<std::hash::DefaultHasher>::default()
-                        .hash_one(bytes)
-                }
-                Reading::Unreadable => return None,
-            }),
-        })
-    }
-
-    #[inline]
-    fn pass(&self, filters: &[(OperandAt, Filter)]) -> Result<bool, Undecided> {
-        let mut verdict = Ok(true);
-        for (value, filter) in filters {
-            match filter.accepts(self.value(*value)) {
-                Ok(true) => {}
-                Ok(false) => return Ok(false),
-                undecided => verdict = undecided,
-            }
-        }
-        verdict
-    }
-
-    fn number(&self, number: NumberAt) -> Option<u64> {
-        let mut bits = self.word(number.word);
-        if number.is_syscall_result {
-            bits = syscalls::result_as_seen(bits);
-        }
-        if let Some((window, scale)) = number.element {
-            let window = self.windows.chunks_exact(WINDOW_BYTES).nth(window)?;
-            let element = window
-                .get(usize::try_from(bits).ok()?.checked_mul(scale.into())?..)?
-                .get(..number.size.into())?;
-            bits = little_endian(element);
-        }
-        let unused = 64 - 8 * u32::from(number.size);
-        let at_top = bits >> number.shift << unused;
-        Some(if number.style == Style::Signed {
-            (at_top as i64 >> unused) as u64
-        } else {
-            at_top >> unused
-        })
-    }
-
-    fn value(&self, value: OperandAt) -> Reading<'a> {
-        match value {
-            OperandAt::Number(number) => {
-                self.number(number).map(|value| Reading::Number(value, number.style))
-            }
-            OperandAt::Text { string, pointer, length } => {
-                self.text(string, self.word(pointer), length)
-            }
-            OperandAt::Array { offset, size, storage, is_text } => {
-                self.array(offset, size, storage).map(|bytes| {
-                    if is_text {
-                        Reading::Text { bytes: until_nul(bytes), is_cut: false }
-                    } else {
-                        Reading::Bytes(bytes)
-                    }
-                })
-            }
-        }
-        .unwrap_or(Reading::Unreadable)
-    }
-
-    fn array(&self, offset: usize, size: usize, storage: Storage) -> Option<&'a [u8]> {
-        let origin = match storage {
-            Storage::Located => 0,
-            Storage::Relative => offset + size,
-            _ => return self.raw.get(offset..offset + size),
-        };
-        let locator = word(self.raw, offset)? as usize;
-        self.raw.get(origin + (locator & 0xffff)..)?.get(..locator >> 16)
-    }
-
-    fn text(&self, string: usize, pointer: u64, length: Option<NumberAt>) -> Option<Reading<'a>> {
-        if pointer == 0 {
-            return None;
-        }
-        let length = length.map_or(Some(None), |length| self.number(length).map(Some))?;
-        if length == Some(0) {
-            return Some(Reading::Text { bytes: &[], is_cut: false });
-        }
-        let Some(size) = self.text_bytes else {
-            // The length, with the NUL, above the offset. A fault leaves the length 0.
-            let locator = word(self.strings, 4 * string)? as usize;
-            let bytes = self.raw.get(locator & 0xffff..)?.get(..(locator >> 16).checked_sub(1)?)?;
-            return Some(Reading::Text { bytes, is_cut: bytes.len() + 1 >= KERNEL_TEXT_BYTES });
-        };
-        // A fault leaves zeroes, just as an empty string in a cleared buffer does.
-        let copy = self
-            .strings
-            .chunks_exact(size)
-            .nth(string)
-            .filter(|copy| copy.iter().any(|byte| *byte != 0) || (self.is_readable)(pointer))?;
-        Some(match length {
-            Some(length) => Reading::Text {
-                bytes: copy.get(..length as usize).unwrap_or(copy),
-                is_cut: length > size as u64,
-            },
-            None => Reading::Text { bytes: until_nul(copy), is_cut: !copy.contains(&0) },
-        })
-    }
-}
-
-fn little_endian(bytes: &[u8]) -> u64 {
-    bytes.iter().rev().fold(0, |bits, byte| bits << 8 | u64::from(*byte))
-}
-
 /// A fetch in the syntax of tracefs, for a site at `site_offset` in its file.
 fn spelled(fetch: &Fetch, site_offset: u64) -> String {
     match fetch {
         Fetch::Constant(value) => format!("\\{value}"),
         Fetch::Register(register) => format!("%{}", kernel_name(*register)),
-        Fetch::Load(address, offset) => format!("{offset:+}({})", spelled(address, site_offset)),
+        // The kernel cannot add, so that is done when the record is read.
+        Fetch::Sum(word, _) => spelled(word, site_offset),
+        Fetch::Load(address, offset) | Fetch::Follow(address, offset) => {
+            format!("{offset:+}({})", spelled(address, site_offset))
+        }
         // The syntax `@+OFFSET` is meant for this, but most kernels add its offset twice.
         Fetch::Static(offset) => {
             let distance = offset.wrapping_sub(site_offset as i64);

@@ -1,7 +1,7 @@
 //! Which addresses of each process are readable.
 //!
-//! A uprobe's copy of a string is all zeroes after a fault, just as for an empty string in a cleared
-//! buffer. Only the address tells the two apart. The kernel does not report `munmap`, so memory that
+//! What a uprobe copies is all zeroes after a fault, just as for the number 0, or an empty string in a
+//! cleared buffer. Only the address tells the two apart. The kernel does not report `munmap`, so memory that
 //! has been given back still counts.
 
 use crate::os::procfs;
@@ -27,14 +27,26 @@ impl Space {
         }
         self.ranges.insert(start, end);
     }
+
+    fn remove(&mut self, Range { start, end }: Range<u64>) {
+        while let Some((&first, &last)) = self.ranges.range(..end).next_back()
+            && last > start
+        {
+            self.ranges.remove(&first);
+            let rest = [(first, start), (end, last)];
+            self.ranges.extend(rest.into_iter().filter(|(from, to)| from < to));
+        }
+    }
 }
 
 #[derive(Default)]
 pub(super) struct ReadableMemory(FxHashMap<u32, Space>);
 
 impl ReadableMemory {
-    pub fn add(&mut self, pid: u32, addresses: Range<u64>) {
-        self.0.entry(pid).or_default().add(addresses);
+    /// Takes note of a new mapping, or of a new protection.
+    pub fn set(&mut self, pid: u32, addresses: Range<u64>, is_readable: bool) {
+        let space = self.0.entry(pid).or_default();
+        if is_readable { space.add(addresses) } else { space.remove(addresses) }
     }
 
     /// Adds what a process has mapped now, unless that is known.

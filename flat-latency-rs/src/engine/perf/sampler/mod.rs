@@ -4,6 +4,8 @@ mod attach;
 mod calibration;
 mod decoder;
 mod definitions;
+mod descriptors;
+pub(crate) mod fields;
 mod filters;
 mod keepalive;
 pub(crate) mod layout;
@@ -13,6 +15,7 @@ pub(crate) mod record;
 mod rings;
 mod side_costs;
 mod site_set;
+mod slots;
 mod stream;
 mod switches;
 
@@ -23,6 +26,7 @@ pub(crate) use site_set::SiteSetId;
 use crate::model::error::{Error, Result};
 use crate::model::event::{Event, Task};
 use crate::model::phrases::some_of;
+use crate::model::purpose::Purpose;
 use crate::model::warning::{Warning, WarningCode};
 use crate::os::advice::open_error;
 use crate::os::kernel::Tracefs;
@@ -116,13 +120,13 @@ impl PerfSampler {
         )?;
         let has_syscalls = streams.all.iter().any(Stream::is_of_syscalls);
         let actions = plan.sites.iter().flat_map(|site| &site.actions);
-        let reads_strings = actions.into_iter().any(Action::reads_text);
+        let reads_memory = actions.into_iter().any(Action::reads_memory);
         let sideband = Sideband {
             lifecycle: true,
             mappings: plan.stack_bytes > 0
                 || has_syscalls
                 || streams.all.iter().any(|it| it.is_uprobe),
-            data_mappings: reads_strings,
+            data_mappings: reads_memory,
             switches: plan.follows_switches,
         };
         let request = AttachRequest {
@@ -152,11 +156,12 @@ impl PerfSampler {
             only_processes: scope.only_processes(),
             is_live,
             counters: counters.len(),
+            sees_closings: plan.probes.iter().any(|probe| probe.purpose == Purpose::Closing),
             start,
             overhead_model: OverheadModel::new(&cases, &overheads),
         };
         let mut decoder = SampleDecoder::new(rules, cpus.len(), compat);
-        if reads_strings && scope.follows().is_some() {
+        if reads_memory && scope.follows().is_some() {
             attachment.tasks.iter().for_each(|task| decoder.readable.load(task.pid));
         }
         Ok(Self {
@@ -217,6 +222,10 @@ impl PerfSampler {
         }
     }
 
+    pub fn names_descriptors(&self) -> bool {
+        self.decoder.rules.sees_closings
+    }
+
     /// See [`MAY_LOSE_UPROBES`].
     pub fn may_have_lost_probes(&self) -> bool {
         self.attachment.keepalive.as_ref().is_some_and(|keepalive| keepalive.was_late)
@@ -252,7 +261,8 @@ impl PerfSampler {
 
     /// What has gone unseen since it attached.
     pub fn losses(&self) -> Losses {
-        let DecoderLosses { discarded, reported_lost, compat_programs } = self.decoder.losses();
+        let DecoderLosses { discarded, reported_lost, compat_programs, unnamed_descriptors } =
+            self.decoder.losses();
         let discarded = discarded
             + self.discarded_by_sets
             + self.sets.iter().map(SiteSet::discarded).sum::<u64>();
@@ -265,6 +275,7 @@ impl PerfSampler {
         Losses {
             to_rings: discarded + reported_lost.max(counted),
             to_kprobes: self.streams.missed(),
+            unnamed_descriptors,
             compat_programs: if self.streams.all.iter().any(Stream::is_of_syscalls) {
                 compat_programs
             } else {
@@ -286,6 +297,8 @@ pub(crate) struct Losses {
     pub to_kprobes: u64,
     /// The 32-bit programs whose system calls were left out.
     pub compat_programs: u64,
+    /// The hits whose descriptors were closed before their names could be read.
+    pub unnamed_descriptors: u64,
 }
 
 impl Losses {
@@ -293,6 +306,7 @@ impl Losses {
         Self {
             to_rings: how(self.to_rings, other.to_rings),
             to_kprobes: how(self.to_kprobes, other.to_kprobes),
+            unnamed_descriptors: how(self.unnamed_descriptors, other.unnamed_descriptors),
             compat_programs: how(self.compat_programs, other.compat_programs),
         }
     }

@@ -14,6 +14,7 @@ use crate::os::sys::perf::{Config, PerfEvent, PerfEventKind, Subject};
 use crate::os::sys::ring::Ring;
 use crate::os::{advice, sys};
 use nix::errno::Errno;
+use std::cell::Cell;
 use std::cmp::Reverse;
 use std::collections::BinaryHeap;
 use std::collections::binary_heap::PeekMut;
@@ -23,6 +24,8 @@ pub(super) struct CpuRing {
     pub owner: PerfEvent,
     ring: Ring,
     position: u64,
+    /// Up to here, [`LookAhead`] has shown the records.
+    seen_ahead: Cell<u64>,
     /// A record that ends past this position may be followed by a loss.
     safe_end: u64,
     is_overflow_seen: bool,
@@ -32,9 +35,55 @@ impl CpuRing {
     /// The size and time of the next record.
     #[inline]
     fn peek(&self) -> Option<(usize, u64)> {
+        self.peek_at(self.position)
+    }
+
+    #[inline]
+    fn peek_at(&self, position: u64) -> Option<(usize, u64)> {
         // Records are aligned to 8 bytes, so no word wraps around the end.
-        let (size, time_at) = record::measure(self.ring.bytes(self.position, HEADER_BYTES)?.0)?;
-        Some((size, record::long(self.ring.bytes(self.position + time_at as u64, 8)?.0, 0)?))
+        let (size, time_at) = record::measure(self.ring.bytes(position, HEADER_BYTES)?.0)?;
+        Some((size, record::long(self.ring.bytes(position + time_at as u64, 8)?.0, 0)?))
+    }
+
+    /// The one record in each lap that wraps around is put together in `joined`.
+    #[inline]
+    fn record<'a>(&'a self, position: u64, size: usize, joined: &'a mut Vec<u8>) -> Record<'a> {
+        let bytes = match self.ring.bytes(position, size) {
+            Some((whole, [])) => whole,
+            pieces => {
+                joined.clear();
+                joined.extend(
+                    pieces.into_iter().flat_map(|(first, second)| first.iter().chain(second)),
+                );
+                joined
+            }
+        };
+        record::parse(bytes).unwrap_or(Record::Other)
+    }
+}
+
+/// A view of the records that are in the rings, whether or not their turn has come.
+#[derive(Clone, Copy)]
+pub(super) struct LookAhead<'a>(&'a [CpuRing]);
+
+impl LookAhead<'_> {
+    /// Whether the record whose turn it is in this ring has not been shown.
+    pub fn has_new(self, ring: usize) -> bool {
+        self.0[ring].seen_ahead.get() <= self.0[ring].position
+    }
+
+    /// Gives `sink` each record that it has not shown before, with its time, in no order.
+    pub fn show_new(self, mut sink: impl FnMut(u64, Record)) {
+        let mut joined = Vec::new();
+        for ring in self.0 {
+            ring.ring.refresh();
+            let mut position = ring.seen_ahead.get().max(ring.position);
+            while let Some((size, time)) = ring.peek_at(position) {
+                sink(time, ring.record(position, size, &mut joined));
+                position += size as u64;
+            }
+            ring.seen_ahead.set(position);
+        }
     }
 }
 
@@ -46,13 +95,13 @@ pub(super) struct RingRecord<'a> {
     pub record: Record<'a>,
     /// Whether records of any ring may be missing around this one.
     pub is_blind: bool,
+    pub ahead: LookAhead<'a>,
 }
 
 pub(super) struct Rings {
     pub rings: Vec<CpuRing>,
     /// Each ring's next record: its time, the ring and its size.
     next: BinaryHeap<Reverse<(u64, usize, usize)>>,
-    /// The one record in each lap that wraps around is put together here.
     joined: Vec<u8>,
     safe_bytes: u64,
     blind_until: u64,
@@ -97,6 +146,7 @@ impl Rings {
                 owner,
                 ring,
                 position: 0,
+                seen_ahead: Cell::new(0),
                 safe_end: safe_bytes,
                 is_overflow_seen: false,
             })
@@ -108,7 +158,7 @@ impl Rings {
     /// Gives `sink` every record up to `until`, which is a time already past, in order.
     pub fn drain(&mut self, until: u64, mut sink: impl FnMut(RingRecord)) {
         self.next.clear();
-        for (index, ring) in self.rings.iter_mut().enumerate() {
+        for (index, ring) in self.rings.iter().enumerate() {
             ring.ring.refresh();
             self.next.extend(ring.peek().map(|(size, time)| Reverse((time, index, size))));
         }
@@ -116,28 +166,20 @@ impl Rings {
         {
             let Reverse((time, index, size)) = *earliest;
             let ring = &mut self.rings[index];
-            let bytes = match ring.ring.bytes(ring.position, size) {
-                Some((whole, [])) => whole,
-                pieces => {
-                    self.joined.clear();
-                    self.joined.extend(
-                        pieces.into_iter().flat_map(|(first, second)| first.iter().chain(second)),
-                    );
-                    &self.joined
-                }
-            };
-            ring.position += size as u64;
-            if ring.position > ring.safe_end {
+            if ring.position + size as u64 > ring.safe_end {
                 (ring.is_overflow_seen, self.blind_until) = (true, u64::MAX);
             }
-            let record = record::parse(bytes).unwrap_or(Record::Other);
+            let ring = &self.rings[index];
             sink(RingRecord {
                 time,
                 ring: index,
                 cpu: ring.cpu.unwrap_or(0),
-                record,
+                record: ring.record(ring.position, size, &mut self.joined),
                 is_blind: time <= self.blind_until,
+                ahead: LookAhead(&self.rings),
             });
+            let ring = &mut self.rings[index];
+            ring.position += size as u64;
             match ring.peek() {
                 Some((size, time)) => *earliest = Reverse((time, index, size)),
                 None => drop(PeekMut::pop(earliest)),

@@ -54,6 +54,7 @@ impl SiteSet {
             only_processes: scope.only_processes(),
             is_live: vec![true; base.probes],
             counters: 0,
+            sees_closings: false,
             start: crate::os::sys::now(),
             overhead_model: base.overhead_model,
         };

@@ -4,6 +4,7 @@
 //! are of one kind, and agree in what is dear to copy: strings and stacks.
 
 use super::definitions::{Definitions, KPROBES, UPROBES};
+use super::fields::Surroundings;
 use super::layout::{Layout, SITE_FIELD};
 use super::overhead_model::SiteClass;
 use super::record::{Sample, long, word};
@@ -170,10 +171,10 @@ impl Stream {
         own + 8 * group + KERNEL_STACK_BYTES + self.shape.stack_bytes as usize
     }
 
-    /// Whether it has uprobes that copy strings.
+    /// Whether it has uprobes that read through the target's pointers.
     #[inline]
-    pub fn copies_strings(&self) -> bool {
-        self.is_uprobe && self.layout.has_strings()
+    pub fn reads_memory(&self) -> bool {
+        self.is_uprobe && self.layout.reads_memory()
     }
 
     pub fn has_probe(&self, probe: usize) -> bool {
@@ -199,6 +200,13 @@ impl Stream {
         Some((step, long(sample.raw, at)?))
     }
 
+    /// The number and the first two arguments of a system call that begins with this sample.
+    pub fn syscall_entry(&self, body: &[u8]) -> Option<(u64, [u64; 2])> {
+        let Some((Step::Begin, at)) = self.raw_syscall else { return None };
+        let raw = Sample::parse(body, &self.shape)?.raw;
+        Some((long(raw, at)?, [long(raw, at + 8)?, long(raw, at + 16)?]))
+    }
+
     /// Whether it slows the system calls that it gives no sample of.
     pub fn burdens_other_syscalls(&self) -> bool {
         self.name.starts_with("syscalls:") || self.is_of_syscalls() && self.filter.is_some()
@@ -220,7 +228,7 @@ impl Stream {
     pub fn decode(
         &self,
         sample: &Sample,
-        is_readable: &dyn Fn(u64) -> bool,
+        surroundings: &dyn Surroundings,
         sink: impl FnMut(Hit),
     ) -> Option<()> {
         let (site, arguments_at) = match &self.selector {
@@ -230,7 +238,7 @@ impl Stream {
                 (sites.get(&long(sample.raw, *at)?).copied().unwrap_or(0), 0)
             }
         };
-        self.layout.decode(site, sample, arguments_at, self.level(sample), is_readable, sink)
+        self.layout.decode(site, sample, arguments_at, self.level(sample), surroundings, sink)
     }
 }
 
@@ -349,6 +357,9 @@ impl Streams {
             };
             match (definitions.add_site(event, &kind, &definition), &site.place) {
                 (Ok(()), _) => is_defined = true,
+                (Err(cause), _) if cause.raw_os_error() == Some(libc::E2BIG) => {
+                    return Err(Error::Limit("the kernel cannot read so much at one probe: name fewer arguments, or shorter paths".into()));
+                }
                 (Err(cause), Place::User { file, offset, .. }) => {
                     return Err(Error::Io {
                         action: format!("define a probe at offset {offset:#x} of {}", file.name()),
