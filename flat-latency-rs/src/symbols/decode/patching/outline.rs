@@ -116,6 +116,10 @@ pub(super) fn movable_body(code: &Code, address: u64) -> Result<Body, &'static s
     if code.binary.has_text_relocations() {
         return Err("the loader writes to the code of its file");
     }
+    // V8 runs these from a copy near its heap, where a jump to a stub would lead nowhere.
+    if code.at(address).iter().any(|function| function.symbol.starts_with("Builtins_")) {
+        return Err("it is one of V8's builtins, which V8 copies elsewhere");
+    }
     let body = Body::around(code, address).ok_or("its size is not known")?;
     if !body.is_whole {
         return Err("part of its code could not be decoded");
