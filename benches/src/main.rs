@@ -2,6 +2,7 @@
 
 mod calls;
 mod cost;
+mod dwarf;
 mod gaps;
 mod patching;
 mod process;
@@ -12,7 +13,7 @@ use anyhow::{Result, ensure};
 
 type Section = fn() -> Result<()>;
 
-const SECTIONS: [(&str, Section); 14] = [
+const SECTIONS: [(&str, Section); 15] = [
     ("idle", calls::idle),
     ("recorded", calls::recorded),
     ("patched", patching::patched),
@@ -26,6 +27,7 @@ const SECTIONS: [(&str, Section); 14] = [
     ("memory", runs::memory),
     ("attach", runs::attach),
     ("list", runs::list),
+    ("dwarf", dwarf::lookup),
     ("scale", runs::scale),
 ];
 
