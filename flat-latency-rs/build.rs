@@ -21,30 +21,50 @@ const FLAGS: [&str; 9] = [
     "-Crelro-level=off",
 ];
 
+type Outcome = Result<(), Box<dyn std::error::Error>>;
+
 fn main() {
     println!("cargo::rerun-if-changed=injected");
     let directory = PathBuf::from(env::var_os("OUT_DIR").expect("Cargo sets OUT_DIR"));
-    let output = directory.join("injected.elf");
-    fs::write(&output, []).expect("OUT_DIR is writable");
-    if let Err(problem) = build(&directory, &output) {
-        fs::write(&output, []).expect("OUT_DIR is writable");
-        for line in format!("the patch engine is left out: {problem}").lines() {
-            println!("cargo::warning={line}");
+    let recorder = directory.join("libflat_recorder.rlib");
+    let has_recorder = warn_of(build_recorder(&directory, &recorder), "the patch engine");
+    std::thread::scope(|scope| {
+        for (name, part) in
+            [("plain", "the patch engine"), ("scripted", "the patch engine's scripts")]
+        {
+            let (output, recorder) = (directory.join(format!("{name}.elf")), &recorder);
+            scope.spawn(move || {
+                if !has_recorder || !warn_of(build_program(name, recorder, &output), part) {
+                    fs::write(&output, []).expect("OUT_DIR is writable");
+                }
+            });
         }
-    }
+    });
 }
 
-fn build(directory: &Path, output: &Path) -> Result<(), Box<dyn std::error::Error>> {
-    let sources = directory.join("recorder");
-    fs::create_dir_all(sources.join("patch"))?;
-    for (name, text) in flat_recorder::SOURCES {
-        fs::write(sources.join(name), text)?;
+/// Returns whether it has succeeded.
+fn warn_of(outcome: Outcome, part: &str) -> bool {
+    let Err(problem) = outcome else { return true };
+    for line in format!("this build lacks {part}: {problem}").lines() {
+        println!("cargo::warning={line}");
     }
-    let recorder = directory.join("libflat_recorder.rlib");
-    let library = ["--crate-type=rlib", "--crate-name=flat_recorder"];
-    run(rustc(&sources.join("lib.rs"), &recorder)?.args(library))?;
+    false
+}
 
+fn build_recorder(directory: &Path, output: &Path) -> Outcome {
+    let sources = directory.join("recorder");
+    for (name, text) in flat_recorder::SOURCES {
+        let path = sources.join(name);
+        fs::create_dir_all(path.parent().unwrap_or(&sources))?;
+        fs::write(path, text)?;
+    }
+    let library = ["--crate-type=rlib", "--crate-name=flat_recorder"];
+    run(rustc(&sources.join("lib.rs"), output)?.args(library))
+}
+
+fn build_program(name: &str, recorder: &Path, output: &Path) -> Outcome {
     let mut program = rustc(Path::new("injected/main.rs"), output)?;
+    program.args(["--cfg", name, "--crate-name", name]);
     program.arg("--extern").arg(format!("flat_recorder={}", recorder.display()));
     program.args(["-Clto=fat", "-Clink-arg=-nostartfiles", "-Clink-arg=-nostdlib"]);
     if env::var("CARGO_CFG_TARGET_ENV").as_deref() == Ok("musl") {
@@ -66,7 +86,7 @@ fn rustc(input: &Path, output: &Path) -> Result<Command, env::VarError> {
     Ok(rustc)
 }
 
-fn run(command: &mut Command) -> Result<(), Box<dyn std::error::Error>> {
+fn run(command: &mut Command) -> Outcome {
     let output = command.output()?;
     if !output.status.success() {
         return Err(String::from_utf8_lossy(&output.stderr).into());

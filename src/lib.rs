@@ -50,6 +50,7 @@ mod path;
 mod pattern;
 #[cfg(flat_live)]
 mod recorder;
+mod text;
 
 pub use hooks::{
     Event, EventKind, Recording, Results, Stats, Subscription, Threads, measure, record, subscribe,

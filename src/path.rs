@@ -1,44 +1,57 @@
 //! Function paths without their generic arguments.
 
+use crate::text::Text;
+
 /// Gives a Rust function one spelling under both manglings and for all its generic instances:
 /// `<a::Cache<u8>>::get::<i32>` and `a::Cache<T>::get` become `a::Cache::get`.
 pub fn normalize_rust_path(path: &str) -> String {
-    respell(path, |text| without_groups(text, '<', '>', |_| true))
+    normal_path_in(path)
+}
+
+pub(crate) fn normal_path_in<T: Text>(path: &str) -> T {
+    respell(path, |text| without_groups_in(text, '<', '>', |_| true))
 }
 
 /// As [`normalize_rust_path`], for a path whose arguments are those of its `impl` block. Concrete
 /// ones stay, since `From<u8>` and `From<u16>` are different functions.
 pub fn declared_rust_path(path: &str) -> String {
+    declared_path_in(path)
+}
+
+pub(crate) fn declared_path_in<T: Text>(path: &str) -> T {
     let is_generic = |group: &str| group.chars().all(|letter| "<_, >".contains(letter));
-    respell(path, |text| without_groups(&erase_parameters(text), '<', '>', is_generic))
+    respell(path, |text| without_groups_in(&erase_parameters::<T>(text), '<', '>', is_generic))
 }
 
 /// Symbols name a type's parameters, and `type_name` writes `_` and shows lifetimes.
-fn erase_parameters(text: &str) -> String {
+fn erase_parameters<T: Text>(mut rest: &str) -> T {
     const KEPT: &str = "bool char str f32 f64 i8 i16 i32 i64 i128 isize u8 u16 u32 u64 u128 usize as const dyn fn for impl mut";
     let is_word = |letter: char| letter.is_alphanumeric() || "_:'".contains(letter);
-    let mut erased = String::new();
-    for piece in text
-        .replace("'_, ", "")
-        .replace("'_ ", "")
-        .replace(", ", ",")
-        .split_inclusive(|letter| !is_word(letter))
-    {
-        let (word, separator) =
+    let mut erased = T::default();
+    while let Some(piece) = rest.split_inclusive(|letter| !is_word(letter)).next() {
+        if let Some(after_lifetime) = rest.strip_prefix("'_, ").or(rest.strip_prefix("'_ ")) {
+            rest = after_lifetime;
+            continue;
+        }
+        rest = &rest[piece.len()..];
+        let (word, mut separator) =
             piece.split_at(piece.trim_end_matches(|letter| !is_word(letter)).len());
+        if separator == "," {
+            (separator, rest) = (", ", rest.strip_prefix(' ').unwrap_or(rest));
+        }
         let is_parameter = !word.is_empty()
             && !word.contains(':')
-            && !word.starts_with(|first: char| first.is_ascii_digit());
-        erased +=
-            if is_parameter && !KEPT.split(' ').any(|kept| kept == word) { "_" } else { word };
-        erased += if separator == "," { ", " } else { separator };
+            && !word.starts_with(|first: char| first.is_ascii_digit())
+            && !KEPT.split(' ').any(|kept| kept == word);
+        erased.push_str(if is_parameter { "_" } else { word });
+        erased.push_str(separator);
     }
     erased
 }
 
 /// Puts each bracketed part of `path` through `simplify`.
-fn respell(path: &str, simplify: impl Fn(&str) -> String) -> String {
-    let mut plain = String::with_capacity(path.len());
+fn respell<T: Text>(path: &str, simplify: impl Fn(&str) -> T) -> T {
+    let mut plain = T::default();
     let mut rest = path;
     while let Some(open) = rest.find('<') {
         let Some(length) = group_length(&rest[open..], '<', '>') else { break };
@@ -47,23 +60,26 @@ fn respell(path: &str, simplify: impl Fn(&str) -> String) -> String {
         rest = &rest[open + length..];
         if let Some(block) = inner.strip_prefix("impl ").map(&simplify) {
             // Legacy mangling's form for an `impl` in another module than its type.
-            plain = block
-                .split_once(" for ")
-                .map_or(block.clone(), |(interface, owner)| format!("<{owner} as {interface}>"));
+            plain = match block.split_once(" for ") {
+                Some((interface, owner)) => T::joined(&["<", owner, " as ", interface, ">"]),
+                None => block,
+            };
         } else if plain.is_empty() {
             let owner = simplify(inner);
-            plain = if owner.contains(" as ") { format!("<{owner}>") } else { owner };
-        } else if let Some(before_turbofish) = plain.strip_suffix("::") {
-            plain.truncate(before_turbofish.len());
+            plain = if owner.contains(" as ") { T::joined(&["<", &owner, ">"]) } else { owner };
+        } else if let Some(before_turbofish) = plain.strip_suffix("::").map(str::len) {
+            plain.truncate(before_turbofish);
         } else {
-            plain += &simplify(group);
+            plain.push_str(&simplify(group));
         }
     }
     plain.push_str(rest);
-    let segments = plain
-        .split("::")
-        .map(|part| if part.starts_with("{closure#") { "{{closure}}" } else { part });
-    segments.collect::<Vec<_>>().join("::")
+    let mut spelled = T::default();
+    for (index, part) in plain.split("::").enumerate() {
+        spelled.push_str(if index == 0 { "" } else { "::" });
+        spelled.push_str(if part.starts_with("{closure#") { "{{closure}}" } else { part });
+    }
+    spelled
 }
 
 /// The length of the bracketed group that `text` starts with.
@@ -91,7 +107,16 @@ pub fn without_groups(
     close: char,
     unwanted: impl Fn(&str) -> bool,
 ) -> String {
-    let mut plain = String::with_capacity(text.len());
+    without_groups_in(text, open, close, unwanted)
+}
+
+fn without_groups_in<T: Text>(
+    text: &str,
+    open: char,
+    close: char,
+    unwanted: impl Fn(&str) -> bool,
+) -> T {
+    let mut plain = T::default();
     let mut rest = text;
     while let Some(start) = rest.find(open) {
         let Some(length) = group_length(&rest[start..], open, close) else { break };
@@ -99,7 +124,8 @@ pub fn without_groups(
         plain.push_str(if unwanted(&rest[start..end]) { &rest[..start] } else { &rest[..end] });
         rest = &rest[end..];
     }
-    plain + rest
+    plain.push_str(rest);
+    plain
 }
 
 #[cfg(test)]

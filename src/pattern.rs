@@ -1,16 +1,25 @@
 //! Names as people type them: a glob, or any tail of a path.
 
-use crate::path::normalize_rust_path;
+use crate::path::normal_path_in;
+use crate::text::Text;
 
 /// Whether `pattern` names the function at `path`: the whole of it, or a tail that starts after
 /// `::`. A trait's method `<a::Type as b::Trait>::f` also answers to `Type::f`, `Trait::f` and
 /// `<Type as Trait>::f`. Generic arguments may be left out.
 pub fn names_function(pattern: &str, path: &str) -> bool {
-    names_exactly(pattern, path)
-        || path.contains('<') && names_exactly(pattern, &normalize_rust_path(path))
+    names_function_in::<String>(pattern, path)
 }
 
-fn names_exactly(pattern: &str, path: &str) -> bool {
+pub(crate) fn names_function_in<T: Text>(pattern: &str, path: &str) -> bool {
+    matches_tail(pattern, path) || path.contains('<') && names_generic::<T>(pattern, path)
+}
+
+#[inline(never)]
+fn names_generic<T: Text>(pattern: &str, path: &str) -> bool {
+    names_exactly::<T>(pattern, path) || names_exactly::<T>(pattern, &normal_path_in::<T>(path))
+}
+
+fn names_exactly<T: Text>(pattern: &str, path: &str) -> bool {
     if matches_tail(pattern, path) {
         return true;
     }
@@ -23,7 +32,7 @@ fn names_exactly(pattern: &str, path: &str) -> bool {
         }
         None => [owner, interface]
             .iter()
-            .any(|parent| matches_tail(pattern, &format!("{parent}::{method}"))),
+            .any(|parent| matches_tail(pattern, &T::joined(&[parent, "::", method]))),
     }
 }
 

@@ -4,9 +4,15 @@
 //! A stub saves the first argument registers, puts the address of its [`Site`] in the first and that
 //! of its frame in the second, and calls one of the thunks in the architecture's assembly file. A
 //! thunk keeps every other register and the flags, and calls the recorder.
+//!
+//! It is built twice: plain, and with `--cfg scripted` for the runs that have a program.
 
 #![no_std]
 #![no_main]
+
+#[cfg_attr(scripted, path = "scripted.rs")]
+#[cfg_attr(not(scripted), path = "plain.rs")]
+mod calls;
 
 use core::arch::global_asm;
 use core::sync::atomic::AtomicU64;
@@ -17,13 +23,13 @@ use flat_recorder::patch::layout::{self, Site, WAITING_MARK};
 #[cfg(target_arch = "aarch64")]
 global_asm!(
     include_str!("aarch64.s"),
-    enter = sym enter,
-    exit = sym exit,
+    enter = sym calls::enter,
+    exit = sym calls::exit,
     jump = sym jump,
     jump_to = sym jump_to,
     jump_through = sym jump_through,
     join = sym join,
-    returned = sym returned,
+    returned = sym calls::returned,
     wait = sym wait,
     jump_filter = const 8 * layout::JUMP_FILTER,
     waiting_mark = const WAITING_MARK,
@@ -33,19 +39,39 @@ global_asm!(
 #[cfg(target_arch = "x86_64")]
 global_asm!(
     include_str!("x86_64.s"),
-    enter = sym enter,
-    exit = sym exit,
-    enter_quickly = sym enter_quickly,
-    exit_quickly = sym exit_quickly,
+    enter = sym calls::enter,
+    exit = sym calls::exit,
     jump = sym jump,
     jump_to = sym jump_to,
     jump_through = sym jump_through,
     join = sym join,
-    returned = sym returned,
+    returned = sym calls::returned,
     wait = sym wait,
     jump_filter = const 8 * layout::JUMP_FILTER,
     waiting_mark = const WAITING_MARK,
 );
+
+// These use the macro and the section of the file above.
+#[cfg(scripted)]
+global_asm!(
+    ".section .text.flat_thunks",
+    "THUNK flat_point, {point}",
+    "THUNK flat_count, {count}",
+    point = sym calls::point,
+    count = sym calls::count,
+);
+
+// A stub calls these functions directly. The jumps only show the engine where they are.
+#[cfg(all(target_arch = "x86_64", not(scripted)))]
+global_asm!(
+    ".section .text.flat_thunks",
+    "flat_enter_quickly: jmp {enter}",
+    "flat_exit_quickly: jmp {exit}",
+    enter = sym calls::enter_quickly,
+    exit = sym calls::exit_quickly,
+);
+#[cfg(all(target_arch = "x86_64", scripted))]
+global_asm!(".section .text.flat_thunks", "flat_count_quickly: jmp {}", sym calls::count_quickly);
 
 unsafe extern "C" {
     /// Returns 1 if the tool has answered before the tick `deadline`.
@@ -96,31 +122,6 @@ fn frame_at(site: &Site, frame: *const u64, goroutine: *const u64) -> Frame {
     Frame { stack: goroutine.addr() as u64, position, return_address }
 }
 
-extern "C" fn enter(site: &Site, frame: *const u64, _: u64, goroutine: *const u64) {
-    let (home, frame) = (home_of(site), frame_at(site, frame, goroutine));
-    if site.tally == 0 || home.enter_quickly(site, frame).is_none() {
-        home.enter(site, frame);
-    }
-}
-
-extern "C" fn exit(site: &Site, frame: *const u64, _: u64, goroutine: *const u64) {
-    let (home, frame) = (home_of(site), frame_at(site, frame, goroutine));
-    let has_been_tried = cfg!(target_arch = "x86_64") && frame.stack == 0;
-    if has_been_tried || home.exit_quickly(site, frame).is_none() {
-        home.exit(site, frame);
-    }
-}
-
-/// These two serve the usual call of a timed function that is not Go's, on x86-64. They need few
-/// registers, and return `false` if the others must run.
-extern "C" fn enter_quickly(site: &Site, frame: *const u64) -> bool {
-    home_of(site).enter_quickly(site, frame_at(site, frame, core::ptr::null())).is_some()
-}
-
-extern "C" fn exit_quickly(site: &Site, frame: *const u64) -> bool {
-    home_of(site).exit_quickly(site, frame_at(site, frame, core::ptr::null())).is_some()
-}
-
 extern "C" fn jump(site: &Site, frame: *const u64, to: u64, goroutine: *const u64) {
     home_of(site).jump(site, frame_at(site, frame, goroutine), to);
 }
@@ -139,10 +140,6 @@ extern "C" fn jump_through(site: &Site, frame: *const u64, operand: *const u64, 
 
 extern "C" fn join(site: &Site, frame: *const u64, function: u64, goroutine: *const u64) {
     home_of(site).join_function(site, frame_at(site, frame, goroutine), function as u32);
-}
-
-extern "C" fn returned(site: &Site, frame: u64) {
-    home_of(site).returned(site, Frame { stack: 0, position: frame, return_address: site.address });
 }
 
 extern "C" fn wait(site: &Site, _: u64, request: u64) {

@@ -56,12 +56,6 @@ THUNK flat_join, {join}
 THUNK flat_returned, {returned}
 THUNK flat_wait, {wait}
 
-// A stub calls these functions directly. The jumps only show the engine where they are.
-flat_enter_quickly:
-    jmp {enter_quickly}
-flat_exit_quickly:
-    jmp {exit_quickly}
-
 // Spins until the tick in `rdi`. The tool knows the thread by `r8` and `r9`, finds its request in
 // `rsi`, and answers by clearing `r8`.
 .globl flat_spin

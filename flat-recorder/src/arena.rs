@@ -8,6 +8,7 @@ use super::layout::{arena, cell, function, series};
 use crate::functions::Function;
 use crate::grid::{bucket_excess, bucket_index};
 use crate::polls::Polls;
+use crate::script::layout::node;
 use core::sync::atomic::{AtomicU64, Ordering::*};
 
 const CACHE_LINE_WORDS: usize = 8;
@@ -50,7 +51,7 @@ impl<'a> Arena<'a> {
         self.get(at) as u32 as usize
     }
 
-    pub(crate) fn allocate(self, words: usize) -> Option<usize> {
+    pub fn allocate(self, words: usize) -> Option<usize> {
         let end = |used: u64| used.checked_add(words.next_multiple_of(CACHE_LINE_WORDS) as u64);
         let grow = |used| {
             end(used).filter(|end| used >= arena::FIRST_BLOCK as u64 && *end <= self.0.len() as u64)
@@ -138,16 +139,40 @@ impl<'a> Arena<'a> {
         None
     }
 
-    /// Once the arena is half full, the remaining shards share the first one's cell.
+    /// Whether the target has allocated half of what it may.
+    #[inline(always)]
+    pub fn is_half_full(self) -> bool {
+        2 * self.position(arena::USED) >= self.0.len() + self.position(arena::BASE)
+    }
+
     #[inline(always)]
     pub fn cell(self, function: usize, shard: usize) -> Option<usize> {
-        self.follow::<true>(function + function::CELLS + shard, || {
-            if self.position(arena::USED) < self.0.len() / 2 {
-                self.allocate(cell::WORDS)
+        self.cell_of(function, shard, cell::WORDS)
+    }
+
+    /// Once the arena is half full, the remaining shards share the first one's cell.
+    #[inline(always)]
+    fn cell_of(self, function: usize, shard: usize, words: usize) -> Option<usize> {
+        self.follow::<true>(function + function::CELLS + shard, move || {
+            if self.is_half_full() {
+                self.list(function + function::CELLS, words)
             } else {
-                self.follow::<true>(function + function::CELLS, || self.allocate(cell::WORDS))
+                self.allocate(words)
             }
         })
+    }
+
+    /// The block of so many words that the word at `link` points to. It is made if there is none.
+    #[inline(always)]
+    pub fn list(self, link: usize, words: usize) -> Option<usize> {
+        self.follow::<true>(link, move || self.allocate(words))
+    }
+
+    /// Counts a call that is not timed, and returns the shard's count before.
+    #[inline(always)]
+    pub fn count(self, function: usize, shard: usize) -> Option<u64> {
+        let counter = self.cell_of(function, shard, node::COUNTER_WORDS)?;
+        Some(self.0.get(counter)?.fetch_add(1, Relaxed))
     }
 
     /// Where in the table of open calls a call tries first. Shards take its cache lines in turn.

@@ -3,6 +3,7 @@
 #![allow(unsafe_code)]
 
 use super::layout::arena;
+use crate::script::layout::UNKNOWN_CPU;
 use core::arch::asm;
 
 /// `tick` is the nanoseconds in a tick, times 2^32.
@@ -40,10 +41,16 @@ pub fn has_rdpid() -> bool {
     false
 }
 
+/// The CPU's number, from what [`shard`] has given. Above it, Linux keeps the number of the node.
+#[inline(always)]
+pub fn cpu_of(shard: usize) -> u32 {
+    if cfg!(target_arch = "x86_64") { shard as u32 & 0xfff } else { UNKNOWN_CPU }
+}
+
 /// A number that two threads running at once are unlikely to share. Any value would be correct.
 #[cfg(target_arch = "x86_64")]
 #[inline(always)]
-pub(super) fn shard(flags: u64) -> usize {
+pub fn shard(flags: u64) -> usize {
     /// The segment whose limit Linux sets to the CPU's number.
     const CPU_SEGMENT: usize = 15 * 8 + 3;
     let mut cpu = 0;
@@ -61,7 +68,7 @@ pub(super) fn shard(flags: u64) -> usize {
 /// aarch64 has no instruction for the CPU's number, so this is a hash of the thread pointer.
 #[cfg(target_arch = "aarch64")]
 #[inline(always)]
-pub(super) fn shard(_flags: u64) -> usize {
+pub fn shard(_flags: u64) -> usize {
     let _ = arena::FLAG_HAS_RDPID;
     let thread: usize;
     // SAFETY: it reads a register of the thread's own.

@@ -48,6 +48,11 @@ impl<'a> Control<'a> {
     }
 
     #[inline(always)]
+    pub fn has_program(self, run: usize) -> bool {
+        self.slot(run, slot::FLAGS).load(Relaxed) & arena::FLAG_HAS_PROGRAM != 0
+    }
+
+    #[inline(always)]
     pub(super) fn shard(self, run: usize, arena: Arena) -> usize {
         clock::shard(self.slot(run, slot::FLAGS).load(Relaxed)) & arena.shard_mask()
     }

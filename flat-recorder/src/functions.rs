@@ -10,6 +10,9 @@ pub trait Function {
 
     fn path(&self) -> &str;
 
+    /// The names of its arguments, separated by commas.
+    fn argument_names(&self) -> &str;
+
     /// The bits of [`crate::layout::function::FLAGS`].
     fn flags(&self) -> u64;
 

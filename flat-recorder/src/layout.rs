@@ -26,8 +26,11 @@ pub mod capability {
     /// The process has [`STANDING_ARENAS`](super::control::STANDING_ARENAS), and knows the state
     /// [`STANDING`](super::state::STANDING) and the words of a slot from [`FLAGS`](super::slot::FLAGS) on.
     pub const STANDING_ARENAS: u64 = 2;
+    /// The process follows the program of an arena that has
+    /// [`FLAG_HAS_PROGRAM`](super::arena::FLAG_HAS_PROGRAM), and knows the rest of a slot's words.
+    pub const SCRIPTS: u64 = 4;
     /// The capabilities of a service that is built with this version.
-    pub const ALL: u64 = HOME | STANDING_ARENAS;
+    pub const ALL: u64 = HOME | STANDING_ARENAS | SCRIPTS;
 }
 
 /// The control block, which says which runs are recording.
@@ -90,6 +93,10 @@ pub mod slot {
     /// 1 if the tool can read the arena only through this process. It then waits for a last
     /// reading when its last copy of `flat` ends, at exit or at `dlclose`.
     pub const IS_KEEPER: usize = 13;
+    /// The process's id in its own namespace. Unlike [`KNOWN_AS`], a fork sets it anew.
+    pub const PID: usize = 14;
+    /// Tells this program from an earlier one of the same process.
+    pub const SALT: usize = 15;
     pub const WORDS: usize = 16;
 }
 
@@ -124,7 +131,7 @@ pub mod clock {
 /// An arena holds one run's figures. Its header is followed by blocks that are never freed.
 pub mod arena {
     pub const PRIVATE_WORDS: usize = (1 << 20) / 8;
-    pub const STANDING_WORDS: usize = (4 << 20) / 8;
+    pub const STANDING_WORDS: usize = (8 << 20) / 8;
     pub const INHERITED_WORDS: usize = (32 << 20) / 8;
 
     pub const VERSION: usize = 0;
@@ -139,6 +146,8 @@ pub mod arena {
     pub const FLAGS: usize = 6;
     pub const FLAG_NO_DESCENDANTS: u64 = 1;
     pub const FLAG_HAS_RDPID: u64 = 2;
+    /// The first block is a program of scripts.
+    pub const FLAG_HAS_PROGRAM: u64 = 4;
     /// Until when a standing arena is its run's, in nanoseconds of the monotonic clock.
     pub const LEASE: usize = 7;
     /// The first word that is not yet allocated.
@@ -153,6 +162,8 @@ pub mod arena {
     pub const CLEAN_EXITS: usize = 12;
     /// Programs that found the run in their environment, and joined it.
     pub const JOINS: usize = 13;
+    /// With a program, where the blocks that the target allocates begin.
+    pub const BASE: usize = 14;
     /// The tool writes these words; the rest start as zero.
     pub const HEADER_WORDS: usize = 16;
 

@@ -11,8 +11,8 @@
 //!
 //! - Counters belong to a CPU rather than to a thread, and are updated atomically. So there is no
 //!   thread-local state to set up or tear down, and threads and forks cost no memory.
-//! - The program records every function and matches no names. The tool marks what it does not want,
-//!   so the rules for names can change while services stay as they are.
+//! - For plain histograms, the program records every function and matches no names. The tool marks
+//!   what it does not want. A run that wants more gives each function a `script`.
 
 #![cfg_attr(not(test), no_std)]
 
@@ -43,6 +43,9 @@ pub mod host;
 pub mod patch;
 #[cfg(all(target_pointer_width = "64", any(target_arch = "x86_64", target_arch = "aarch64")))]
 #[doc(hidden)]
+pub mod script;
+#[cfg(all(target_pointer_width = "64", any(target_arch = "x86_64", target_arch = "aarch64")))]
+#[doc(hidden)]
 pub mod timing;
 
 /// The name and text of each file of this crate, from which the tool builds the code that it injects.
@@ -61,11 +64,24 @@ pub const SOURCES: &[(&str, &str)] = {
         "host.rs",
         "layout.rs",
         "lib.rs",
+        "patch/accounts.rs",
         "patch/hooks.rs",
         "patch/layout.rs",
         "patch/mod.rs",
         "patch/table.rs",
         "polls.rs",
-        "timing.rs"
+        "script/calls.rs",
+        "script/filters.rs",
+        "script/layout.rs",
+        "script/mod.rs",
+        "script/nodes.rs",
+        "script/rings.rs",
+        "script/trees/handover.rs",
+        "script/trees/heads.rs",
+        "script/trees/mod.rs",
+        "script/trees/unwinding.rs",
+        "script/value.rs",
+        "timing/mod.rs",
+        "timing/scripted.rs"
     )
 };

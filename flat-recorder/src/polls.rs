@@ -14,6 +14,13 @@ impl Polls {
         self.merge(&Self { count: 1, busy: length, longest: length });
     }
 
+    /// The same in nanoseconds. `tick` is the nanoseconds in a tick, times 2^32.
+    #[inline]
+    pub fn in_nanos(&self, tick: u64) -> Self {
+        let nanos = |ticks: u64| ((u128::from(ticks) * u128::from(tick)) >> 32) as u64;
+        Self { count: self.count, busy: nanos(self.busy), longest: nanos(self.longest) }
+    }
+
     #[inline]
     pub fn merge(&mut self, other: &Self) {
         self.count = self.count.saturating_add(other.count);

@@ -120,7 +120,9 @@ impl Probe {
         let roles = [Role::Entry, Role::Return, Role::Unwind].iter().chain(extra_roles);
         let sites = roles.map(|&role| self.site_method(role, flags, &semaphore));
         let function = quote!(#flat::__private::Function);
-        let described = quote!(#function::new(#stem, #flags, ::core::any::type_name::<__Flat>));
+        let names = self.argument_names();
+        let described =
+            quote!(#function::new(#stem, #flags, #names, ::core::any::type_name::<__Flat>));
         let path_function = site::path_function(function.clone(), described);
         let report = if self.ret { quote!(TheValue<_>) } else { quote!(NoValue) };
         quote! {{
@@ -141,6 +143,10 @@ impl Probe {
         }}
     }
 
+    fn argument_names(&self) -> String {
+        Vec::from_iter(self.args.iter().map(|name| name.unraw().to_string())).join(",")
+    }
+
     fn site_method(&self, role: Role, flags: u8, semaphore: &str) -> TokenStream {
         let flat = &self.flat;
         let value = Some(usize::from(self.ret));
@@ -152,8 +158,7 @@ impl Probe {
             Role::Resume => ("resumed", "resume", None),
             Role::Suspend => ("suspended", "suspend", None),
         };
-        let named = if matches!(role, Role::Entry) { self.args.as_slice() } else { &[] };
-        let names: Vec<_> = named.iter().map(|name| name.unraw().to_string()).collect();
+        let names = if matches!(role, Role::Entry) { self.argument_names() } else { String::new() };
         let site = Site {
             flat,
             provider: &self.provider,
@@ -162,7 +167,7 @@ impl Probe {
             role,
             flags,
             arguments: arguments.unwrap_or(0),
-            names: &names.join(","),
+            names: &names,
         }
         .emit();
         let method = format_ident!("{method}");

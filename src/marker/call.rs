@@ -7,7 +7,7 @@ use super::function::Function;
 use super::operands::{List, Operands, Returned, Shape};
 use super::value::Value;
 use crate::hooks::{self, HookedCall};
-use crate::recorder::{ThisProcess, Timing, is_watched};
+use crate::recorder::{LiveOperands, ThisProcess, Timing, is_watched};
 use core::marker::PhantomData;
 use core::mem::ManuallyDrop;
 use std::thread::panicking;
@@ -84,10 +84,14 @@ struct Running {
 // These functions are not generic, so that a program holds one copy of each.
 impl Running {
     #[inline(never)]
-    fn begin(place: &mut ManuallyDrop<Option<Self>>, function: &'static Function) {
+    fn begin(
+        place: &mut ManuallyDrop<Option<Self>>,
+        function: &'static Function,
+        args: LiveOperands,
+    ) {
         *place = ManuallyDrop::new(Some(Self::default()));
         let Some(running) = &mut **place else { return };
-        running.timing.begin(ThisProcess, function);
+        running.timing.begin(ThisProcess, function, args);
     }
 
     /// Returns whether that was all there was to do.
@@ -97,8 +101,15 @@ impl Running {
     }
 
     #[inline(never)]
-    fn end(&mut self, is_future: bool, unwound: bool) {
-        self.timing.end(ThisProcess, is_future, unwound);
+    fn end(&mut self, is_future: bool, unwound: bool, result: LiveOperands) {
+        // Where a second panic would go unnoticed, the result may have been dropped.
+        let is_alive = self.value.is_some() && !self.began_in_panic;
+        self.timing.end(
+            ThisProcess,
+            is_future,
+            unwound,
+            if is_alive { result } else { LiveOperands::NONE },
+        );
         if let Some(hooked) = self.hooked.take() {
             hooked.end(unwound);
         }
@@ -138,18 +149,19 @@ impl<F: Sites, R: Report> Call<F, R> {
     #[cold]
     #[inline]
     fn enter_watched(&mut self, args: &impl List) {
-        F::entry(self.identity(), &args.operands());
+        let operands = args.operands();
+        F::entry(self.identity(), &operands);
         if hooks::any() || panicking() {
             return self.enter_unusually(args);
         }
-        Running::begin(&mut self.running, F::function());
+        Running::begin(&mut self.running, F::function(), LiveOperands::of(&operands));
     }
 
     #[cold]
     #[inline(never)]
     fn enter_unusually(&mut self, args: &impl List) {
         let hooked = hooks::any().then(|| HookedCall::begin(F::function(), args)).flatten();
-        Running::begin(&mut self.running, F::function());
+        Running::begin(&mut self.running, F::function(), LiveOperands::of(&args.operands()));
         if let Some(running) = &mut *self.running {
             (running.hooked, running.began_in_panic) = (hooked, panicking());
         }
@@ -223,7 +235,8 @@ impl<F: Sites, R: Report> Call<F, R> {
         if const { F::GATED }
             && (is_future || unwound || running.hooked.is_some() || !running.end_quickly())
         {
-            running.end(is_future, unwound);
+            let result = Operands::<R::Shape>::single(running.value.unwrap_or_default());
+            running.end(is_future, unwound, LiveOperands::of(&result));
         }
         match running.value {
             _ if unwound => F::unwound(call),

@@ -12,6 +12,8 @@ pub struct Function {
     pub(crate) stem: &'static str,
     /// The flags that the function's site records carry.
     pub(crate) flags: u8,
+    /// The names in its `args`, separated by commas.
+    argument_names: &'static str,
     positions: PositionCache,
     /// The `type_name` of an item nested in it.
     nested: fn() -> &'static str,
@@ -19,8 +21,20 @@ pub struct Function {
 }
 
 impl Function {
-    pub const fn new(stem: &'static str, flags: u8, nested: fn() -> &'static str) -> Self {
-        Self { stem, flags, positions: PositionCache::new(), nested, path: LeakedOnce::new() }
+    pub const fn new(
+        stem: &'static str,
+        flags: u8,
+        argument_names: &'static str,
+        nested: fn() -> &'static str,
+    ) -> Self {
+        Self {
+            stem,
+            flags,
+            argument_names,
+            positions: PositionCache::new(),
+            nested,
+            path: LeakedOnce::new(),
+        }
     }
 
     /// The path with generic arguments. It does not allocate.
@@ -49,6 +63,10 @@ impl functions::Function for Function {
 
     fn path(&self) -> &str {
         self.raw_path()
+    }
+
+    fn argument_names(&self) -> &str {
+        self.argument_names
     }
 
     fn flags(&self) -> u64 {

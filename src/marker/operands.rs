@@ -22,16 +22,29 @@ pub struct Layout {
     pub sizes: [i8; MAX_OPERANDS],
     /// The type letters of the marker format.
     pub types: [u8; MAX_OPERANDS],
+    /// The first operand of each argument. Those that there are not have `u8::MAX`.
+    pub starts: [u8; MAX_OPERANDS],
+    arguments: usize,
 }
 
 impl Layout {
-    const EMPTY: Self = Self { count: 0, sizes: [0; MAX_OPERANDS], types: [0; MAX_OPERANDS] };
+    const EMPTY: Self = Self {
+        count: 0,
+        sizes: [0; MAX_OPERANDS],
+        types: [0; MAX_OPERANDS],
+        starts: [u8::MAX; MAX_OPERANDS],
+        arguments: 0,
+    };
 
     const fn with(mut self, letter: u8, size: i8) -> Self {
         assert!(
             self.count < MAX_OPERANDS,
             "a marker has at most 12 operands, and a string or byte slice takes two"
         );
+        if letter != b'n' {
+            self.starts[self.arguments] = self.count as u8;
+            self.arguments += 1;
+        }
         self.types[self.count] = letter;
         self.sizes[self.count] = size;
         self.count += 1;

@@ -13,6 +13,8 @@ use flat_recorder::clock::has_rdpid;
 use flat_recorder::control::Control;
 use flat_recorder::host::Host;
 use flat_recorder::layout::{RUNS, VERSION, arena, control, slot, state};
+use flat_recorder::script::layout::record;
+use flat_recorder::script::{Program, mix};
 use std::fs::File;
 use std::io::{Read, Write};
 use std::os::fd::{AsRawFd, FromRawFd, OwnedFd, RawFd};
@@ -79,8 +81,20 @@ fn join(home: Control, tool: u64, inherited: RawFd, inode: u64) -> Option<()> {
         home.slot(run, field).store(word, Release);
     }
     home.set_enabled(run, true);
-    Arena(ThisProcess.arena(run)?).add(arena::JOINS, 1);
+    let arena = Arena(ThisProcess.arena(run)?);
+    arena.add(arena::JOINS, 1);
+    if home.has_program(run) {
+        let (now, task) =
+            (ThisProcess.now(), process_id() << 32 | u64::from(ThisProcess.thread_id()));
+        home.slot(run, slot::SALT).store(mix(now), Relaxed);
+        Program(arena).announce(record::NEW_PROGRAM, 0, task, now);
+    }
     Some(())
+}
+
+/// Without `/proc`, the thread that loads this crate is taken to be the first of its process.
+pub(super) fn process_id() -> u64 {
+    Ids::read().map_or(ThisProcess.thread_id().into(), |ids| ids.process)
 }
 
 /// `None` if the run is over, or its arena is of an unknown version.

@@ -14,8 +14,10 @@ use core::ffi::{CStr, c_char, c_int, c_void};
 use core::ptr::{from_ref, null, null_mut, with_exposed_provenance};
 use core::sync::atomic::{AtomicPtr, AtomicU64, Ordering::*};
 use flat_recorder::control::Control;
+use flat_recorder::functions::Function;
 use flat_recorder::host::Host;
 use flat_recorder::layout::{RUNS, VERSION, arena, capability, control, slot, state};
+use flat_recorder::script::Program;
 use std::io::Write;
 
 /// The name under which the home's address is kept. It ends in the layout's version.
@@ -103,6 +105,19 @@ impl Host<'static> for ThisProcess {
         // SAFETY: `time` is valid to write.
         unsafe { libc::clock_gettime(libc::CLOCK_MONOTONIC, &mut time) };
         time.tv_sec as u64 * 1_000_000_000 + time.tv_nsec as u64
+    }
+
+    /// The id of a thread's CPU clock is made from its own, which the C library keeps in memory.
+    #[inline(always)]
+    fn thread_id(self) -> u32 {
+        let mut clock = 0;
+        // SAFETY: the thread is this one, and `clock` is valid to write.
+        unsafe { libc::pthread_getcpuclockid(libc::pthread_self(), &mut clock) };
+        !(clock >> 3) as u32
+    }
+
+    fn bind(self, program: Program, function: &impl Function) -> Option<usize> {
+        super::binding::bind(program, function)
     }
 }
 

@@ -4,10 +4,13 @@
 //! seccomp filter may punish one with death, and checking first is no help, since another thread
 //! can install a filter in between. So the memory that a run needs is mapped in advance.
 
+mod arguments;
+mod binding;
 mod environment;
 mod home;
 mod private;
 mod process;
 
+pub(crate) use arguments::LiveOperands;
 pub(crate) use flat_recorder::timing::Timing;
 pub(crate) use home::{ThisProcess, is_watched, refresh_enable_mask};

@@ -2,7 +2,7 @@
 
 #![allow(unsafe_code)]
 
-use super::environment::{Ids, join_runs};
+use super::environment::{Ids, join_runs, process_id};
 use super::home::{ThisProcess, has_moved_in, move_in, own_control};
 use super::private;
 use core::sync::atomic::Ordering::*;
@@ -47,6 +47,9 @@ extern "C" fn on_load() {
 fn resume_runs() {
     for (run, arena) in enabled_runs() {
         let field = |field| own_control().slot(run, field);
+        if own_control().has_program(run) {
+            field(slot::PID).store(process_id(), Relaxed);
+        }
         let known_as = field(slot::KNOWN_AS).load(Relaxed);
         if known_as != 0 && Ids::read().is_none_or(|ids| ids.process != known_as) {
             part_from_parent(run);
@@ -68,6 +71,8 @@ extern "C" fn in_fork_child() {
     crate::hooks::leave_behind();
     for run in 0..RUNS {
         if own_control().slot(run, slot::RUN).load(Relaxed) != 0 {
+            // The child's one thread has the id of its process.
+            own_control().slot(run, slot::PID).store(ThisProcess.thread_id().into(), Relaxed);
             part_from_parent(run);
         }
     }

@@ -15,6 +15,8 @@ const MAX_GROUPS_IN_ALL: usize = 16 * 1024;
 const LONGEST_KEY: usize = 256;
 
 /// The groups that every probe has.
+pub(crate) const NO_KEY_LABEL: &str = "(none)";
+pub(crate) const OTHER_LABEL: &str = "(other)";
 const NO_KEY: usize = 0;
 const OTHER: usize = 1;
 const UNREADABLE: usize = 2;
@@ -39,7 +41,7 @@ pub(crate) struct Groups<T> {
 
 impl<T: Default> Default for Groups<T> {
     fn default() -> Self {
-        let all = ["(none)", "(other)", "(unreadable)"].map(|key| Labelled {
+        let all = [NO_KEY_LABEL, OTHER_LABEL, "(unreadable)"].map(|key| Labelled {
             key: key.into(),
             name: Comm::default(),
             figures: T::default(),
@@ -108,7 +110,7 @@ impl Grouping {
         let number = |value: u32| Some(Reading::Number(value.into(), Style::Unsigned));
         let (key, name) = match (&self.by, context) {
             (Some(By::Process), Some(context)) => {
-                (number(context.at.task.pid), Some(context.names.process))
+                (number(context.at.task.shown_pid()), Some(context.names.process))
             }
             (Some(By::Thread), Some(context)) => {
                 (number(context.at.task.shown_tid()), Some(context.names.thread))
@@ -174,6 +176,11 @@ impl Aggregator {
     #[inline]
     pub fn group(&mut self, context: &EventContext, hit: &Hit) -> usize {
         self.grouping.index(&mut self.probes[hit.probe], Some(context), hit.argument)
+    }
+
+    /// The key of a probe's group, if the run is split into groups.
+    pub fn key(&self, probe: usize, group: usize) -> Option<&str> {
+        self.grouping.by.as_ref().map(|_| self.probes[probe].all[group].key.as_str())
     }
 
     /// Returns the call's group, unless the arguments at its end filter it out.

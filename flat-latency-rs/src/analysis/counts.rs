@@ -3,6 +3,7 @@
 use super::aggregator::Groups;
 use super::{Analysis, CallEnd, EventContext, Grouping};
 use crate::model::event::{Event, EventKind, Hit, Reading};
+use crate::plan::PlannedProbe;
 use std::convert::Infallible;
 
 #[derive(Clone, Copy, Debug, Default, PartialEq)]
@@ -52,6 +53,10 @@ impl Analysis for EventCounter {
         if hit.is_wanted {
             self.add(hit.probe, context, hit.argument, 1);
         }
+    }
+
+    fn add_probe(&mut self, _: &PlannedProbe) {
+        self.probes.push(Groups::default());
     }
 
     fn observe(&mut self, context: &EventContext, event: &Event) {

@@ -5,6 +5,7 @@
 use super::{Analysis, CallEnd, CallOutcome, EventContext, ProbeRules};
 use crate::model::event::{Event, EventKind, Hit, InterruptLevel, Moment};
 use crate::model::purpose::Purpose;
+use crate::plan::PlannedProbe;
 use crate::spec::{Gate, Interrupt};
 use rustc_hash::FxHashMap;
 
@@ -208,6 +209,11 @@ impl<A: Analysis> Analysis for Gated<A> {
             Purpose::Closing => {}
             _ => self.inner.point(&self.context(context, hit.level), hit),
         }
+    }
+
+    fn add_probe(&mut self, probe: &PlannedProbe) {
+        self.purposes.push(probe.purpose);
+        self.inner.add_probe(probe);
     }
 
     fn observe(&mut self, context: &EventContext, event: &Event) {

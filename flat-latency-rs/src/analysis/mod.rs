@@ -12,24 +12,28 @@ mod gate;
 mod latencies;
 pub(crate) mod locks;
 mod pairing;
+mod slowest;
 #[cfg(test)]
 mod tests;
 mod threads;
 pub(crate) mod tree;
 mod waits;
 
-pub(crate) use aggregator::{Aggregator, Grouping, MAX_GROUPS};
+pub(crate) use aggregator::{Aggregator, Grouping, MAX_GROUPS, NO_KEY_LABEL, OTHER_LABEL};
 pub(crate) use counts::EventCounter;
 pub(crate) use gate::Gated;
 pub(crate) use latencies::Latencies;
 pub(crate) use pairing::{CallMatcher, MAX_OPEN_CALLS, ReturnSite, Traffic, Usage};
+pub(crate) use slowest::Slowest;
 pub(crate) use threads::{Comm, Names};
 
+use crate::model::call::State;
 use crate::model::event::{Event, Hit, Moment};
 use crate::model::kind::Kind;
 use crate::model::purpose::{Observes, Purpose};
 use crate::plan::PlannedProbe;
 use flat::__private::Polls;
+use std::sync::Arc;
 
 #[derive(Clone, Copy, Default)]
 pub(crate) struct ProbeRules {
@@ -52,12 +56,32 @@ impl ProbeRules {
             purpose: probe.purpose,
             observes: probe.observes,
             is_future: probe.is_future,
-            sees_every_return: probe.missed_exit_reason.is_none() && probe.file.is_some(),
+            sees_every_return: probe.missed_exit_reason.is_none()
+                && (probe.file.is_some() || probe.kind == Kind::Probe),
             is_plain_function: probe.kind == Kind::Uprobe,
-            is_in_kernel: probe.file.is_none(),
+            is_in_kernel: probe.file.is_none() && probe.kind != Kind::Probe,
             may_jump: probe.may_jump,
         };
         probes.iter().map(rules).collect()
+    }
+}
+
+/// What a single call says of its probe.
+struct ProbeLabel {
+    name: Arc<str>,
+    kind: Kind,
+    is_future: bool,
+    is_measured: bool,
+}
+
+impl ProbeLabel {
+    fn of(probe: &PlannedProbe) -> Self {
+        Self {
+            name: probe.name.as_str().into(),
+            kind: probe.kind,
+            is_future: probe.is_future,
+            is_measured: probe.purpose == Purpose::Measured,
+        }
     }
 }
 
@@ -80,6 +104,17 @@ pub(crate) enum CallOutcome {
     Unfinished,
     /// A gap has made it worthless.
     Forgotten,
+}
+
+impl CallOutcome {
+    pub fn state(self) -> State {
+        match self {
+            Self::Completed => State::Completed,
+            Self::Unwound | Self::Replaced => State::Unwound,
+            Self::Unfinished => State::Unfinished,
+            Self::Forgotten => State::Lost,
+        }
+    }
 }
 
 #[derive(Clone, Copy)]
@@ -108,6 +143,9 @@ pub(crate) trait Analysis {
     fn end(&mut self, call: Self::Call, ending: &CallEnd);
 
     fn point(&mut self, _context: &EventContext, _hit: &Hit) {}
+
+    /// A program that has started later has another function, which takes the next index.
+    fn add_probe(&mut self, _probe: &PlannedProbe) {}
 
     /// Any event but a hit. The calls that it ends have been ended.
     fn observe(&mut self, _context: &EventContext, _event: &Event) {}

@@ -4,13 +4,12 @@
 //! on its thread's stack only during its polls. A tree that grows old or large is given out in
 //! parts, in which its open calls are marked as running.
 
-use super::{Aggregator, Analysis, CallEnd, CallOutcome, EventContext};
+use super::{Aggregator, Analysis, CallEnd, CallOutcome, EventContext, ProbeLabel};
+use crate::model::call::add_end_arguments;
 use crate::model::event::{Event, Hit, InterruptLevel, Moment};
-use crate::model::kind::Kind;
-use crate::model::purpose::Purpose;
 use crate::model::stack::{SavedStack, Symbolizer};
 use crate::plan::PlannedProbe;
-use crate::results::report::{Polls, Value};
+use crate::results::report::Polls;
 use crate::results::trace::{Entry, State};
 use rustc_hash::FxHashMap;
 use std::sync::Arc;
@@ -84,13 +83,6 @@ pub(crate) struct TracedCall {
     thread: Option<u32>,
 }
 
-struct ProbeLabel {
-    name: Arc<str>,
-    kind: Kind,
-    is_future: bool,
-    is_measured: bool,
-}
-
 pub(crate) struct Trees {
     pub aggregator: Aggregator,
     /// What the caller has not yet taken.
@@ -118,17 +110,11 @@ impl Trees {
         stacks: Option<(Box<dyn Symbolizer>, usize)>,
         origin: u64,
     ) -> Self {
-        let label = |probe: &PlannedProbe| ProbeLabel {
-            name: probe.name.as_str().into(),
-            kind: probe.kind,
-            is_future: probe.is_future,
-            is_measured: probe.purpose == Purpose::Measured,
-        };
         Self {
             aggregator,
             ready: Vec::new(),
             dropped: 0,
-            labels: probes.iter().map(label).collect(),
+            labels: probes.iter().map(ProbeLabel::of).collect(),
             slower_than,
             stacks,
             origin,
@@ -193,14 +179,14 @@ impl Trees {
         let entry = Entry {
             name: Arc::clone(name),
             kind: *kind,
-            pid: task.pid,
+            pid: task.shown_pid(),
             tid: task.shown_tid(),
             thread: context.names.thread.text(),
             cpu,
             at_ns: time.saturating_sub(self.origin),
             duration_ns: None,
             depth: frame.depth,
-            args: arguments(hit).collect(),
+            args: hit.arguments().collect(),
             state: if is_call { State::Running } else { State::Instant },
             interrupt: match hit.level {
                 InterruptLevel::Task => None,
@@ -210,8 +196,9 @@ impl Trees {
             },
             is_async: *is_future || hit.call.is_keyed(),
             polls: None,
-            group: self.group_key(hit.probe, group),
+            group: self.aggregator.key(hit.probe, group).map(str::to_owned),
             stack: Vec::new(),
+            omitted_calls: 0,
         };
         let stack = || self.stacks.as_ref().map(|_| SavedStack::of(task.pid, hit.stack));
         let tree = self.trees.entry(tree).or_insert_with(|| Tree {
@@ -232,14 +219,6 @@ impl Trees {
         tree.open += usize::from(is_call);
         self.held += 1;
         Some((frame, group))
-    }
-
-    fn group_key(&self, probe: usize, group: usize) -> Option<String> {
-        self.aggregator
-            .grouping
-            .by
-            .as_ref()
-            .map(|_| self.aggregator.probes[probe].all[group].key.clone())
     }
 
     /// Returns whether calls that began inside it are still on the stack.
@@ -292,10 +271,6 @@ impl Trees {
     }
 }
 
-fn arguments(hit: &Hit) -> impl Iterator<Item = (String, Value)> {
-    hit.shown.iter().map(|(name, reading)| (name.to_string(), Value::of(*reading)))
-}
-
 impl Analysis for Trees {
     type Call = TracedCall;
 
@@ -319,7 +294,8 @@ impl Analysis for Trees {
         let overlaps = self.leave(&mut call);
         let Some(id) = call.frame.tree else { return };
         let group = self.aggregator.record(call.group, ending);
-        let key = group.and_then(|group| self.group_key(ending.probe, group));
+        let key =
+            group.and_then(|group| self.aggregator.key(ending.probe, group)).map(str::to_owned);
         let Some(tree) = self.trees.get_mut(&id) else { return };
         let is_timed = !matches!(ending.outcome, CallOutcome::Replaced | CallOutcome::Forgotten);
         tree.open -= 1;
@@ -329,24 +305,10 @@ impl Analysis for Trees {
         if let Some(Node { entry, is_open, is_rejected, .. }) = tree.node(call.frame.id) {
             (*is_open, *is_rejected) = (false, group.is_none());
             (entry.duration_ns, entry.group) = (is_timed.then_some(ending.length), key);
-            entry.state = match ending.outcome {
-                CallOutcome::Completed => State::Completed,
-                CallOutcome::Unwound | CallOutcome::Replaced => State::Unwound,
-                CallOutcome::Unfinished => State::Unfinished,
-                CallOutcome::Forgotten => State::Lost,
-            };
+            entry.state = ending.outcome.state();
             entry.is_async |= overlaps && ending.outcome == CallOutcome::Completed;
             entry.polls = self.labels[ending.probe].is_future.then(|| Polls::of(ending.polls));
-            for (name, value) in ending.hit.into_iter().flat_map(arguments) {
-                // The two ends of a span may both have an `arg0`.
-                match entry.args.iter().find(|(known, _)| *known == name) {
-                    None => entry.args.push((name, value)),
-                    Some((_, known)) if *known != value => {
-                        entry.args.push((format!("end.{name}"), value))
-                    }
-                    Some(_) => {}
-                }
-            }
+            add_end_arguments(&mut entry.args, ending.hit.into_iter().flat_map(Hit::arguments));
         }
         self.release_if_due(id, ending.time);
     }
@@ -355,6 +317,11 @@ impl Analysis for Trees {
         if let Some((StackEntry { tree: Some(tree), .. }, _)) = self.add(context, hit, false) {
             self.release_if_due(tree, context.at.time);
         }
+    }
+
+    fn add_probe(&mut self, probe: &PlannedProbe) {
+        self.labels.push(ProbeLabel::of(probe));
+        self.aggregator.probes.push(Default::default());
     }
 
     fn observe(&mut self, _: &EventContext, event: &Event) {

@@ -45,7 +45,7 @@ struct PreparedCounters(Subplan);
 
 impl Prepared for PreparedCounters {
     fn attach(self: Box<Self>, scope: &Scope, waker: Waker) -> Result<Box<dyn Attached>> {
-        let Subplan { plan, probes } = self.0;
+        let Subplan { plan, probes, .. } = self.0;
         let mut open = Vec::new();
         for &index in &probes {
             let probe = &plan.probes[index];
@@ -89,7 +89,10 @@ impl Attached for Counters {
     }
 
     fn probes(&self) -> Vec<LiveProbe> {
-        self.probes.iter().map(|&index| LiveProbe { index, floor: 0 }).collect()
+        self.probes
+            .iter()
+            .map(|&index| LiveProbe { index, floor: 0, output: Output::Totals })
+            .collect()
     }
 
     fn enable(&mut self, _: u64, _: &mut Sink) -> Result<()> {

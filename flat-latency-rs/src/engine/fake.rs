@@ -66,7 +66,10 @@ impl Attached for FakeRun {
     }
 
     fn probes(&self) -> Vec<LiveProbe> {
-        self.probes.iter().map(|&index| LiveProbe { index, floor: FLOOR }).collect()
+        self.probes
+            .iter()
+            .map(|&index| LiveProbe { index, floor: FLOOR, output: Output::Events })
+            .collect()
     }
 
     fn enable(&mut self, start: u64, sink: &mut Sink) -> Result<()> {

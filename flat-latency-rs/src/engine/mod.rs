@@ -17,7 +17,7 @@ pub(crate) mod select;
 mod sink;
 mod waker;
 
-pub(crate) use sink::{CallTotals, EventSink, Health, MarkLoss, Sink, Totals};
+pub(crate) use sink::{CallTotals, EventSink, GroupTotals, Health, MarkLoss, Sink, Totals};
 pub(crate) use waker::Waker;
 
 use crate::model::error::Result;
@@ -58,7 +58,7 @@ pub(crate) struct HiddenCode {
     pub offsets: Range<u64>,
 }
 
-/// The functions of a plan, before their sites are chosen.
+/// The functions of a plan, before their sites are chosen, and the sites that it has so far.
 #[derive(Clone, Copy)]
 pub(crate) struct Offer<'a, 'b> {
     pub plan: &'a Plan,
@@ -86,6 +86,8 @@ pub(crate) struct Subplan {
     pub plan: Plan,
     /// The indices of this engine's probes.
     pub probes: Vec<usize>,
+    /// Whether no other engine has any.
+    pub is_alone: bool,
 }
 
 pub(crate) trait Backend {
@@ -144,10 +146,12 @@ pub(crate) struct LiveProbe {
     pub index: usize,
     /// What an empty call measures, in nanoseconds.
     pub floor: u64,
+    pub output: Output,
 }
 
 /// An engine at work. Dropping it detaches.
 pub(crate) trait Attached: Send {
+    /// It is [`Output::Events`] if that of any probe is.
     fn output(&self) -> Output;
 
     /// Returns the probes that the system accepted.

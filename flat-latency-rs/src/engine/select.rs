@@ -8,7 +8,6 @@ use crate::model::purpose::Purpose;
 use crate::model::warning::{Warning, WarningCode};
 use crate::plan::resolve::nothing_left;
 use crate::plan::{Claim, Plan, PlannedProbe};
-use crate::spec::ViewKind;
 use crate::symbols::decode::Code;
 use std::collections::BTreeMap;
 use std::process::Command;
@@ -114,15 +113,15 @@ impl<'a> Selector<'a> {
         self.choose(&[Need::LaterPrograms, Need::Job]).candidate
     }
 
-    /// Lets the first candidate for plain functions take some of them whole.
+    /// Lets the first candidate for plain functions take some of them whole, and some sites.
     pub fn offer_functions<'b>(&self, plan: &Plan, files: &'b [Code<'b>]) -> Claim {
         let needs = [Need::Kind(Kind::Uprobe), Need::Job];
         let mut takers = self.candidates.iter().filter(|it| it.check(&needs, self.job).is_ok());
-        let (Some(first), Some(function)) = (takers.next(), plan.functions.first()) else {
+        let in_code = plan.probes.iter().find(|probe| probe.kind.is_in_plain_code());
+        let (Some(first), Some(probe)) = (takers.next(), in_code) else {
             return Claim::default();
         };
-        let probe = [Need::Probe(&plan.probes[function.probe])];
-        let has_fallback = takers.any(|later| later.check(&probe, self.job).is_ok());
+        let has_fallback = takers.any(|later| later.check(&[Need::Probe(probe)], self.job).is_ok());
         first.backend.claim(Offer { plan, files, has_fallback }, self.job)
     }
 
@@ -160,8 +159,10 @@ impl<'a> Selector<'a> {
         let mut skipped = BTreeMap::<String, Vec<String>>::new();
         let mut warnings = Vec::new();
         for (probe, choice) in plan.probes.iter().zip(&mut choices) {
-            // Shared marks serve only probes that need the same engine.
-            if choice.candidate.is_some() || probe.purpose == Purpose::Shared {
+            // Shared marks serve only probes that need the same engine. Without a landing, an unwound
+            // call is noticed later, and the result says so.
+            let is_dispensable = matches!(probe.purpose, Purpose::Shared | Purpose::Landing);
+            if choice.candidate.is_some() || is_dispensable {
                 continue;
             }
             let may_skip = matches!(probe.kind, Kind::Probe | Kind::Uprobe)
@@ -200,14 +201,14 @@ impl<'a> Selector<'a> {
             return nothing_left(&[]);
         };
         let options = self.job.options;
-        let had_choice = options.view == ViewKind::Latency && options.engine.is_none();
+        let had_choice = options.engine.is_none();
         match error {
             Error::Refused { .. } if engine == Engine::Patch => error,
             _ if engine != Engine::Perf => {
                 Error::Unsupported(format!("{} needs --engine perf: {error}", probe.name))
             }
             Error::Refused { action, cause, advice }
-                if had_choice && probe.kind == Kind::Uprobe =>
+                if had_choice && probe.kind.is_in_plain_code() =>
             {
                 let advice =
                     format!("{advice}. {} takes kernel probes, because {reason}", probe.name);
@@ -230,7 +231,8 @@ impl<'a> Selector<'a> {
         }
         let mut plan = plan.clone();
         plan.detach(&others);
-        Some(Subplan { plan, probes })
+        let is_alone = others.iter().all(|probe| choices[*probe].candidate.is_none());
+        Some(Subplan { plan, probes, is_alone })
     }
 }
 

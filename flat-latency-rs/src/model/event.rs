@@ -1,7 +1,8 @@
-//! What the perf engine gives the analysis, in time order.
+//! What engines give the analysis, in time order.
 
 use crate::model::mapping::Mapping;
 use crate::model::step::Step;
+use crate::model::value::Value;
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub(crate) struct Event<'a> {
@@ -40,9 +41,18 @@ impl Task {
         self.tid & Self::IDLE == Self::IDLE
     }
 
+    /// What stands for an id of another PID namespace, if its task has gone before it was looked up.
+    pub fn foreign_id(id: u32) -> u32 {
+        Self::UNNUMBERED | id & !Self::IDLE
+    }
+
     /// The thread's id as the system has it.
     pub fn shown_tid(self) -> u32 {
         if self.tid & Self::UNNUMBERED == 0 { self.tid } else { 0 }
+    }
+
+    pub fn shown_pid(self) -> u32 {
+        if self.pid & Self::UNNUMBERED == 0 { self.pid } else { 0 }
     }
 }
 
@@ -89,7 +99,6 @@ pub(crate) struct Hit<'a> {
 }
 
 impl<'a> Hit<'a> {
-    #[cfg(any(test, fuzzing, feature = "fake-engine"))]
     pub fn new(probe: usize, step: Step, call: CallId) -> Self {
         let (level, stack) = (InterruptLevel::Task, &Stack::NONE);
         Self {
@@ -105,6 +114,10 @@ impl<'a> Hit<'a> {
             stack,
             cost: 0,
         }
+    }
+
+    pub fn arguments(&self) -> impl Iterator<Item = (String, Value)> {
+        self.shown.iter().map(|(name, reading)| (name.to_string(), Value::of(*reading)))
     }
 
     pub fn number(&self, name: &str) -> Option<u64> {

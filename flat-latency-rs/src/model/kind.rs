@@ -26,6 +26,13 @@ pub enum Kind {
     Span,
 }
 
+impl Kind {
+    /// Whether it is a place in a program's code that has no recorder of its own.
+    pub(crate) fn is_in_plain_code(self) -> bool {
+        matches!(self, Self::Uprobe | Self::Sdt | Self::Span)
+    }
+}
+
 impl fmt::Display for Kind {
     fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
         self.serialize(out)

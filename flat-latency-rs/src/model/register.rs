@@ -26,6 +26,9 @@ impl Register {
     pub const STACK_POINTER: Self =
         Self::General(if cfg!(target_arch = "aarch64") { 31 } else { 7 });
 
+    pub const FRAME_POINTER: Self =
+        Self::General(if cfg!(target_arch = "aarch64") { 29 } else { 6 });
+
     /// A general register, by the name of all its 64 bits.
     pub fn named(name: &str) -> Option<Self> {
         let number = NAMES.iter().position(|known| *known == name)?;

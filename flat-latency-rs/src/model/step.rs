@@ -7,6 +7,10 @@ pub(crate) enum Step {
     Begin,
     End,
     Unwind,
+    /// It has ended at some earlier time. If it was not unwound, it may have returned unseen.
+    Abandon {
+        was_unwound: bool,
+    },
     /// A future's poll returns `Pending`.
     Suspend,
     /// A future is polled again.

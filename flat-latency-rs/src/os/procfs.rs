@@ -148,6 +148,12 @@ pub(crate) fn process_of(tid: u32) -> Option<u32> {
     status(tid, "Tgid")?.parse().ok()
 }
 
+/// The id that a task has in its own PID namespace.
+pub(crate) fn own_id(tid: u32) -> u32 {
+    let innermost = |ids: String| ids.split_whitespace().last()?.parse().ok();
+    status(tid, "NSpid").and_then(innermost).unwrap_or(tid)
+}
+
 pub(crate) fn threads(pid: u32) -> Vec<u32> {
     numbered_entries(&format!("/proc/{pid}/task"))
 }

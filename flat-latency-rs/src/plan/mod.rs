@@ -50,10 +50,13 @@ pub(crate) struct Plan {
     pub late_warnings: LateWarnings,
 }
 
-#[derive(Clone, Copy, Debug)]
+#[derive(Clone, Debug)]
 pub(crate) struct PlannedFunction {
     pub probe: usize,
     pub location: Location,
+    /// What is read where a call begins, and where it ends.
+    pub begin: Arguments,
+    pub end: Arguments,
 }
 
 /// What an engine that rewrites code has taken of a plan's functions.

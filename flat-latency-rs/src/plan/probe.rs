@@ -5,6 +5,7 @@ use crate::model::phrases::some_of;
 use crate::model::purpose::{Observes, Purpose};
 use crate::model::warning::Warning;
 use crate::os::sys::counter::Counter;
+use crate::spec::WantedArguments;
 use crate::symbols::binaries::{BlockInFile, OpenFile};
 use std::sync::Arc;
 
@@ -28,6 +29,8 @@ pub(crate) struct PlannedProbe {
     pub may_jump: bool,
     /// For a function with `#[flat::probe]`, each file that has an instance of it.
     pub annotated_in: Vec<AnnotatedFile>,
+    /// For such a function, the arguments that are asked of it.
+    pub wanted: WantedArguments,
     /// This is set for a counter that is read rather than sampled.
     pub counter: Option<PlannedCounter>,
     /// These apply only if the engine that takes it uses its sites.
@@ -41,6 +44,8 @@ pub(crate) struct AnnotatedFile {
     pub is_loaded: bool,
     /// Whether the function has `semaphore = false` there.
     pub is_ungated: bool,
+    /// Whether a raw pointer or a number of the function's is to be read as a string.
+    pub follows_raw_pointer: bool,
     pub control_blocks: Vec<BlockInFile>,
 }
 
@@ -79,9 +84,18 @@ impl PlannedProbe {
             missed_exit_reason: None,
             may_jump: false,
             annotated_in: Vec::new(),
+            wanted: WantedArguments::default(),
             counter: None,
             site_warnings: Vec::new(),
         }
+    }
+
+    /// Its name without the `uprobe:` or `uretprobe:` of a single event.
+    pub fn function_name(&self) -> &str {
+        let prefixed = self.name.strip_prefix("uprobe:").or(self.name.strip_prefix("uretprobe:"));
+        prefixed
+            .filter(|rest| self.observes != Observes::Calls && !rest.starts_with(':'))
+            .unwrap_or(&self.name)
     }
 
     /// Returns the probe's counter, if that is read at every sample.

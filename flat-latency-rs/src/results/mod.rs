@@ -1,6 +1,7 @@
 //! Results as plain data, and what can be done with them once they are measured.
 
 pub mod budget;
+pub mod count;
 pub mod diff;
 pub mod explain;
 pub mod locks;
@@ -9,4 +10,3 @@ pub mod prometheus;
 pub mod report;
 pub mod stat;
 pub mod trace;
-pub(crate) mod value;

@@ -1,7 +1,10 @@
 //! Each call and event as it happens. See [`Trace`](crate::Trace).
 
+pub use crate::model::call::State;
+
+use crate::model::call::Call;
 use crate::model::kind::Kind;
-use crate::results::report::{Coverage, Polls, Report, Value};
+use crate::results::report::{Coverage, Polls, Report, Value, is_zero};
 use serde::{Deserialize, Serialize, Serializer};
 use std::sync::Arc;
 
@@ -33,7 +36,7 @@ pub struct Entry {
     /// That thread's name.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub thread: Option<String>,
-    /// The CPU on which it began.
+    /// The CPU on which it began. On aarch64 only the perf engine knows that, and the others give `u32::MAX`.
     pub cpu: u32,
     /// When it began, after the start of the run.
     pub at_ns: u64,
@@ -62,9 +65,35 @@ pub struct Entry {
     /// At depth 0, if that was asked for: where in user code it began, and the callers of that.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub stack: Vec<String>,
+    /// How many calls inside it are not in the trace, since the flight recorder had no room for them.
+    #[serde(default, skip_serializing_if = "is_zero")]
+    pub omitted_calls: u64,
 }
 
 impl Entry {
+    /// `origin` is the start of the run.
+    pub(crate) fn of(call: Call, origin: u64) -> Self {
+        Self {
+            name: call.name,
+            kind: call.kind,
+            pid: call.task.shown_pid(),
+            tid: call.task.shown_tid(),
+            thread: call.thread,
+            cpu: call.cpu,
+            at_ns: call.start.saturating_sub(origin),
+            duration_ns: call.duration,
+            depth: call.depth,
+            args: call.args,
+            state: call.state,
+            interrupt: None,
+            is_async: call.is_future,
+            polls: call.polls.map(Polls::of),
+            group: call.group,
+            stack: Vec::new(),
+            omitted_calls: call.omitted,
+        }
+    }
+
     /// Says in the trace itself that events are missing before this time.
     pub(crate) fn of_loss(at_ns: u64, events: u64) -> Self {
         Self {
@@ -84,34 +113,19 @@ impl Entry {
             polls: None,
             group: None,
             stack: Vec::new(),
+            omitted_calls: 0,
         }
     }
 }
 
-/// What became of an [`Entry`].
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
-#[serde(rename_all = "kebab-case")]
-#[non_exhaustive]
-pub enum State {
-    /// It is a single event.
-    Instant,
-    /// It returned.
-    Completed,
-    /// It was left by a panic, an exception, `longjmp` or cancellation.
-    Unwound,
-    /// No end was seen.
-    Unfinished,
-    /// Events were lost while it ran.
-    Lost,
-    /// It is here only to hold the entries inside it so far, and comes again when it ends.
-    Running,
-}
-
-fn as_map<S: Serializer>(pairs: &[(String, Value)], serializer: S) -> Result<S::Ok, S::Error> {
+pub(crate) fn as_map<S: Serializer>(
+    pairs: &[(String, Value)],
+    serializer: S,
+) -> Result<S::Ok, S::Error> {
     serializer.collect_map(pairs.iter().map(|(name, value)| (name, value)))
 }
 
-fn in_order<'de, D: serde::Deserializer<'de>>(
+pub(crate) fn in_order<'de, D: serde::Deserializer<'de>>(
     deserializer: D,
 ) -> Result<Vec<(String, Value)>, D::Error> {
     struct Pairs;

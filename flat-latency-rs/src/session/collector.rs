@@ -2,15 +2,18 @@
 
 use super::IntervalEnd;
 use super::pairing_warnings;
-use super::probes::Probes;
+use super::probes::{Assignment, Probes};
+use super::timeline::Timeline;
 use super::views::{Calls, Interval, View, ViewSetup};
 use crate::analysis::{CallMatcher, Gated, ProbeRules, Traffic};
-use crate::engine::{EventSink, Health, MarkLoss, Totals};
+use crate::engine::{EventSink, Health, MarkLoss, Output, Totals};
 use crate::model::event::Event;
 use crate::model::kind::Engine;
+use crate::model::queued::QueuedEvent;
 use crate::model::warning::{Warning, WarningCode};
 use crate::os::procfs;
 use crate::os::target::Scope;
+use crate::plan::PlannedProbe;
 use crate::results::report::Coverage;
 use crate::spec::Options;
 use std::collections::HashSet;
@@ -41,6 +44,7 @@ pub(super) struct Collector<V: View> {
     view: V,
     calls: Calls<V>,
     probes: Probes,
+    timeline: Timeline,
     options: Options,
     /// Whether the target is some processes, rather than whatever runs in a cgroup or on CPUs.
     has_processes: bool,
@@ -56,7 +60,13 @@ impl<V: View> Collector<V> {
         let (view, analysis) = V::new(&probes.planned, &rules, setup);
         let gated = Gated::new(&options.gate, &rules, analysis);
         let (calls, has_processes) = (CallMatcher::new(rules, gated), scope.follows().is_some());
-        Arc::new(Mutex::new(Self { view, calls, probes, options, has_processes }))
+        let timeline = Timeline::default();
+        Arc::new(Mutex::new(Self { view, calls, probes, timeline, options, has_processes }))
+    }
+
+    #[inline]
+    fn release(&mut self, until: u64) {
+        self.timeline.release(until, |queued| queued.lend(|event| self.calls.accept(event)));
     }
 
     /// `recorded` are the processes that no event shows.
@@ -68,7 +78,35 @@ impl<V: View> Collector<V> {
 
 impl<V: View> EventSink for Collector<V> {
     fn event(&mut self, event: &Event) {
+        self.release(event.at.time);
         self.calls.accept(event);
+    }
+
+    fn advance(&mut self, time: u64) {
+        self.timeline.advance_kernel(time);
+        self.release(self.timeline.settled());
+    }
+
+    fn horizon(&self) -> Option<u64> {
+        self.timeline.horizon()
+    }
+
+    fn open_lane(&mut self) -> usize {
+        self.timeline.open_lane()
+    }
+
+    fn queue(&mut self, lane: usize, events: Vec<QueuedEvent>, horizon: u64) -> usize {
+        self.timeline.queue(lane, events, horizon);
+        self.release(self.timeline.settled());
+        self.timeline.waiting(lane)
+    }
+
+    fn add_probe(&mut self, probe: PlannedProbe, engine: Engine, floor: u64) -> usize {
+        self.calls.add_probe(&probe);
+        self.probes.planned.push(probe);
+        let assignment = Assignment { engine, output: Output::Events, floor, engine_reason: None };
+        self.probes.assignments.push(Some(assignment));
+        self.probes.planned.len() - 1
     }
 
     fn caught_up(&mut self) {

@@ -3,23 +3,25 @@
 use super::Session;
 use super::collector::{BuildCollector, Collector};
 use super::start::Starter;
-use super::views::{LatencyView, LocksView, StatView, TraceView};
+use super::views::{CountView, LatencyView, LocksView, StatView, TraceView};
 use crate::engine::{self, Backend};
 use crate::model::error::{OrCannot, Result};
 use crate::model::kind::Engine;
 use crate::os::target::Target;
+use crate::results::count::CallCounts;
 use crate::results::locks::Contention;
 use crate::results::report::Report;
 use crate::results::stat::Counts;
 use crate::results::trace::Batch;
 use crate::spec::{Arg, By, Filter, Gate, Options, Point, Probe, ReturnProbe, ViewKind};
+use flat_recorder::script::layout::program::MAX_SLOWEST;
 use std::time::Duration;
 
 /// The deepest stack that is shown.
 const MOST_CALLERS: usize = 64;
 
-/// What to measure, and how, for results of type `R`. Start from [`Latency`], [`Trace`], [`Stat`]
-/// or [`Locks`].
+/// What to measure, and how, for results of type `R`. Start from [`Latency`], [`CallCount`],
+/// [`Trace`], [`Stat`] or [`Locks`].
 #[derive(Clone, Debug)]
 #[must_use]
 pub struct Measurement<R> {
@@ -30,6 +32,8 @@ pub struct Measurement<R> {
 
 /// Histograms and percentiles of functions and spans.
 pub type Latency = Measurement<Report>;
+/// How often functions are called. No clock is read, so thousands can be surveyed at once.
+pub type CallCount = Measurement<CallCounts>;
 /// Each call and event, nested as they happened. Call [`Session::interval`] often to take them.
 pub type Trace = Measurement<Batch>;
 /// How often events happen.
@@ -80,6 +84,11 @@ impl<R> Measurement<R> {
         self.with(|options| options.filters.push(filter))
     }
 
+    /// Uses this engine alone. By default, each probe gets the cheapest that can time it.
+    pub fn engine(self, engine: Engine) -> Self {
+        self.with(|options| options.engine = Some(engine))
+    }
+
     /// Chooses how ordinary functions are seen to return.
     pub fn return_probe(self, return_probe: ReturnProbe) -> Self {
         self.with(|options| options.return_probe = return_probe)
@@ -126,15 +135,32 @@ impl Latency {
         self.with(|options| options.probes.push(probe))
     }
 
-    /// Uses this engine alone. By default, each probe gets the cheapest that can time it.
-    pub fn engine(self, engine: Engine) -> Self {
-        self.with(|options| options.engine = Some(engine))
+    /// Keeps so many of each probe's slowest calls, up to 100, with the timed calls inside them.
+    pub fn slowest(self, calls: usize) -> Self {
+        self.with(|options| options.slowest = calls.min(MAX_SLOWEST))
+    }
+
+    /// Keeps this argument of the slowest calls. With none, markers and tracepoints keep all of theirs.
+    pub fn show(self, argument: Arg) -> Self {
+        self.with(|options| options.shown.push(argument))
     }
 
     /// Also finds what the calls spend their time on, from the scheduler, system calls, locks and
     /// page faults. Each of those then costs the target a sample.
     pub fn explain(self) -> Self {
         self.with(|options| options.explains = true)
+    }
+}
+
+impl CallCount {
+    /// With no probe added, it counts every annotated function of the target.
+    pub fn new() -> Self {
+        Self::of(ViewKind::Count, Collector::<CountView>::build)
+    }
+
+    /// Adds functions or spans to count.
+    pub fn probe(self, probe: Probe) -> Self {
+        self.with(|options| options.probes.push(probe))
     }
 }
 
@@ -204,4 +230,4 @@ macro_rules! default_is_new {
     )*};
 }
 
-default_is_new!(Latency, Trace, Stat, Locks);
+default_is_new!(Latency, CallCount, Trace, Stat, Locks);

@@ -15,9 +15,10 @@ mod run;
 mod start;
 #[cfg(test)]
 mod tests;
+mod timeline;
 mod views;
 
-pub use measurement::{Latency, Locks, Measurement, Stat, Trace};
+pub use measurement::{CallCount, Latency, Locks, Measurement, Stat, Trace};
 
 use crate::model::error::Result;
 use crate::os::target::ExitWatcher;

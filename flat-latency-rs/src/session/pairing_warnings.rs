@@ -10,7 +10,7 @@ use flat::__private::Count;
 
 pub(super) fn full_ring(lost: u64, options: &Options) -> Warning {
     let effect = match options.view {
-        ViewKind::Stat => "They are in no count",
+        ViewKind::Stat | ViewKind::Count => "They are in no count",
         _ => "Their calls, and those under way then, are in no figure, which favours short calls",
     };
     let gates = if options.gate.is_always_open() {

@@ -6,7 +6,7 @@ use crate::os::sys;
 use crate::os::target::Readers;
 use nix::sys::epoll::{Epoll, EpollCreateFlags, EpollEvent, EpollFlags, EpollTimeout};
 use nix::sys::eventfd::{EfdFlags, EventFd};
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError, mpsc};
+use std::sync::{Arc, LockResult, Mutex, MutexGuard, PoisonError, mpsc};
 use std::thread::JoinHandle;
 use std::time::Duration;
 
@@ -16,10 +16,24 @@ pub(super) enum PollerState {
     Stopped,
 }
 
+/// An engine with a backlog is polled without a pause. Whoever waits for it holds the turnstile, and
+/// so is next.
+struct SharedState {
+    turnstile: Mutex<()>,
+    state: Mutex<PollerState>,
+}
+
+impl SharedState {
+    fn lock(&self) -> LockResult<MutexGuard<'_, PollerState>> {
+        let _turn = self.turnstile.lock();
+        self.state.lock()
+    }
+}
+
 /// Dropping it detaches its engine.
 pub(super) struct Poller {
     pub tid: u32,
-    state: Arc<Mutex<PollerState>>,
+    state: Arc<SharedState>,
     epoll: Arc<Epoll>,
     /// Tells the thread that the state has changed.
     changed: EventFd,
@@ -30,7 +44,10 @@ impl Poller {
     /// The thread must exist before any engine attaches. It would inherit their events otherwise,
     /// when the target is this process.
     pub fn spawn() -> Result<Self> {
-        let state = Arc::new(Mutex::new(PollerState::Starting));
+        let state = Arc::new(SharedState {
+            turnstile: Mutex::new(()),
+            state: Mutex::new(PollerState::Starting),
+        });
         let epoll =
             Epoll::new(EpollCreateFlags::EPOLL_CLOEXEC).or_cannot("make an epoll instance")?;
         let changed = EventFd::from_flags(EfdFlags::EFD_CLOEXEC).or_cannot("make an eventfd")?;
@@ -80,7 +97,7 @@ impl Drop for Poller {
     }
 }
 
-fn poll_until_stopped(state: &Mutex<PollerState>, epoll: &Epoll) {
+fn poll_until_stopped(state: &SharedState, epoll: &Epoll) {
     loop {
         let sleep = match state.lock().as_deref_mut() {
             Ok(PollerState::Starting) => Duration::MAX,

@@ -19,7 +19,7 @@ use crate::os::sys::{self, launch};
 use crate::os::target::{ExitWatcher, Scope, Target, TargetKind, exited_early};
 use crate::plan::resolve::{Request, needs_binaries, resolve};
 use crate::plan::{KernelEvent, Plan};
-use crate::spec::{Options, ViewKind};
+use crate::spec::Options;
 use crate::symbols::binaries::{Binaries, variable};
 use crate::symbols::stacks::Stacks;
 use std::process::Command;
@@ -176,13 +176,13 @@ impl<R> Starter<'_, R> {
         let mut assignments = vec![None; plan.probes.len()];
         for (attached, &engine) in attached.iter().zip(&names) {
             for live in attached.probes() {
-                let has_choice = options.view == ViewKind::Latency
-                    && engine == Engine::Perf
-                    && matches!(plan.probes[live.index].kind, Kind::Probe | Kind::Uprobe);
+                let kind = plan.probes[live.index].kind;
+                let has_choice =
+                    engine == Engine::Perf && (kind == Kind::Probe || kind.is_in_plain_code());
                 let engine_reason = if has_choice { choices[live.index].reason() } else { None };
                 assignments[live.index] = Some(Assignment {
                     engine,
-                    output: attached.output(),
+                    output: live.output,
                     floor: live.floor,
                     engine_reason,
                 });
@@ -194,10 +194,16 @@ impl<R> Starter<'_, R> {
         let collector =
             (self.build)(probes, ViewSetup { options, stacks: Box::new(stacks), start }, scope);
 
+        // No event is analysed before it is known which engines have any.
+        let mut sinks = Vec::from_iter(attached.iter().map(|_| Sink::new(collector.clone())));
+        for (attached, sink) in attached.iter_mut().zip(&mut sinks) {
+            attached.enable(start, sink)?;
+        }
         let mut running = Vec::new();
-        for ((mut attached, poller), engine) in attached.into_iter().zip(pollers).zip(names) {
-            let (mut sink, output) = (Sink::new(collector.clone()), attached.output());
-            attached.enable(start, &mut sink)?;
+        for (((attached, sink), poller), engine) in
+            attached.into_iter().zip(sinks).zip(pollers).zip(names)
+        {
+            let output = attached.output();
             poller.begin(attached, sink);
             running.push(RunningEngine { engine, output, poller });
         }

@@ -18,6 +18,15 @@ pub struct Filter {
     integer: Option<i128>,
 }
 
+/// A filter's value, for comparing with numbers of one style.
+#[derive(Clone, Copy)]
+pub(crate) enum Comparand {
+    Unsigned(i128),
+    Signed(i128),
+    Float32(f32),
+    Float64(f64),
+}
+
 impl FromStr for Filter {
     type Err = Error;
 
@@ -74,7 +83,7 @@ impl Filter {
             Reading::Bytes(_) => None,
             Reading::Unreadable => return Err(Undecided::Unreadable),
         };
-        Ok(order.is_some_and(|order| self.passing.contains(&order)))
+        Ok(order.is_some_and(|order| self.passes(order)))
     }
 
     fn compare_text(&self, text: &str, is_cut: bool) -> Result<Ordering, Undecided> {
@@ -89,17 +98,29 @@ impl Filter {
         if is_cut && may_yet_match { Err(Undecided::Cut) } else { Ok(text.cmp(&self.value)) }
     }
 
-    fn compare(&self, bits: u64, style: Style) -> Option<Ordering> {
+    /// Whether an argument passes that compares with the value in this way.
+    pub(crate) fn passes(&self, order: Ordering) -> bool {
+        self.passing.contains(&order)
+    }
+
+    pub(crate) fn comparand(&self, style: Style) -> Option<Comparand> {
         let text = self.value.trim();
-        match style {
-            Style::Float32 => f32::from_bits(bits as u32).partial_cmp(&text.parse().ok()?),
-            Style::Float64 => f64::from_bits(bits).partial_cmp(&text.parse().ok()?),
-            Style::Char => Some(bits.cmp(&self.value.parse::<char>().ok()?.into())),
+        Some(match style {
+            Style::Float32 => Comparand::Float32(text.parse().ok()?),
+            Style::Float64 => Comparand::Float64(text.parse().ok()?),
+            Style::Char => Comparand::Unsigned(u32::from(self.value.parse::<char>().ok()?).into()),
             // A register is read as signed, and may hold a kernel address.
-            Style::Signed if self.integer? <= i64::MAX.into() => {
-                Some(i128::from(bits as i64).cmp(&self.integer?))
-            }
-            _ => Some(i128::from(bits).cmp(&self.integer?)),
+            Style::Signed if self.integer? <= i64::MAX.into() => Comparand::Signed(self.integer?),
+            _ => Comparand::Unsigned(self.integer?),
+        })
+    }
+
+    fn compare(&self, bits: u64, style: Style) -> Option<Ordering> {
+        match self.comparand(style)? {
+            Comparand::Unsigned(value) => Some(i128::from(bits).cmp(&value)),
+            Comparand::Signed(value) => Some(i128::from(bits as i64).cmp(&value)),
+            Comparand::Float32(value) => f32::from_bits(bits as u32).partial_cmp(&value),
+            Comparand::Float64(value) => f64::from_bits(bits).partial_cmp(&value),
         }
     }
 }

@@ -19,7 +19,8 @@ pub use point::Point;
 pub use probe::{Probe, ReturnProbe};
 
 pub(crate) use arg::{ArgName, Cast, MAX_LOADS, PathStep};
-pub(crate) use options::{Options, ViewKind};
+pub(crate) use filter::Comparand;
+pub(crate) use options::{Options, ViewKind, WantedArguments};
 pub(crate) use point::PointKind;
 pub(crate) use probe::{ProbeKind, Span};
 

@@ -1,7 +1,7 @@
 //! Everything that a measurement was asked for.
 
 use super::pattern::Pattern;
-use super::{Arg, By, Filter, Gate, Point, Probe, ProbeKind, ReturnProbe};
+use super::{Arg, By, Filter, Gate, Point, Probe, ReturnProbe};
 use crate::model::error::{Error, Result};
 use crate::model::kind::Engine;
 use crate::model::purpose::Purpose;
@@ -11,6 +11,7 @@ use std::time::Duration;
 pub(crate) enum ViewKind {
     #[default]
     Latency,
+    Count,
     Trace,
     Stat,
     Locks,
@@ -20,6 +21,7 @@ impl ViewKind {
     pub fn name(self) -> &'static str {
         match self {
             Self::Latency => "latency",
+            Self::Count => "count",
             Self::Trace => "trace",
             Self::Stat => "stat",
             Self::Locks => "locks",
@@ -47,6 +49,22 @@ pub(crate) struct Options {
     /// How many callers to show.
     pub stack: usize,
     pub explains: bool,
+    /// How many of each probe's slowest calls to keep.
+    pub slowest: usize,
+}
+
+/// The arguments that are asked of one probe.
+#[derive(Clone, Debug, Default)]
+pub(crate) struct WantedArguments {
+    pub group: Option<Arg>,
+    pub filters: Vec<Filter>,
+    pub shown: Vec<Arg>,
+}
+
+impl WantedArguments {
+    pub fn all(&self) -> impl Iterator<Item = &Arg> {
+        self.group.iter().chain(self.filters.iter().map(|filter| &filter.arg)).chain(&self.shown)
+    }
 }
 
 impl Options {
@@ -58,6 +76,12 @@ impl Options {
             }
             ViewKind::Locks if self.reads_arguments() => {
                 "a wait has no arguments: group --by process, thread or cpu"
+            }
+            ViewKind::Count if self.arguments().any(Arg::is_result) => {
+                "--count sees only the beginning of a call, which has no ret"
+            }
+            ViewKind::Latency if self.slowest == 0 && !self.shown.is_empty() => {
+                "--show names the arguments of the slowest calls: add --slowest N, or use `trace`"
             }
             _ if self.groupings.len() > self.grouped_arguments().count().max(1) => {
                 "a run is split either by process, thread or cpu, or by arguments"
@@ -92,16 +116,36 @@ impl Options {
         self.groupings.iter().filter_map(|by| if let By::Arg(arg) = by { Some(arg) } else { None })
     }
 
+    /// Every argument that is named.
+    pub fn arguments(&self) -> impl Iterator<Item = &Arg> {
+        let filtered = self.filters.iter().map(|filter| &filter.arg);
+        self.grouped_arguments().chain(filtered).chain(&self.shown)
+    }
+
+    /// What is asked of a probe for which `is_named` accepts the `PROBE` of `PROBE@ARG`. It is grouped by
+    /// the first argument that names it, or else by the one that names none.
+    pub fn arguments_for(&self, is_named: impl Fn(&str) -> bool) -> WantedArguments {
+        let names_it = |arg: &&Arg| arg.probe.as_deref().is_some_and(&is_named);
+        let applies = |arg: &&Arg| arg.probe.is_none() || names_it(arg);
+        let own_group = self.grouped_arguments().find(names_it);
+        WantedArguments {
+            group: own_group.or_else(|| self.grouped_arguments().find(applies)).cloned(),
+            filters: self.filters.iter().filter(|filter| applies(&&filter.arg)).cloned().collect(),
+            shown: self.shown.iter().filter(applies).cloned().collect(),
+        }
+    }
+
+    /// Whether markers and tracepoints show all their arguments, since none is named.
+    pub fn shows_usual_arguments(&self) -> bool {
+        (self.view == ViewKind::Trace || self.slowest > 0) && self.shown.is_empty()
+    }
+
     pub fn is_excepted(&self, name: &str) -> bool {
         self.excepted.iter().any(|glob| Pattern::new(glob).names_probe(name))
     }
 
-    pub fn has_function_spans(&self) -> bool {
-        self.probes.iter().any(|probe| matches!(probe.kind, ProbeKind::Functions(_)))
-    }
-
     pub fn takes_every_annotated(&self) -> bool {
-        matches!(self.view, ViewKind::Latency | ViewKind::Trace)
+        matches!(self.view, ViewKind::Latency | ViewKind::Count | ViewKind::Trace)
             && self.probes.is_empty()
             && self.events.is_empty()
     }
@@ -109,7 +153,7 @@ impl Options {
     /// Whether what happens inside a call of this purpose is put down to it.
     pub fn encloses(&self, purpose: Purpose) -> bool {
         match purpose {
-            Purpose::Measured => self.view == ViewKind::Trace || self.explains,
+            Purpose::Measured => self.view == ViewKind::Trace || self.explains || self.slowest > 0,
             Purpose::Within => !self.gate.within.is_empty(),
             Purpose::Outside => !self.gate.outside.is_empty(),
             _ => false,
@@ -123,25 +167,6 @@ impl Options {
     }
 
     pub fn reads_arguments(&self) -> bool {
-        self.grouped_arguments().next().is_some()
-            || !self.filters.is_empty()
-            || !self.shown.is_empty()
-    }
-
-    /// What of this needs each call as an event, rather than the totals of each function.
-    pub fn use_of_events(&self) -> Option<String> {
-        if self.view != ViewKind::Latency {
-            Some(format!("serve `{}`", self.view.name()))
-        } else if let Some(by) = self.by_label() {
-            Some(format!("group --by {by}"))
-        } else if !self.filters.is_empty() {
-            Some("filter (--where)".into())
-        } else if !self.gate.is_always_open() {
-            Some("follow a gate".into())
-        } else if self.explains {
-            Some("see inside a call (--explain)".into())
-        } else {
-            None
-        }
+        self.arguments().next().is_some()
     }
 }

@@ -64,6 +64,13 @@ impl<'a> Pattern<'a> {
         self.names_path(name) || is_go_tail(self.typed, name)
     }
 
+    /// The pattern as it was typed, and without Rust's generic arguments if it has any.
+    pub fn spellings(&self) -> Vec<String> {
+        let mut spellings = vec![self.typed.to_owned(), self.generic.clone()];
+        spellings.dedup();
+        spellings
+    }
+
     fn names_path(&self, path: &str) -> bool {
         names_function(self.typed, path) || names_function(&self.generic, path)
     }

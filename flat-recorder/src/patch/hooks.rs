@@ -10,10 +10,12 @@
 //! | Exit | Held by this function | Every call in the frame ends |
 //! | Return site | Jumping to code that is not patched | Every call in the frame ends |
 
+use super::accounts::Accounts;
 use super::layout::{self as home, Site, destination, slot, state, tally};
 use super::table::{Key, Slot, Table};
 use crate::arena::Arena;
 use crate::clock::{counter, shard, to_nanos};
+use crate::script::calls::COUNTS_PER_CHECK;
 use core::sync::atomic::{AtomicU64, Ordering::*};
 
 /// A frame's calls past this many are lost. It also bounds the work if the table is overwritten.
@@ -37,8 +39,14 @@ pub struct Home<'a> {
 
 impl<'a> Home<'a> {
     #[inline(always)]
-    fn get(self, word: usize) -> u64 {
+    pub(super) fn get(self, word: usize) -> u64 {
         self.fixed[word].load(Relaxed)
+    }
+
+    /// It is 0 in a fork that has not asked for its task yet.
+    #[inline(always)]
+    pub fn process_id(self) -> u32 {
+        self.get(home::PID) as u32
     }
 
     #[inline(always)]
@@ -57,7 +65,7 @@ impl<'a> Home<'a> {
     }
 
     /// Gives a fork its number. Returns whether this process is part of the run.
-    fn join(self) -> bool {
+    pub(super) fn join(self) -> bool {
         if self.get(home::PROCESS) == 0 && self.get(home::HAS_DESCENDANTS) != 0 {
             let number = self.fixed[home::PROCESSES].fetch_add(1, Relaxed).wrapping_add(1);
             let _ = self.fixed[home::PROCESS].compare_exchange(0, number, Relaxed, Relaxed);
@@ -75,17 +83,17 @@ impl<'a> Home<'a> {
     /// Does all that [`Self::enter`] does in the usual case, for a function that is timed. With
     /// `None`, it has done nothing.
     #[inline(always)]
-    pub fn enter_quickly(self, site: &Site, frame: Frame) -> Option<()> {
+    pub fn enter_quickly(self, site: &Site, frame: Frame, accounts: impl Accounts) -> Option<()> {
         let (_, call) = self.kept_slot(frame)?;
         if call.get(slot::START) != 0 || self.get(home::STATE) != state::RECORDING {
             return None;
         }
-        self.begin(call, site, frame);
+        self.begin(call, site, frame, accounts);
         Some(())
     }
 
     #[inline(always)]
-    pub fn enter(self, site: &Site, frame: Frame) -> Option<()> {
+    pub fn enter(self, site: &Site, frame: Frame, accounts: impl Accounts) -> Option<()> {
         if self.get(home::STATE) == state::OFF || !self.join() {
             return None;
         }
@@ -95,7 +103,7 @@ impl<'a> Home<'a> {
             if site.tally == 0 && may_be_passing(stale, site, frame) {
                 return None;
             }
-            self.give_up(key, stale);
+            self.give_up(key, stale, accounts);
         }
         let mut followers = 0;
         if let Some(head) = head {
@@ -104,7 +112,7 @@ impl<'a> Home<'a> {
             head.set(slot::DESTINATION, destination::NONE);
             // A jump back to a function is no new call of it.
             let mut calls = (0..=followers).filter_map(|rank| table.find(key.follower(rank)));
-            if calls.any(|call| call.get(slot::TALLY) == site.tally.into()) {
+            if calls.any(|call| call.get(slot::TALLY) as u32 == site.tally) {
                 return None;
             }
             followers += 1;
@@ -119,47 +127,50 @@ impl<'a> Home<'a> {
             head.set(slot::HOLDER, followers << 32 | u64::from(site.function));
         }
         call.set(slot::PROCESS, self.get(home::PROCESS));
-        self.begin(call, site, frame);
+        self.begin(call, site, frame, accounts);
         Some(())
     }
 
     #[inline(always)]
-    fn begin(self, call: Slot, site: &Site, frame: Frame) {
-        call.set(slot::TALLY, site.tally.into());
+    fn begin(self, call: Slot, site: &Site, frame: Frame, accounts: impl Accounts) {
         call.set(slot::RETURN_ADDRESS, frame.return_address);
         call.set(slot::HOLDER, site.function.into());
         call.set(slot::DESTINATION, destination::NONE);
-        let now = counter();
+        let now = accounts.begin(site, call);
         call.set(slot::START, now);
+        self.check_lease(now);
+    }
+
+    #[inline(always)]
+    pub(super) fn check_lease(self, now: u64) {
         if now > self.get(home::LEASE) {
             self.fixed[home::STATE].store(state::OFF, Relaxed);
         }
     }
 
-    fn lose(self) -> Option<()> {
+    pub(super) fn lose(self) -> Option<()> {
         self.fixed[home::LOST].fetch_add(1, Relaxed);
         None
     }
 
     /// Counts the calls of a frame that ended at some earlier time.
     #[inline(always)]
-    fn give_up(self, key: Key, head: Slot) {
+    fn give_up(self, key: Key, head: Slot, accounts: impl Accounts) {
         let was_watched = head.get(slot::DESTINATION) == destination::NONE;
-        let fate = if was_watched { tally::UNWOUND } else { tally::UNSEEN };
-        self.release_frame(key, head, |position, _| self.arena.add(position + fate, 1));
+        self.release_frame(key, head, |tally, start| accounts.give_up(tally, start, was_watched));
     }
 
     /// Frees a frame's slots, and gives `count` each call's tally and start.
     #[inline(always)]
-    fn release_frame(self, key: Key, head: Slot, count: impl Fn(usize, u64)) {
+    fn release_frame(self, key: Key, head: Slot, count: impl Fn(u64, u64)) {
         let Some(table) = self.table() else { return };
-        for key in (0..=followers_of(head)).rev().map(|rank| key.follower(rank)) {
+        for key in (0..followers_of(head) + 1).rev().map(|rank| key.follower(rank)) {
             let Some(call) = table.find(key) else { continue };
-            let (position, start) = (call.get(slot::TALLY) as u32, call.get(slot::START));
+            let (tally, start) = (call.get(slot::TALLY), call.get(slot::START));
             table.release(key, call);
             // A signal handler may have jumped out of the hook that was filling the slot.
             if start != 0 {
-                count(position as usize, start);
+                count(tally, start);
             }
         }
     }
@@ -223,41 +234,90 @@ impl<'a> Home<'a> {
         Some(())
     }
 
+    /// The same, for accounts that cannot fail.
     #[inline(always)]
-    pub fn exit(self, site: &Site, frame: Frame) -> Option<()> {
+    pub fn exit_alone(self, site: &Site, frame: Frame, accounts: impl Accounts) -> Option<()> {
+        let (key, call) = self.kept_slot(frame)?;
+        let (tally, start) = (call.get(slot::TALLY), call.get(slot::START));
+        let is_alone = call.get(slot::RETURN_ADDRESS) == frame.return_address
+            && call.get(slot::HOLDER) == site.function.into()
+            && self.get(home::STATE) != state::OFF;
+        if !is_alone || start == 0 {
+            return None;
+        }
+        call.set(slot::START, 0);
+        accounts.complete(site, tally, start, counter(), Some(key));
+        Some(())
+    }
+
+    #[inline(always)]
+    pub fn exit(self, site: &Site, frame: Frame, accounts: impl Accounts) -> Option<()> {
         let (key, head) = self.held_frame(site, frame)?;
-        self.complete(key, head, site);
+        self.complete(key, head, site, accounts);
         Some(())
     }
 
     /// A call has come back to its caller.
     #[inline(always)]
-    pub fn returned(self, site: &Site, frame: Frame) -> Option<()> {
+    pub fn returned(self, site: &Site, frame: Frame, accounts: impl Accounts) -> Option<()> {
         let key = self.key(frame)?;
         let head = self.table()?.find(key)?;
         let has_left = head.get(slot::DESTINATION) != destination::NONE;
         if has_left && head.get(slot::RETURN_ADDRESS) == frame.return_address {
-            self.complete(key, head, site);
+            self.complete(key, head, site, accounts);
         }
         Some(())
     }
 
     #[inline(always)]
-    fn complete(self, key: Key, head: Slot, site: &Site) {
+    fn complete(self, key: Key, head: Slot, site: &Site, accounts: impl Accounts) {
         let is_kept = self.table().is_some_and(|table| table.kept(key).is_some());
         let has_end = is_kept && head.get(slot::END) > head.get(slot::START);
         let now = if has_end { head.get(slot::END) } else { counter() };
-        self.release_frame(key, head, |position, start| {
-            let own = if is_kept { self.own_cell(site, position, key) } else { None };
-            let shared = || {
-                self.arena.cell(position + usize::from(site.own_cell_mask) + 1, self.shard(site))
-            };
-            let record =
-                |cell| self.arena.record::<true>(cell, false, self.nanos_since(start, now));
-            if own.or_else(shared).and_then(record).is_none() {
-                self.lose();
-            }
+        self.release_frame(key, head, |tally, start| {
+            accounts.complete(site, tally, start, now, is_kept.then_some(key));
         });
+    }
+
+    /// Adds a call to its function's one histogram. `kept` is its key, if that keeps its slot.
+    #[inline(always)]
+    pub(super) fn record(self, site: &Site, position: usize, ticks: u64, kept: Option<Key>) {
+        let own = kept.and_then(|key| self.own_cell(site, position, key));
+        let shared =
+            || self.arena.cell(position + usize::from(site.own_cell_mask) + 1, self.shard(site));
+        let nanos = to_nanos(ticks, self.get(home::TICK));
+        if own
+            .or_else(shared)
+            .and_then(|cell| self.arena.record::<true>(cell, false, nanos))
+            .is_none()
+        {
+            self.lose();
+        }
+    }
+
+    /// Counts a call that is not timed, in the usual case. With `None`, it has done nothing.
+    #[inline(always)]
+    pub fn count_quickly(self, site: &Site) -> Option<()> {
+        if self.get(home::STATE) != state::RECORDING || self.get(home::PROCESS) == 0 {
+            return None;
+        }
+        let cell = self.arena.existing_cell(site.tally as usize, self.shard(site))?;
+        if self.arena.0.get(cell)?.fetch_add(1, Relaxed).is_multiple_of(COUNTS_PER_CHECK) {
+            self.check_lease(counter());
+        }
+        Some(())
+    }
+
+    #[inline(always)]
+    pub fn count(self, site: &Site) {
+        if self.get(home::STATE) != state::RECORDING || !self.join() {
+            return;
+        }
+        match self.arena.count(site.tally as usize, self.shard(site)) {
+            Some(count) if count.is_multiple_of(COUNTS_PER_CHECK) => self.check_lease(counter()),
+            Some(_) => {}
+            None => _ = self.lose(),
+        }
     }
 
     /// The cell of the tally at `position` that belongs to the slot which `key` keeps. It is made if

@@ -11,6 +11,8 @@ pub const PROCESS: usize = 0;
 pub const WAITING: usize = 1;
 /// 1 while the tool is stepping this process through its loader, when waiting would be of no use.
 pub const IS_FOLLOWED: usize = 2;
+/// The process's id in its own namespace, for scripts.
+pub const PID: usize = 3;
 
 /// The first word that is shared.
 pub const SHARED: usize = PAGE_WORDS;
@@ -68,7 +70,8 @@ pub mod slot {
     pub const KEY: usize = 0;
     /// The tick at which the call began. It is 0 until the other words are valid.
     pub const START: usize = 1;
-    /// The position of the call's [`super::tally`] in the arena.
+    /// The position of the call's [`super::tally`] in the arena. Under a script, that of its site's
+    /// node; the high half then has its group's node, plus one if the call is in a tree.
     pub const TALLY: usize = 2;
     pub const PROCESS: usize = 3;
     pub const RETURN_ADDRESS: usize = 4;
@@ -82,6 +85,11 @@ pub mod slot {
     /// A kept slot has no overflow. If this is past its start, it is the tick at which its call ended.
     pub const END: usize = OVERFLOW;
     pub const WORDS: usize = 8;
+
+    /// The group's node, from the word at [`TALLY`]. It is 0 if a filter has left the call out.
+    pub const fn group_of(tally: u64) -> u32 {
+        (tally >> 32) as u32 & !1
+    }
 }
 
 pub mod destination {
@@ -128,6 +136,9 @@ pub struct Site {
     pub flags: u16,
     /// One less than the length of each tally's first list, which is a power of two.
     pub own_cell_mask: u16,
+    /// Where the thread's id is, from the thread pointer or in Go from the start of its `m`. It is 0
+    /// if the id is not needed or not known.
+    pub thread_id_offset: i64,
 }
 
 impl Site {
@@ -135,6 +146,10 @@ impl Site {
     pub const HAS_RDPID: u16 = crate::layout::arena::FLAG_HAS_RDPID as u16;
     /// Go moves stacks, so a frame is known by its goroutine and its depth.
     pub const IS_IN_GOROUTINE: u16 = 4;
+    /// The register in which Go keeps the goroutine is valid, as it is with the flag above.
+    pub const HAS_GOROUTINE: u16 = 8;
+    /// The most words that a stub collects for a script.
+    pub const MAX_WORDS: usize = 8;
 
     pub fn to_bytes(self) -> [u8; size_of::<Self>()] {
         let mut bytes = [0; size_of::<Self>()];
@@ -148,6 +163,7 @@ impl Site {
         for (place, half) in bytes[24..].chunks_exact_mut(4).zip(halves) {
             place.copy_from_slice(&half.to_ne_bytes());
         }
+        bytes[40..].copy_from_slice(&self.thread_id_offset.to_ne_bytes());
         bytes
     }
 }

@@ -6,6 +6,7 @@
 //!
 //! The tool injects this code itself, so the two always have the same version.
 
+pub mod accounts;
 pub mod hooks;
 pub mod layout;
 pub mod table;

@@ -14,6 +14,7 @@ use super::{Analysis, CallEnd, CallOutcome, EventContext, ProbeRules};
 use crate::model::event::{CallId, Event, EventKind, Hit, Moment, Reading, Task};
 use crate::model::purpose::{Observes, Purpose, SlowCause};
 use crate::model::step::Step;
+use crate::plan::PlannedProbe;
 use flat::__private::Polls;
 use rustc_hash::FxHashMap;
 use std::collections::VecDeque;
@@ -74,6 +75,13 @@ impl<A: Analysis> CallMatcher<A> {
             has_shed: false,
             traffic: Traffic::default(),
         }
+    }
+
+    /// The probe takes the next index.
+    pub fn add_probe(&mut self, probe: &PlannedProbe) {
+        self.rules.extend(ProbeRules::of(std::slice::from_ref(probe)));
+        self.stats.push(PairingStats::default());
+        self.analysis.add_probe(probe);
     }
 
     /// The processes that are known to be alive.
@@ -151,6 +159,7 @@ impl<A: Analysis> CallMatcher<A> {
             Step::Point => self.analysis.point(&self.context(at), hit),
             Step::Begin => self.begin(at, hit, paid.total),
             Step::End | Step::Unwind => self.finish(at, hit, paid),
+            Step::Abandon { was_unwound } => self.abandon(at, hit, was_unwound),
             Step::Suspend | Step::Resume => self.poll(at, hit),
             Step::Tail(mark) => self.pass_mark(at, hit, mark, paid),
             Step::Catch | Step::SetJump | Step::LongJump => self.land(at, hit),
@@ -183,6 +192,14 @@ impl<A: Analysis> CallMatcher<A> {
         let outcome =
             if hit.step == Step::End { CallOutcome::Completed } else { CallOutcome::Unwound };
         self.end(open, outcome, at.time, Some(hit));
+    }
+
+    fn abandon(&mut self, at: Moment, hit: &Hit, was_unwound: bool) {
+        let process = self.processes.get_mut(&owner(at.task, hit));
+        let Some(open) = process.and_then(|process| process.take(at.task.tid, hit)) else { return };
+        // The age of a call that may have returned says nothing of its length.
+        let start = if was_unwound { open.start } else { at.time };
+        self.displace(Open { is_watched: was_unwound, start, ..open }, at.time);
     }
 
     fn poll(&mut self, at: Moment, hit: &Hit) {

@@ -9,11 +9,13 @@
 //! | `Left` | An annotated library is loaded again | `Recording` |
 //! | Either | The program has exited or run `exec`, or another run has the slot | `is_gone` is set, for good |
 
-use super::control_block::{ControlBlock, own_id, position};
+use super::control_block::{ControlBlock, position};
 use crate::engine::recorder::remote_memory::RemoteMemory;
 use crate::engine::recorder::settings::Settings;
 use crate::model::mapping::MappedFile;
+use crate::os::procfs;
 use flat_recorder::layout::{EXIT_PATIENCE_NANOS, capability, control, slot, state};
+use flat_recorder::script::mix;
 use std::time::Duration;
 
 /// A keeper also waits when its last annotated library is unloaded. One that reloads a library again
@@ -68,7 +70,7 @@ impl SlotConnection {
         Self {
             block,
             run,
-            known_as: own_id(pid),
+            known_as: procfs::own_id(pid).into(),
             has_standing_arenas: copy.has(capability::STANDING_ARENAS),
             arena_id,
             arena,
@@ -102,6 +104,9 @@ impl SlotConnection {
         } else {
             // In any other state, the program's next call would wait for the tool.
             fields.push((slot::STATE, state::PRIVATE));
+        }
+        if settings.has_program() {
+            fields.extend([(slot::PID, self.known_as), (slot::SALT, mix(settings.clock.now()))]);
         }
         fields.push((slot::RUN, settings.run));
         self.set_enabled(false)

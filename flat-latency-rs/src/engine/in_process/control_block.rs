@@ -70,7 +70,7 @@ impl ControlBlock {
 
     /// Whether it is a copy, or the very memory, of another process's that no fork handler has seen.
     pub fn is_borrowed(&self, run: usize, pid: u32) -> bool {
-        ![0, own_id(pid)].contains(&self.field(run, slot::KNOWN_AS))
+        ![0, procfs::own_id(pid).into()].contains(&self.field(run, slot::KNOWN_AS))
     }
 
     /// A slot that this run may take.
@@ -109,12 +109,6 @@ pub(super) fn too_many_runs(pid: u32) -> Error {
     Error::Limit(format!(
         "{RUNS} runs are recording process {pid} or its forks already, which is the limit"
     ))
-}
-
-/// The id that a process has in its own namespace.
-pub(super) fn own_id(pid: u32) -> u64 {
-    let innermost = |ids: String| ids.split_whitespace().last()?.parse().ok();
-    procfs::status(pid, "NSpid").and_then(innermost).unwrap_or(pid.into())
 }
 
 /// Whether any thread of the process is under a seccomp filter, or might be.

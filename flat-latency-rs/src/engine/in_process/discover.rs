@@ -21,9 +21,10 @@ struct KnownFile {
 /// A control block in a process.
 pub(super) struct FoundBlock {
     pub address: u64,
+    pub file: Arc<OpenFile>,
     /// Set for a block without a home, in a library that `dlclose` may unmap. Nothing may be written
     /// there, since the memory can be another's by the time that the write arrives.
-    pub unloadable: Option<Arc<OpenFile>>,
+    pub may_vanish: bool,
 }
 
 /// Remembers each file's blocks, since many processes map the same files.
@@ -51,8 +52,11 @@ impl Finder {
                 let data =
                     mappings.iter().filter(|data| data.writable && data.file == mapping.file);
                 for address in data.filter_map(|data| data.address_of(block.offset)) {
-                    let unloadable = may_vanish.then(|| Arc::clone(&file.open));
-                    found_blocks.push(FoundBlock { address, unloadable });
+                    found_blocks.push(FoundBlock {
+                        address,
+                        file: Arc::clone(&file.open),
+                        may_vanish,
+                    });
                 }
             }
         }

@@ -1,5 +1,7 @@
 //! One arena, from the tool's side.
 
+use crate::engine::recorder::program::{Geometry, Program, too_many_functions};
+use crate::engine::recorder::reader::ScriptedArena;
 use crate::engine::recorder::remote_memory::RemoteMemory;
 use crate::engine::recorder::settings::Settings;
 use crate::engine::recorder::snapshot::{ArenaSnapshot, WritablePositions};
@@ -33,16 +35,35 @@ pub(super) struct ArenaHandle {
     used: usize,
     pub snapshot: ArenaSnapshot,
     places: WritablePositions,
+    /// Present if the run has a program.
+    pub scripted: Option<ScriptedArena>,
 }
 
 impl ArenaHandle {
     pub fn new(words: RemoteMemory, access: Access, capacity: usize) -> Self {
         let (snapshot, places) = Default::default();
-        Self { words, access, capacity, used: 0, snapshot, places }
+        Self { words, access, capacity, used: 0, snapshot, places, scripted: None }
+    }
+
+    /// Fails if the program does not fit.
+    pub fn with_program(self, program: Option<&Arc<Program>>) -> Result<Self> {
+        let Some(program) = program else { return Ok(self) };
+        let geometry = Geometry::within(program, self.capacity).ok_or_else(too_many_functions)?;
+        let arena =
+            ScriptedArena::new(self.words.clone(), Arc::clone(program), geometry, self.capacity);
+        Ok(Self { scripted: Some(arena), ..self })
+    }
+
+    /// From now on, it is read through the process that `words` are in.
+    pub fn read_through(&mut self, words: &RemoteMemory) {
+        self.words = words.clone();
+        if let Some(arena) = &mut self.scripted {
+            arena.words = words.clone();
+        }
     }
 
     /// A new one, for a command to inherit.
-    pub fn create(settings: &Settings) -> Result<Self> {
+    pub fn create(settings: &Settings, program: Option<&Arc<Program>>) -> Result<Self> {
         if getrlimit(Resource::RLIMIT_FSIZE).is_ok_and(|(limit, _)| limit < INHERITED_BYTES) {
             return Err(Error::Limit(
                 "the recorder needs a sparse file of 32 MiB in memory: raise `ulimit -f`".into(),
@@ -57,7 +78,8 @@ impl ArenaHandle {
         let seals = SealFlag::F_SEAL_SHRINK | SealFlag::F_SEAL_GROW;
         fcntl(&file, FcntlArg::F_ADD_SEALS(seals)).or_cannot(action)?;
         let words = RemoteMemory::new(Arc::new(file), 0);
-        let handle = Self::new(words, Access::File(0), arena::INHERITED_WORDS);
+        let handle =
+            Self::new(words, Access::File(0), arena::INHERITED_WORDS).with_program(program)?;
         if !handle.reset(settings) {
             return Err(std::io::ErrorKind::OutOfMemory).or_cannot(action);
         }
@@ -71,9 +93,10 @@ impl ArenaHandle {
     /// Clears what an earlier run left, and writes the header.
     pub fn reset(&self, settings: &Settings) -> bool {
         let used = self.words.get(arena::USED).map_or(0, |used| used.min(self.capacity as u64));
-        let mut header = settings.header();
-        header[arena::LEASE] = sys::now() + LEASE_NANOS;
-        self.words.write(0, &vec![0; used as usize]) && self.words.write(0, &header)
+        let mut start =
+            self.scripted.as_ref().map_or(settings.header().into(), ScriptedArena::image);
+        start[arena::LEASE] = sys::now() + LEASE_NANOS;
+        self.words.write(0, &vec![0; used as usize]) && self.words.write(0, &start)
     }
 
     /// Another run may have taken it while this one was stopped.
@@ -115,15 +138,25 @@ impl ArenaHandle {
         settings: &Settings,
         is_wanted: &mut dyn FnMut(&str) -> bool,
     ) -> Option<()> {
-        let words = self.words.copy_of_arena(self.capacity)?;
-        self.used = words.len();
-        if words.get(arena::RUN) != Some(&settings.run) {
+        self.used = self.words.arena_in_use(self.capacity)?;
+        if self.words.get(arena::RUN)? != settings.run {
             self.places = WritablePositions::default();
             self.snapshot.is_damaged = true;
             return None;
         }
-        (self.snapshot, self.places) =
-            ArenaSnapshot::read(&words, settings.shards, settings.clock.now());
+        if let Some(arena) = &mut self.scripted {
+            let figures = arena.read()?;
+            (self.snapshot, self.places) = (figures.snapshot, figures.places);
+            for node in figures.nodes {
+                let key = (node.subject.name.to_string(), node.group);
+                self.snapshot.scripted.entry(key).or_default().merge(&node.totals);
+            }
+        } else {
+            let words = self.words.copy_of_arena(self.capacity, 0..0)?;
+            words.get(arena::RUN).filter(|run| **run == settings.run)?;
+            (self.snapshot, self.places) =
+                ArenaSnapshot::read(&words, settings.shards, settings.clock.now());
+        }
         for (_, flag) in self.places.ignore_flags.iter().filter(|(text, _)| !is_wanted(text)) {
             self.words.set(*flag, 1);
         }

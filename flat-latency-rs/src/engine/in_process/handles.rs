@@ -1,16 +1,19 @@
 //! The arenas of a run, and which of them each control block records in.
 
 use super::connection::{ArenaId, SlotConnection};
-use super::control_block::{ControlBlock, too_many_runs};
+use super::control_block::ControlBlock;
 use super::discover::Memory;
 use super::handle::{Access, ArenaHandle};
 use super::standing;
+use crate::engine::recorder::program::Program;
+use crate::engine::recorder::reader::ScriptedArena;
 use crate::engine::recorder::settings::Settings;
 use crate::engine::recorder::snapshot::ArenaSnapshot;
 use crate::model::error::{Error, Result};
 use crate::model::mapping::Mapping;
 use flat_recorder::layout::{arena, capability};
 use std::collections::BTreeMap;
+use std::sync::Arc;
 use std::time::Duration;
 
 /// What a control block has to do with this run.
@@ -37,6 +40,9 @@ pub(super) struct OpenArenas {
     indices: BTreeMap<ArenaId, usize>,
     /// The figures of arenas that are gone.
     pub departed: ArenaSnapshot,
+    /// Those of them whose last records are still to be read.
+    closed: Vec<ScriptedArena>,
+    pub program: Option<Arc<Program>>,
 }
 
 impl OpenArenas {
@@ -85,8 +91,8 @@ impl OpenArenas {
                 .ok_or_else(|| refused("had no memory for the recorder when it started"))?;
             let id = ArenaId::Standing(mapping.file.clone());
             if !self.open.contains_key(&id) {
-                let (index, handle) = standing::claim(pid, mapping, &arenas, settings)
-                    .ok_or_else(|| too_many_runs(pid))?;
+                let (index, handle) =
+                    standing::claim(pid, mapping, &arenas, settings, self.program.as_ref())?;
                 self.open.insert(id.clone(), handle);
                 self.indices.insert(id.clone(), index);
                 is_recording = false;
@@ -105,11 +111,22 @@ impl OpenArenas {
 
     /// Keeps an arena's figures as they were last read, and lets go of it.
     pub fn retire(&mut self, id: &ArenaId, settings: &Settings) {
-        if let Some(handle) = self.open.remove(id) {
+        if let Some(mut handle) = self.open.remove(id) {
             self.departed.merge(&handle.snapshot);
+            if let Some(mut arena) = handle.scripted.take() {
+                arena.close();
+                self.closed.push(arena);
+            }
             handle.wipe(settings);
         }
         self.indices.remove(id);
+    }
+
+    /// All that may still hold records, if the run has a program.
+    pub fn scripted(&mut self) -> Vec<&mut ScriptedArena> {
+        self.closed.retain(|arena| !arena.is_spent());
+        let open = self.open.values_mut().filter_map(|handle| handle.scripted.as_mut());
+        open.chain(&mut self.closed).collect()
     }
 
     /// The figures of all arenas.

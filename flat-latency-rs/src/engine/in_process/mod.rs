@@ -1,5 +1,5 @@
 //! The in-process engine: it switches on the recorder that `flat` links into a program, and reads
-//! its histograms. `docs/in-process.md` has the protocol.
+//! what that records. `docs/in-process.md` has the protocol.
 
 mod calibration;
 mod connection;
@@ -11,16 +11,18 @@ mod probes;
 mod processes;
 mod recording;
 mod run;
+mod scripts;
 mod standing;
 mod unmeasured;
 
 use super::recorder::settings::Settings;
+use super::recorder::{Mode, beyond_reach};
 use super::{Backend, Job, Need, Prepared, Subplan};
 use crate::model::error::{Error, Result};
 use crate::model::kind::{Engine, Kind};
 use crate::os::target::Scope;
 use crate::plan::AnnotatedFile;
-use flat_recorder::layout::VERSION;
+use flat_recorder::layout::{VERSION, capability};
 use handle::ArenaHandle;
 use probes::RecordedProbes;
 use recording::Recording;
@@ -36,15 +38,22 @@ impl Backend for InProcessBackend {
 
     fn check(&self, need: Need, job: Job) -> Result<()> {
         let refusal = match need {
-            Need::Job => {
-                beyond_reach(job).map(|task| format!("the in-process engine cannot {task}"))
+            Need::Job => beyond_reach(job)
+                .or_else(|| scripts::beyond_reach(job))
+                .map(|task| format!("the in-process engine cannot {task}")),
+            Need::LaterPrograms if job.options.explains => {
+                Some("--explain needs to know its functions beforehand".into())
             }
             Need::Kind(Kind::Probe) | Need::LaterPrograms => None,
             Need::Kind(_) => {
                 Some("the in-process engine times only #[flat::probe] functions".into())
             }
             Need::Probe(probe) => {
-                probe.annotated_in.iter().find_map(|file| why_not_recorded(file, job.scope))
+                let is_scripted = Mode::of(job, true) != Mode::Plain;
+                let mut files = probe.annotated_in.iter();
+                let of_files =
+                    files.find_map(|file| why_not_recorded(file, job.scope, is_scripted));
+                of_files.or_else(|| scripts::why_unfit(probe).filter(|_| is_scripted))
             }
         };
         refusal.map_or(Ok(()), |reason| Err(Error::Unsupported(reason)))
@@ -56,8 +65,12 @@ impl Backend for InProcessBackend {
         job: Job,
         command: Option<&mut Command>,
     ) -> Result<Box<dyn Prepared>> {
-        let settings = Settings::new(job.scope.has_descendants());
-        let probes = RecordedProbes::new(&subplan, &settings, &job.options.excepted);
+        let mut settings = Settings::new(job.scope.has_descendants());
+        let program = scripts::program(&subplan, job, settings)?;
+        if let Some(program) = &program {
+            settings = program.settings;
+        }
+        let probes = RecordedProbes::new(&subplan, &settings, &job.options.excepted, program);
         let recording = match command {
             Some(command) => Recording::for_command(settings, probes, command)?,
             None => Recording::for_running(settings, probes, job.scope)?,
@@ -66,16 +79,9 @@ impl Backend for InProcessBackend {
     }
 }
 
-/// What of the job the recorder cannot do.
-fn beyond_reach(job: Job) -> Option<String> {
-    job.options.use_of_events().or_else(|| match job.scope {
-        Scope::Threads(_) => Some("pick threads (-t)".into()),
-        scope => scope.wide_subject().map(|_| "follow a cgroup or CPUs".into()),
-    })
-}
-
-fn why_not_recorded(annotated: &AnnotatedFile, scope: &Scope) -> Option<String> {
-    let AnnotatedFile { file, is_loaded, is_ungated, control_blocks } = annotated;
+fn why_not_recorded(annotated: &AnnotatedFile, scope: &Scope, is_scripted: bool) -> Option<String> {
+    let AnnotatedFile { file, is_loaded, is_ungated, control_blocks, follows_raw_pointer } =
+        annotated;
     if *is_ungated {
         Some("it has `semaphore = false`".into())
     } else if !is_loaded && !scope.is_before_exec() {
@@ -84,6 +90,12 @@ fn why_not_recorded(annotated: &AnnotatedFile, scope: &Scope) -> Option<String> 
         || control_blocks.iter().any(|block| block.version != VERSION)
     {
         Some(format!("{} has no recorder that this version knows", file.name()))
+    } else if is_scripted
+        && control_blocks.iter().any(|it| it.capabilities & capability::SCRIPTS == 0)
+    {
+        Some(unmeasured::why_unscripted(file))
+    } else if *follows_raw_pointer {
+        Some("reading a string through a raw pointer could fault the target".into())
     } else {
         None
     }
@@ -99,7 +111,7 @@ pub(crate) struct SelfTest {
 /// Sets up what a run needs, and records an empty function.
 pub(crate) fn self_test() -> Result<SelfTest> {
     let settings = Settings::new(true);
-    ArenaHandle::create(&settings)?;
-    let cost = calibration::calibrate(&settings).cost;
+    ArenaHandle::create(&settings, None)?;
+    let cost = calibration::calibrate(&settings, None).cost;
     Ok(SelfTest { has_counter: settings.clock.is_counter(), cost })
 }

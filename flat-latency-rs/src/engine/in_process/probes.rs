@@ -2,22 +2,25 @@
 
 use super::calibration::calibrate;
 use crate::engine::recorder::RecorderOverhead;
+use crate::engine::recorder::program::Program;
 use crate::engine::recorder::settings::Settings;
 use crate::engine::recorder::snapshot::{ArenaSnapshot, FunctionTotals};
 use crate::engine::{CallTotals, Subplan};
 use crate::model::kind::Kind;
-use crate::model::phrases::makes_future;
+use crate::model::phrases::{makes_future, some_of};
 use crate::model::warning::{Warning, WarningCode};
 use crate::plan::PlannedProbe;
 use crate::spec::pattern::Pattern;
 use crate::symbols::binaries::OpenFile;
 use flat::__private::declared_rust_path;
 use flat_recorder::layout::function;
+use flat_recorder::script::layout::node;
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
 pub(super) struct RecordedProbes {
     pub calibration: RecorderOverhead,
+    pub program: Option<Arc<Program>>,
     /// The patterns that have matched nothing so far.
     pub unmatched: BTreeSet<String>,
     /// The functions that were found in the files, by name. They are reported even if they never run.
@@ -27,15 +30,14 @@ pub(super) struct RecordedProbes {
     excepted: Vec<String>,
     /// The annotated functions that another engine times, which a pattern must not count again.
     left_to_others: BTreeSet<String>,
-    /// Each function's totals at the end of the last interval.
-    reported: BTreeMap<String, FunctionTotals>,
+    /// The totals of each function and group at the end of the last interval.
+    reported: BTreeMap<(String, Option<String>), FunctionTotals>,
 }
 
 /// What was recorded in one interval.
 #[derive(Default)]
 pub(super) struct RecordedInterval {
-    /// The totals are sorted by name.
-    pub totals: Vec<CallTotals>,
+    pub totals: BTreeMap<String, CallTotals>,
     /// The calls and polls that paid for the recorder.
     pub timed_calls: u64,
     /// The most shards that any one function ran on.
@@ -57,7 +59,12 @@ impl<'a> RecordedName<'a> {
 }
 
 impl RecordedProbes {
-    pub fn new(subplan: &Subplan, settings: &Settings, excepted: &[String]) -> Self {
+    pub fn new(
+        subplan: &Subplan,
+        settings: &Settings,
+        excepted: &[String],
+        program: Option<Arc<Program>>,
+    ) -> Self {
         let own = subplan.probes.iter().map(|index| &subplan.plan.probes[*index]);
         let known = BTreeMap::from_iter(own.map(|probe| (probe.name.clone(), probe.clone())));
         let annotated = subplan.plan.probes.iter().filter(|probe| probe.kind == Kind::Probe);
@@ -65,7 +72,8 @@ impl RecordedProbes {
         let patterns = subplan.plan.name_patterns.iter();
         let awaited = patterns.clone().filter(|pattern| pattern.is_awaited && known.is_empty());
         Self {
-            calibration: calibrate(settings),
+            calibration: calibrate(settings, program.as_deref()),
+            program,
             unmatched: awaited.map(|pattern| pattern.text.clone()).collect(),
             patterns: patterns.map(|pattern| pattern.text.clone()).collect(),
             excepted: excepted.into(),
@@ -92,37 +100,80 @@ impl RecordedProbes {
 
     /// `all` holds everything that has been recorded since the run began.
     pub fn end_interval(&mut self, all: &ArenaSnapshot, settings: &Settings) -> RecordedInterval {
-        let names = self.known.keys().chain(self.reported.keys());
-        let mut present =
-            BTreeMap::from_iter(names.map(|name| (name.clone(), FunctionTotals::default())));
+        let mut interval = RecordedInterval::default();
+        let names = self.known.keys().chain(self.reported.keys().map(|(name, _)| name));
+        let mut present = BTreeMap::from_iter(
+            names.map(|name| ((name.clone(), None), FunctionTotals::default())),
+        );
+        let mut unscripted = Vec::new();
         for (text, totals) in &all.functions {
-            if self.wants(text) {
-                present.entry(RecordedName::parse(text).path).or_default().merge(totals);
+            let path = RecordedName::parse(text).path;
+            match self.wants(text) {
+                true if self.program.is_some() => unscripted.push(path),
+                true => present.entry((path, None)).or_default().merge(totals),
+                false => {}
             }
         }
+        interval.warnings.extend((!unscripted.is_empty()).then(|| of_earlier_release(unscripted)));
+        for (key, totals) in &all.scripted {
+            self.note_match(&key.0);
+            present.insert(key.clone(), totals.clone());
+        }
 
-        let mut interval = RecordedInterval::default();
-        for (name, totals) in &present {
-            let known = self.known.get(name).cloned();
-            if known.is_none() && totals.flags & function::FLAG_MAKES_FUTURE != 0 {
-                interval.warnings.push(Warning::new(WarningCode::MakesFuture, makes_future(name)));
-            }
-            let mut probe =
-                known.unwrap_or_else(|| PlannedProbe::without_file(name.clone(), Kind::Probe));
-            probe.is_future |= totals.flags & function::FLAG_FUTURE != 0;
-            let tally = totals.since(self.reported.get(name).unwrap_or(&FunctionTotals::default()));
-            let timed_calls = tally.completed.count().saturating_add(tally.polls.count);
-            interval.timed_calls = interval.timed_calls.saturating_add(timed_calls);
-            interval.shards = interval.shards.max(totals.shards);
-            interval.totals.push(CallTotals {
-                probe,
-                floor: self.calibration.floor,
-                tally,
-                open_calls: totals.open,
-                oldest_open: settings.clock.nanos(totals.oldest_open),
+        for (key @ (name, group), totals) in &present {
+            let known = self.known.get(name);
+            interval.warnings.extend(caveats(name, totals.flags, known.is_some()));
+            let of_probe = interval.totals.entry(name.clone()).or_insert_with(|| {
+                let unknown = || PlannedProbe::without_file(name.clone(), Kind::Probe);
+                CallTotals::new(known.cloned().unwrap_or_else(unknown), self.calibration.floor)
             });
+            of_probe.probe.is_future |= totals.flags & function::FLAG_FUTURE != 0;
+            let nothing = FunctionTotals::default();
+            let news =
+                totals.group_since(self.reported.get(key).unwrap_or(&nothing), settings.clock);
+            let calls = [news.tally.completed.count(), news.tally.polls.count, news.counted];
+            interval.timed_calls =
+                calls.into_iter().fold(interval.timed_calls, u64::saturating_add);
+            interval.shards = interval.shards.max(totals.shards);
+            of_probe.add(group.as_deref(), &news);
         }
         self.reported = present;
         interval
     }
+
+    /// The target has picked this function. If no pattern names its path, one names its markers.
+    fn note_match(&mut self, path: &str) {
+        let names_it = |pattern: &String| Pattern::new(pattern).names_annotated(path, "");
+        let is_explained = self.unmatched.is_empty() || self.patterns.iter().any(names_it);
+        self.unmatched.retain(|pattern| is_explained && !names_it(pattern));
+    }
+}
+
+fn of_earlier_release(names: Vec<String>) -> Warning {
+    let text = format!(
+        "calls of {} are unmeasured, in a program that was built with an earlier flat, whose recorder keeps only one histogram for each function: rebuild it, or name its file and use --engine perf",
+        some_of(&names)
+    );
+    Warning::unmeasured_in(names, WarningCode::MissedProcess, text)
+}
+
+/// What the plan has not said already. `flags` are those of the function's block or node.
+fn caveats(name: &str, flags: u64, is_known: bool) -> Vec<Warning> {
+    let mut warnings = Vec::new();
+    if !is_known && flags & function::FLAG_MAKES_FUTURE != 0 {
+        warnings.push(Warning::new(WarningCode::MakesFuture, makes_future(name)));
+    }
+    if !is_known && flags & node::LACKS_ARGUMENT != 0 {
+        let text = format!(
+            "{name} lacks an argument that --by or --where names: its calls are in the group (none), and are not filtered"
+        );
+        warnings.push(Warning::new(WarningCode::MissingArgument, text));
+    }
+    if flags & node::HAS_UNREADABLE != 0 {
+        let text = format!(
+            "calls of {name} were left out, since --where would have to read a string through a raw pointer: name its file, and use --engine perf"
+        );
+        warnings.push(Warning::new(WarningCode::UndecidedFilter, text));
+    }
+    warnings
 }

@@ -5,10 +5,11 @@ use super::control_block::ControlBlock;
 use super::discover::{Finder, Memory};
 use super::handle::Access;
 use super::handles::{ConnectOutcome, ExaminedProcess, OpenArenas};
-use super::unmeasured::UnmeasuredProcesses;
+use super::unmeasured::{UnmeasuredProcesses, why_unloadable, why_unscripted};
 use crate::engine::recorder::settings::Settings;
 use crate::model::error::Result;
 use crate::os::procfs;
+use flat_recorder::layout::capability;
 use std::collections::btree_map::Entry;
 use std::collections::{BTreeMap, BTreeSet};
 
@@ -78,9 +79,11 @@ impl ProcessTracker {
                 member.code_size = None;
                 continue;
             };
-            if let Some(file) = found_block.unloadable {
+            let is_unscripted = settings.has_program() && !control_block.has(capability::SCRIPTS);
+            if is_unscripted || found_block.may_vanish {
                 if control_block.slot_of(settings).is_none() {
-                    self.unmeasured.add_unloadable(file);
+                    let why = if is_unscripted { why_unscripted } else { why_unloadable };
+                    self.unmeasured.add_unusable(found_block.file, why);
                 }
                 continue;
             }
@@ -117,6 +120,23 @@ impl ProcessTracker {
             }
         }
         self.appoint_keepers();
+        self.tell_arenas_of_members();
+    }
+
+    fn tell_arenas_of_members(&mut self) {
+        let mut members = BTreeMap::<&ArenaId, Vec<u32>>::new();
+        for (pid, member) in &self.members {
+            // A command's wrappers have no recorder, but lead to those that do.
+            let arenas = member.connections.values().map(|connection| &connection.arena_id);
+            for id in BTreeSet::from_iter(arenas.chain([&ArenaId::Inherited])) {
+                members.entry(id).or_default().push(*pid);
+            }
+        }
+        for (id, pids) in members {
+            if let Some(arena) = self.handles.open.get_mut(id).and_then(|it| it.scripted.as_mut()) {
+                arena.set_members(&pids);
+            }
+        }
     }
 
     /// Makes sure that each arena without a file is read through a process that is staying.
@@ -132,7 +152,7 @@ impl ProcessTracker {
                 && handle.access == Access::Keeper
                 && kept.insert(connection.arena_id.clone())
             {
-                handle.words = connection.arena.clone();
+                handle.read_through(&connection.arena);
                 if !connection.is_keeper {
                     connection.make_keeper();
                 }

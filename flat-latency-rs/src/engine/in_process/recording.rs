@@ -4,7 +4,7 @@ use super::connection::ArenaId;
 use super::handle::{Access, ArenaHandle};
 use super::probes::RecordedProbes;
 use super::processes::ProcessTracker;
-use super::unmeasured::why_unloadable;
+use crate::engine::recorder::reader::ScriptedArena;
 use crate::engine::recorder::settings::Settings;
 use crate::model::error::{Error, OrCannot, Result};
 use crate::os::procfs;
@@ -45,11 +45,12 @@ pub(super) struct Recording {
 
 impl Recording {
     fn new(settings: Settings, probes: RecordedProbes, follows_exec: bool) -> Self {
-        let now = Instant::now();
+        let (now, mut processes) = (Instant::now(), ProcessTracker::default());
+        processes.handles.program.clone_from(&probes.program);
         Self {
             settings,
             probes,
-            processes: ProcessTracker::default(),
+            processes,
             follows_exec,
             longest_pause: None,
             scope: None,
@@ -70,9 +71,9 @@ impl Recording {
         recording.processes.update(scope.processes(), &settings);
         let unmeasured = &mut recording.processes.unmeasured;
         unmeasured.found_late.clear();
-        for file in std::mem::take(&mut unmeasured.unloadable) {
+        for (file, reason) in std::mem::take(&mut unmeasured.unusable) {
             if recording.probes.files().any(|wanted| wanted.id == file.id) {
-                return Err(Error::Unsupported(why_unloadable(&file)));
+                return Err(Error::Unsupported(reason));
             }
         }
         Ok(recording)
@@ -92,7 +93,7 @@ impl Recording {
                 "{VARIABLE} names {RUNS} runs already, which is the limit"
             )));
         }
-        let handle = ArenaHandle::create(&settings)?;
+        let handle = ArenaHandle::create(&settings, probes.program.as_ref())?;
         let inode =
             handle.file().metadata().or_cannot("examine the recorder's shared memory")?.ino();
         runs.push(format!("{}:{}:{inode}", std::process::id(), handle.file().as_raw_fd()));
@@ -104,6 +105,10 @@ impl Recording {
     }
 
     pub fn start(&mut self, scope: Scope) {
+        let inherited = self.processes.handles.open.get_mut(&ArenaId::Inherited);
+        if let Some(arena) = inherited.and_then(|handle| handle.scripted.as_mut()) {
+            arena.set_members(&scope.roots());
+        }
         self.scope = Some(scope);
         self.renew();
     }
@@ -159,7 +164,8 @@ impl Recording {
             let Some(request) = keeper.request(&settings) else { continue };
             if let Some(handle) = handles.open.get_mut(&keeper.arena_id) {
                 // The process that it was last read through may have gone.
-                handle.words = keeper.arena.clone();
+                handle.read_through(&keeper.arena);
+                handle.scripted.iter_mut().for_each(ScriptedArena::collect);
                 handle.read(&settings, &mut |text| self.probes.wants(text));
             }
             let pause = keeper.answer(request, last_look.elapsed(), &settings);
@@ -205,7 +211,7 @@ impl Recording {
     /// An arena with a file outlives its processes, so between reports only new functions matter there.
     fn read_urgent_arenas(&mut self) {
         for handle in self.processes.handles.open.values_mut() {
-            if handle.access == Access::Keeper || handle.has_grown() {
+            if handle.access == Access::Keeper || handle.scripted.is_none() && handle.has_grown() {
                 handle.read(&self.settings, &mut |text| self.probes.wants(text));
             }
         }
@@ -222,6 +228,9 @@ impl Recording {
             self.release();
             // Calls that are merely in mid-flight get to end, rather than count as unfinished.
             std::thread::sleep(ATTENTIVE);
+        }
+        if !is_final {
+            self.processes.handles.scripted().into_iter().for_each(ScriptedArena::restart_slowest);
         }
         // The order matters: the clean exit of whatever has gone must be read.
         self.processes.retire(&self.settings);

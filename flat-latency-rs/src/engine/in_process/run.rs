@@ -2,9 +2,11 @@
 
 use super::recording::Recording;
 use super::unmeasured::UnmeasuredProcesses;
+use crate::engine::recorder::reader::{Reader, SlowestOf};
 use crate::engine::recorder::snapshot::ArenaSnapshot;
 use crate::engine::{Attached, Health, LiveProbe, Output, Prepared, Sink, Totals, Waker};
 use crate::model::error::Result;
+use crate::model::kind::Engine;
 use crate::model::warning::{Warning, WarningCode};
 use crate::os::target::Scope;
 use flat::__private::Count;
@@ -17,6 +19,8 @@ pub(super) struct InProcessRun {
     indices: Vec<usize>,
     /// Set from attaching until recording starts.
     scope: Option<Scope>,
+    /// Present if the run has a program.
+    reader: Option<Reader>,
     interval_start: u64,
     reported: Reported,
 }
@@ -31,7 +35,16 @@ struct Reported {
 
 impl InProcessRun {
     pub fn new(recording: Recording, indices: Vec<usize>) -> Self {
-        Self { recording, indices, scope: None, interval_start: 0, reported: Reported::default() }
+        let (program, overhead) = (recording.probes.program.clone(), recording.probes.calibration);
+        let reader = program.map(|program| Reader::new(program, Engine::InProcess, overhead));
+        Self {
+            recording,
+            indices,
+            scope: None,
+            reader,
+            interval_start: 0,
+            reported: Reported::default(),
+        }
     }
 
     fn check_arenas(&mut self, all: &ArenaSnapshot, is_final: bool, health: &mut Health) {
@@ -118,15 +131,23 @@ impl Prepared for InProcessRun {
 
 impl Attached for InProcessRun {
     fn output(&self) -> Output {
-        Output::Totals
+        if self.reader.as_ref().is_some_and(Reader::has_events) {
+            Output::Events
+        } else {
+            Output::Totals
+        }
     }
 
     fn probes(&self) -> Vec<LiveProbe> {
         let floor = self.recording.probes.calibration.floor;
-        self.indices.iter().map(|&index| LiveProbe { index, floor }).collect()
+        self.indices
+            .iter()
+            .map(|&index| LiveProbe { index, floor, output: self.output() })
+            .collect()
     }
 
-    fn enable(&mut self, start: u64, _: &mut Sink) -> Result<()> {
+    fn enable(&mut self, start: u64, sink: &mut Sink) -> Result<()> {
+        self.reader.iter_mut().for_each(|reader| reader.enable(sink));
         self.interval_start = start;
         if let Some(scope) = self.scope.take() {
             self.recording.start(scope);
@@ -134,21 +155,30 @@ impl Attached for InProcessRun {
         Ok(())
     }
 
-    fn poll(&mut self, _: &mut Sink) -> Duration {
-        self.recording.poll()
+    fn poll(&mut self, sink: &mut Sink) -> Duration {
+        let rest = self.recording.poll();
+        let Some(reader) = &mut self.reader else { return rest };
+        rest.min(reader.poll(&mut self.recording.processes.handles.scripted(), true, sink))
     }
 
     fn read_totals(&mut self, is_final: bool) {
+        if let Some(reader) = self.reader.as_mut().filter(|_| is_final) {
+            reader.stop();
+        }
         self.recording.read_all(is_final);
     }
 
     fn flush(&mut self, now: u64, is_final: bool, sink: &mut Sink) -> Health {
+        let has_totals = self.output() == Output::Totals;
         let Recording { probes, processes, settings, longest_pause, .. } = &mut self.recording;
+        if let Some(reader) = &mut self.reader {
+            reader.flush(&mut processes.handles.scripted(), is_final, sink);
+        }
         let all = processes.handles.total();
         if !is_final {
             processes.handles.forget_extremes();
         }
-        let interval = probes.end_interval(&all, settings);
+        let mut interval = probes.end_interval(&all, settings);
         let elapsed = now.saturating_sub(std::mem::replace(&mut self.interval_start, now));
         let mut health = Health {
             warnings: interval.warnings,
@@ -160,10 +190,18 @@ impl Attached for InProcessRun {
             processes: processes.pids().collect(),
             ..Health::default()
         };
-        for totals in interval.totals {
+        for SlowestOf { subject, calls } in self.reader.iter_mut().flat_map(Reader::take_slowest) {
+            if let Some(totals) = interval.totals.get_mut(&*subject.name) {
+                totals.slowest = calls;
+            }
+        }
+        for totals in interval.totals.into_values().filter(|_| has_totals) {
             sink.add_totals(Totals::Calls(Box::new(totals)));
         }
         self.check_arenas(&all, is_final, &mut health);
+        if let Some(reader) = &mut self.reader {
+            reader.end_interval(self.recording.probes.calibration.cost, &mut health);
+        }
         health.warnings.extend(self.take_unmeasured(all.clean_exits).warnings());
         health
     }

@@ -1,8 +1,11 @@
 //! Claiming one of the arenas that a running process has ready, and shares with its forks.
 
+use super::control_block::too_many_runs;
 use super::handle::{Access, ArenaHandle};
+use crate::engine::recorder::program::Program;
 use crate::engine::recorder::remote_memory::RemoteMemory;
 use crate::engine::recorder::settings::Settings;
+use crate::model::error::Result;
 use crate::model::mapping::Mapping;
 use crate::os::procfs::{self, descriptor_path};
 use crate::os::sys;
@@ -35,19 +38,22 @@ pub(super) fn claim(
     mapping: &Mapping,
     in_memory: &RemoteMemory,
     settings: &Settings,
-) -> Option<(usize, ArenaHandle)> {
+    program: Option<&Arc<Program>>,
+) -> Result<(usize, ArenaHandle)> {
     let file = open(pid, mapping).map(|file| RemoteMemory::new(Arc::new(file), 0));
     let all = file.as_ref().unwrap_or(in_memory);
     let leases =
         (0..RUNS).filter_map(|index| Some((arena_of(all, index).get(arena::LEASE)?, index)));
     // The one that has rested longest, in case a slow thread still holds it.
-    let (_, index) = leases.min().filter(|(lease, _)| *lease <= sys::now())?;
+    let (_, index) =
+        leases.min().filter(|(lease, _)| *lease <= sys::now()).ok_or_else(|| too_many_runs(pid))?;
     let access = match file {
         Some(_) => Access::File(index as u64 * ARENA_BYTES),
         None => Access::Keeper,
     };
-    let handle = ArenaHandle::new(arena_of(all, index), access, arena::STANDING_WORDS);
-    handle.reset(settings).then_some((index, handle))
+    let handle = ArenaHandle::new(arena_of(all, index), access, arena::STANDING_WORDS)
+        .with_program(program)?;
+    handle.reset(settings).then_some((index, handle)).ok_or_else(|| too_many_runs(pid))
 }
 
 /// Only root may do this. It is about to write there, and the target chose the mapping, so the

@@ -19,8 +19,8 @@ pub(super) struct UnmeasuredProcesses {
     /// The processes whose children have ended, and whose forks each get an arena of their own.
     pub with_private_forks: BTreeSet<u32>,
     pub refusals: BTreeSet<String>,
-    /// The libraries that cannot be written to safely.
-    pub unloadable: Vec<Arc<OpenFile>>,
+    /// The files whose recorders cannot be used, each with the reason.
+    pub unusable: Vec<(Arc<OpenFile>, String)>,
 }
 
 pub(super) fn why_unloadable(file: &OpenFile) -> String {
@@ -30,10 +30,18 @@ pub(super) fn why_unloadable(file: &OpenFile) -> String {
     )
 }
 
+pub(super) fn why_unscripted(file: &OpenFile) -> String {
+    format!(
+        "{} was built with an earlier flat, whose recorder keeps only one histogram for each function: rebuild it",
+        file.name()
+    )
+}
+
 impl UnmeasuredProcesses {
-    pub fn add_unloadable(&mut self, file: Arc<OpenFile>) {
-        if self.unloadable.iter().all(|known| known.id != file.id) {
-            self.unloadable.push(file);
+    pub fn add_unusable(&mut self, file: Arc<OpenFile>, why: fn(&OpenFile) -> String) {
+        if self.unusable.iter().all(|(known, _)| known.id != file.id) {
+            let reason = why(&file);
+            self.unusable.push((file, reason));
         }
     }
 
@@ -65,10 +73,8 @@ impl UnmeasuredProcesses {
             .iter()
             .take(3)
             .map(|cause| format!("a descendant is unmeasured: {cause}"));
-        let libraries = self
-            .unloadable
-            .iter()
-            .map(|file| format!("a library is unmeasured: {}", why_unloadable(file)));
+        let libraries =
+            self.unusable.iter().map(|(_, reason)| format!("a library is unmeasured: {reason}"));
         let reasons = certain.into_iter().flatten().chain(refusals).chain(libraries);
         let mut warnings = Vec::from_iter(
             reasons.map(|reason| Warning::unmeasured(WarningCode::MissedProcess, reason)),

@@ -2,16 +2,22 @@
 
 use super::home::{OpenCall, Recorded};
 use super::planning::Tallies;
+use crate::engine::GroupTotals;
 use crate::os::clock::Clock;
-use flat::__private::Tally;
 use std::collections::{BTreeMap, BTreeSet};
 
-/// The figures of each tally that has any, by its index.
-pub(super) type ByTally = BTreeMap<usize, Recorded>;
+#[derive(Clone, PartialEq, Eq, PartialOrd, Ord)]
+pub(super) struct TallyKey {
+    pub tally: usize,
+    pub group: Option<String>,
+}
+
+/// The figures of each tally and group that has any.
+pub(super) type ByTally = BTreeMap<TallyKey, Recorded>;
 
 pub(super) fn add(sum: &mut ByTally, more: &ByTally) {
-    for (index, recorded) in more {
-        sum.entry(*index).or_default().merge(recorded);
+    for (key, recorded) in more {
+        sum.entry(key.clone()).or_default().merge(recorded);
     }
 }
 
@@ -25,16 +31,9 @@ pub(super) struct Reading {
 }
 
 #[derive(Default)]
-pub(super) struct ProbeFigures {
-    pub tally: Tally,
-    pub open_calls: u64,
-    pub oldest_open: u64,
-}
-
-#[derive(Default)]
 pub(super) struct IntervalFigures {
-    /// By the probe's index in the plan.
-    pub probes: BTreeMap<usize, ProbeFigures>,
+    /// By the probe's index in the plan, and then by the group's key.
+    pub probes: BTreeMap<usize, BTreeMap<Option<String>, GroupTotals>>,
     pub timed_calls: u64,
     /// The calls that may have returned unseen, and their probes.
     pub unseen_calls: u64,
@@ -51,31 +50,43 @@ impl IntervalFigures {
         is_final: bool,
     ) -> Self {
         let (mut figures, nothing) = (Self::default(), Recorded::default());
-        for (index, recorded) in &now.recorded {
-            let before = earlier.get(index).unwrap_or(&nothing);
-            let mut tally = recorded.totals.since(&before.totals);
-            let unseen = recorded.unseen.saturating_sub(before.unseen);
+        for (key, recorded) in &now.recorded {
+            let before = earlier.get(key).unwrap_or(&nothing);
+            let mut group = recorded.totals.group_since(&before.totals, clock);
+            let (tally, unseen) = (&mut group.tally, recorded.unseen.saturating_sub(before.unseen));
             tally.unwound = recorded.unwound.saturating_sub(before.unwound);
             tally.unfinished =
                 recorded.unfinished.saturating_sub(before.unfinished).saturating_add(unseen);
             tally.oldest_unfinished = clock.nanos(recorded.oldest_unfinished);
-            figures.timed_calls = figures.timed_calls.saturating_add(tally.completed.count());
-            figures.add_unseen(&tallies.probes[*index], unseen);
-            for probe in &tallies.probes[*index] {
-                figures.probes.entry(*probe).or_default().tally.merge(&tally);
-            }
+            let calls = tally.completed.count().saturating_add(group.counted);
+            figures.timed_calls = figures.timed_calls.saturating_add(calls);
+            figures.add_unseen(&tallies.probes[key.tally], unseen);
+            figures.add(key, &group, tallies);
         }
-        for call in &now.open_calls {
-            let probes = &tallies.probes[call.tally];
-            figures.add_unseen(probes, u64::from(is_final && call.may_have_ended));
-            for probe in probes {
-                let of_probe = figures.probes.entry(*probe).or_default();
-                of_probe.open_calls += 1;
-                let age = clock.nanos(now.time.saturating_sub(call.start));
-                of_probe.oldest_open = of_probe.oldest_open.max(age);
-            }
+        for call in now.open_calls.iter().filter(|call| call.is_wanted) {
+            figures.add_unseen(
+                &tallies.probes[call.key.tally],
+                u64::from(is_final && call.may_have_ended),
+            );
+            let oldest_open = clock.nanos(now.time.saturating_sub(call.start));
+            figures.add(
+                &call.key,
+                &GroupTotals { open_calls: 1, oldest_open, ..GroupTotals::default() },
+                tallies,
+            );
         }
         figures
+    }
+
+    fn add(&mut self, key: &TallyKey, group: &GroupTotals, tallies: &Tallies) {
+        for probe in &tallies.probes[key.tally] {
+            self.probes
+                .entry(*probe)
+                .or_default()
+                .entry(key.group.clone())
+                .or_default()
+                .merge(group);
+        }
     }
 
     fn add_unseen(&mut self, probes: &[usize], calls: u64) {

@@ -3,8 +3,9 @@
 //! The tool holds the file, so the figures outlive every process. The target may have written
 //! anything there.
 
-use super::figures::ByTally;
+use super::figures::{ByTally, TallyKey};
 use super::planning::Tallies;
+use crate::engine::recorder::reader::ScriptedArena;
 use crate::engine::recorder::remote_memory::RemoteMemory;
 use crate::engine::recorder::settings::Settings;
 use crate::engine::recorder::snapshot::{FunctionTotals, PlacedSnapshot};
@@ -34,6 +35,8 @@ pub(super) struct Home {
     pub inode: u64,
     /// Its figures at the last reading that made sense, and the places of their minima and maxima.
     pub recorded: ByTally,
+    /// Present if the run has a program.
+    pub scripted: Option<ScriptedArena>,
     extremes: Vec<usize>,
     /// What has gone wrong up to the last [`Self::take_trouble`], and whether it has been damaged since.
     reported: Trouble,
@@ -80,7 +83,9 @@ impl Recorded {
 
 pub(super) struct OpenCall {
     slot: usize,
-    pub tally: usize,
+    pub key: TallyKey,
+    /// Whether it has passed the filters so far.
+    pub is_wanted: bool,
     pub process: u64,
     pub start: u64,
     /// Whether it has jumped to code that is not patched, and so may be over.
@@ -108,9 +113,12 @@ impl Home {
         let inode = file.metadata().or_cannot(action)?.ino();
         let words = RemoteMemory::new(Arc::new(file), 0);
 
-        let mut header = settings.header();
-        header[arena::USED] = tallies.position(tallies.probes.len()) as u64;
-        let is_written = words.write(home::ARENA, &header)
+        let scripted = tallies.program.clone().map(|(program, geometry)| {
+            ScriptedArena::new(words.skip(home::ARENA), program, geometry, tallies.arena_words())
+        });
+        let mut start = scripted.as_ref().map_or(settings.header().into(), ScriptedArena::image);
+        start[arena::USED] = tallies.end() as u64;
+        let is_written = words.write(home::ARENA, &start)
             && words.write(home::TICK, &[settings.clock.tick, settings.has_descendants().into()])
             && words.set(home::PROCESSES, Self::FIRST_PROCESS);
         if !is_written {
@@ -124,6 +132,7 @@ impl Home {
             address,
             inode,
             recorded,
+            scripted,
             extremes,
             reported,
             waits,
@@ -218,8 +227,10 @@ impl Home {
 
     /// What has gone wrong since the last call.
     pub fn take_trouble(&mut self) -> Trouble {
-        let [lost, unanswered] =
-            [home::LOST, home::UNANSWERED].map(|word| self.words.get(word).unwrap_or(0));
+        let [unpaired, unrecorded, unanswered] =
+            [home::LOST, home::ARENA + arena::LOST, home::UNANSWERED]
+                .map(|word| self.words.get(word).unwrap_or(0));
+        let lost = unpaired.saturating_add(unrecorded);
         let before =
             std::mem::replace(&mut self.reported, Trouble { lost, unanswered, is_damaged: false });
         Trouble {
@@ -236,8 +247,14 @@ impl Home {
 
     /// Brings [`Self::recorded`] up to date.
     pub fn read(&mut self, tallies: &Tallies) {
-        let words =
-            self.words.skip(home::ARENA).copy_of_arena(tallies.arena_words()).unwrap_or_default();
+        if self.scripted.is_some() {
+            return self.read_nodes();
+        }
+        let words = self
+            .words
+            .skip(home::ARENA)
+            .copy_of_arena(tallies.arena_words(), 0..0)
+            .unwrap_or_default();
         let positions =
             Vec::from_iter((0..tallies.probes.len()).map(|index| tallies.position(index)));
         let snapshot = PlacedSnapshot::read(&words, tallies.cells_each(), &positions);
@@ -252,9 +269,35 @@ impl Home {
             unseen: words[position + tally::UNSEEN],
             ..Recorded::default()
         };
-        let all = snapshot.totals.into_iter().zip(positions).map(recorded).enumerate();
+        let keys = (0..).map(|tally| TallyKey { tally, group: None });
+        let all = keys.zip(snapshot.totals.into_iter().zip(positions).map(recorded));
         self.recorded = all.filter(|(_, recorded)| *recorded != Recorded::default()).collect();
         self.extremes = snapshot.extremes;
+    }
+
+    fn read_nodes(&mut self) {
+        let figures = self.scripted.as_mut().and_then(ScriptedArena::read);
+        let Some(figures) = figures.filter(|figures| !figures.snapshot.is_damaged) else {
+            self.reported.is_damaged = true;
+            return;
+        };
+        self.recorded.clear();
+        for node in figures.nodes {
+            let Some(tally) = node.subject.index else { continue };
+            let recorded = Recorded {
+                totals: node.totals,
+                unwound: node.unwound,
+                unseen: node.unseen,
+                ..Recorded::default()
+            };
+            if recorded != Recorded::default() {
+                self.recorded
+                    .entry(TallyKey { tally, group: node.group })
+                    .or_default()
+                    .merge(&recorded);
+            }
+        }
+        self.extremes = figures.places.extremes;
     }
 
     /// A minimum or maximum cannot be subtracted, so each interval starts without one.
@@ -274,9 +317,13 @@ impl Home {
             unwatched.extend(ranks.map(|rank| Key(head[slot::KEY]).follower(rank)));
         }
         let call = |(index, words): &(usize, [u64; slot::WORDS])| {
+            let tally = tallies.index_at(words[slot::TALLY] as u32 as usize)?;
+            let node = slot::group_of(words[slot::TALLY]) as usize;
+            let group = self.scripted.as_ref().and_then(|arena| arena.label(node)?.group.clone());
             Some(OpenCall {
                 slot: *index,
-                tally: tallies.index_at(words[slot::TALLY] as usize)?,
+                key: TallyKey { tally, group },
+                is_wanted: self.scripted.is_none() || node != 0,
                 process: words[slot::PROCESS],
                 start: words[slot::START],
                 may_have_ended: unwatched.contains(&Key(words[slot::KEY])),

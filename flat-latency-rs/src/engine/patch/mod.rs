@@ -21,10 +21,10 @@ mod trials;
 
 pub(crate) use planning::Forecast;
 
-use super::recorder::settings::Settings;
+use super::recorder::{self, settings::Settings};
 use super::{Backend, HiddenCode, Job, Need, Offer, Prepared, Subplan};
 use crate::model::error::{Error, Result};
-use crate::model::kind::{Engine, Kind};
+use crate::model::kind::Engine;
 use crate::model::purpose::Purpose;
 use crate::os::stopping::{Inherited, privileges, tasks};
 use crate::os::target::Scope;
@@ -52,7 +52,7 @@ struct Claimed {
     /// Why nothing could be patched.
     failure: Option<Error>,
     /// Why single probes were left, by their names and files.
-    declined: HashMap<(String, Option<FileId>), &'static str>,
+    declined: HashMap<Identity, &'static str>,
     family: Option<Family>,
 }
 
@@ -65,12 +65,12 @@ impl Backend for PatchBackend {
         let claimed = self.claimed.borrow();
         let refusal = match need {
             Need::Job => beyond_reach(job).map(|task| format!("the patch engine cannot {task}")),
-            Need::Kind(Kind::Uprobe) => None,
+            Need::Kind(kind) if kind.is_in_plain_code() => None,
             Need::Kind(_) | Need::LaterPrograms => {
-                Some("the patch engine times only the functions that --uprobe names".into())
+                Some("the patch engine times only plain functions and markers".into())
             }
             // These serve the functions that are left to kernel probes.
-            Need::Probe(probe) if probe.purpose != Purpose::Measured => {
+            Need::Probe(probe) if probe.purpose == Purpose::Shared => {
                 Some("the patch engine has no use for it".into())
             }
             Need::Probe(probe) => {
@@ -94,7 +94,7 @@ impl Backend for PatchBackend {
 
     fn claim(&self, offer: Offer, job: Job) -> Claim {
         let mut claimed = self.claimed.borrow_mut();
-        claimed.patch(offer, job.scope).unwrap_or_else(|error| {
+        claimed.patch(offer, job).unwrap_or_else(|error| {
             claimed.failure = Some(error);
             Claim::default()
         })
@@ -112,8 +112,11 @@ impl Backend for PatchBackend {
     }
 }
 
-fn identity(probe: &PlannedProbe) -> (String, Option<FileId>) {
-    (probe.name.clone(), probe.file.as_ref().map(|file| file.id))
+/// Tells a probe from the others of its plan.
+type Identity = (String, Purpose, Option<String>, Option<FileId>);
+
+fn identity(probe: &PlannedProbe) -> Identity {
+    (probe.name.clone(), probe.purpose, probe.key.clone(), probe.file.as_ref().map(|file| file.id))
 }
 
 /// What of the job patches cannot do.
@@ -122,54 +125,55 @@ fn beyond_reach(job: Job) -> Option<String> {
     let task = match scope {
         _ if options.return_probe == ReturnProbe::Trampoline => "use the return trampoline",
         _ if options.max_overhead.is_some() => "detach single probes (--max-overhead)",
-        _ if options.has_function_spans() => "share a run with --span",
-        Scope::Threads(_) => "pick threads (-t)",
-        _ if scope.wide_subject().is_some() => "follow a cgroup or CPUs",
         _ if scope.roots().contains(&std::process::id()) => "patch the process that it runs in",
-        _ => return options.use_of_events(),
+        _ => return recorder::beyond_reach(job),
     };
-    options.use_of_events().or(Some(task.into()))
+    Some(task.into())
 }
 
 impl Claimed {
     /// Plans the patches, and puts them into what is running. They record nothing yet.
-    fn patch(&mut self, offer: Offer, scope: &Scope) -> Result<Claim> {
-        let Offer { plan, files, has_fallback } = offer;
-        let injected = Injected::get().map_err(|reason| Error::Unsupported(reason.into()))?;
+    fn patch(&mut self, offer: Offer, job: Job) -> Result<Claim> {
+        let (Offer { plan, files, has_fallback }, scope) = (offer, job.scope);
         let settings = Settings::new(scope.has_descendants());
         if !settings.clock.is_counter() {
             return Err(Error::Unsupported(
                 "patches read the CPU's counter, which the kernel does not trust".into(),
             ));
         }
-        let mut has_handler = None;
-        if scope.is_before_exec() {
-            check_command(offer)?;
-        } else {
-            has_handler = Some(scope.processes().into_iter().any(tasks::handles_faults));
-        }
+        let has_handler = (!scope.is_before_exec())
+            .then(|| scope.processes().into_iter().any(tasks::handles_faults));
         let blueprint = Blueprint::new(&Situation {
             plan,
             files,
             settings: &settings,
-            injected,
+            job,
             has_fallback,
             may_recover_from_faults: may_recover_from_faults(files, has_handler),
             uprobes_spare_patches: &trials::uprobes_spare_patches,
         })?;
-        let declined = blueprint.declined.iter();
-        self.declined =
-            declined.map(|(probe, why)| (identity(&plan.probes[*probe]), *why)).collect();
         let probes = HashSet::from_iter(blueprint.tallies.probes.iter().flatten().copied());
-        if probes.is_empty() {
+        let is_landing = |probe: &usize| plan.probes[*probe].purpose == Purpose::Landing;
+        for (probe, why) in &blueprint.declined {
+            // A uprobe could not tell the trees in the target of a landing.
+            if !(is_landing(probe) && blueprint.keeps_trees() && !probes.iter().all(is_landing)) {
+                self.declined.insert(identity(&plan.probes[*probe]), why);
+            }
+        }
+        if probes.iter().all(is_landing) {
+            let landings = probes.iter().map(|probe| identity(&plan.probes[*probe]));
+            self.declined
+                .extend(landings.map(|landing| (landing, "no function that it serves is patched")));
             return Ok(Claim::default());
+        }
+        if scope.is_before_exec() {
+            check_command(offer, &probes)?;
         }
         trials::check_file_size_limit(&blueprint.tallies)?;
 
         let claim = Claim { probes, reserved: blueprint.reserved.clone() };
         let mut family = Family::new(Arc::new(Setup {
             blueprint,
-            injected,
             owner: Owner::this_program(settings.run),
             settings,
             inherited: if scope.is_before_exec() { Inherited::Perhaps } else { Inherited::No },
@@ -187,7 +191,7 @@ impl Claimed {
 }
 
 /// Once a command has started, it is too late for another engine. So all is tried beforehand.
-fn check_command(offer: Offer) -> Result<()> {
+fn check_command(offer: Offer, probes: &HashSet<usize>) -> Result<()> {
     let program = offer.files.iter().find(|it| Some(it.binary.open.id) == offer.plan.executable);
     let program = program.map(|code| &code.binary.open);
     if let Some(program) = program.filter(|program| privileges::would_lose(&program.path)) {
@@ -196,7 +200,7 @@ fn check_command(offer: Offer) -> Result<()> {
             "{name} gains privilege, so only root can patch it"
         )));
     }
-    if !offer.plan.late_semaphores.is_empty() {
+    if offer.plan.late_semaphores.iter().any(|semaphore| !probes.contains(&semaphore.probe)) {
         return Err(Error::Unsupported("the command must be held for a marker's semaphore".into()));
     }
     trials::patch_child()
@@ -204,7 +208,7 @@ fn check_command(offer: Offer) -> Result<()> {
 
 /// Tries all that patching a command takes, and returns what a call costs, in nanoseconds.
 pub(crate) fn self_test() -> Result<u64> {
-    let injected = Injected::get().map_err(|reason| Error::Unsupported(reason.into()))?;
+    let injected = Injected::get(false).map_err(|reason| Error::Unsupported(reason.into()))?;
     trials::patch_child()?;
-    Ok(calibration::calibrate(&Settings::new(true), injected)?.cost)
+    Ok(calibration::calibrate(&Settings::new(true), injected, None)?.cost)
 }

@@ -3,15 +3,22 @@
 use super::calibration::calibrate;
 use super::family::Family;
 use super::figures::{ByTally, IntervalFigures, Reading};
+use super::planning::Blueprint;
 use crate::engine::recorder::RecorderOverhead;
+use crate::engine::recorder::reader::{Reader, SlowestOf};
 use crate::engine::{
     Attached, CallTotals, Health, LiveProbe, Output, Prepared, Sink, Subplan, Totals, Waker,
 };
+use crate::model::call::SlowestCalls;
 use crate::model::error::Result;
+use crate::model::kind::Engine;
 use crate::model::phrases::some_calls;
+use crate::model::purpose::Purpose;
 use crate::model::warning::{Warning, WarningCode};
 use crate::os::target::Scope;
 use crate::plan::{PlannedProbe, affected_names, some_names};
+use std::collections::{HashMap, HashSet};
+use std::sync::Arc;
 use std::time::Duration;
 
 pub(super) struct PatchRun {
@@ -20,6 +27,10 @@ pub(super) struct PatchRun {
     planned: Vec<PlannedProbe>,
     indices: Vec<usize>,
     overhead: RecorderOverhead,
+    /// Present if the run has a program.
+    reader: Option<Reader>,
+    /// The probes whose hits are events.
+    streamed: HashSet<usize>,
     reading: Reading,
     reported: ByTally,
     interval_start: u64,
@@ -28,10 +39,48 @@ pub(super) struct PatchRun {
 impl PatchRun {
     pub fn new(family: Family, subplan: Subplan) -> Self {
         // The cost is only stated, so a run can do without it.
-        let overhead = calibrate(&family.setup.settings, family.setup.injected).unwrap_or_default();
+        let Blueprint { injected, tallies, .. } = &family.setup.blueprint;
+        let program = tallies.program.as_ref().map(|(program, _)| Arc::clone(program));
+        let overhead =
+            calibrate(&family.setup.settings, injected, program.as_deref()).unwrap_or_default();
+        let reader = program.map(|program| Reader::new(program, Engine::Patch, overhead));
+        let streamed =
+            tallies.probes.iter().enumerate().filter(|(index, _)| tallies.streams(*index));
+        let streamed = streamed.flat_map(|(_, probes)| probes).copied().collect();
         let (reading, reported) = Default::default();
         let (planned, indices) = (subplan.plan.probes, subplan.probes);
-        Self { family, planned, indices, overhead, reading, reported, interval_start: 0 }
+        Self {
+            family,
+            planned,
+            indices,
+            overhead,
+            reader,
+            streamed,
+            reading,
+            reported,
+            interval_start: 0,
+        }
+    }
+
+    /// The slowest calls of each probe, of all its functions.
+    fn take_slowest(&mut self) -> HashMap<usize, SlowestCalls> {
+        let (mut slowest, tallies) =
+            (HashMap::<_, SlowestCalls>::new(), &self.family.setup.blueprint.tallies);
+        let limit = tallies.program.as_ref().map_or(0, |(program, _)| program.limits.slowest);
+        for SlowestOf { subject, calls } in self.reader.iter_mut().flat_map(Reader::take_slowest) {
+            for &probe in subject.index.iter().flat_map(|index| &tallies.probes[*index]) {
+                for mut tree in calls.0.iter().cloned() {
+                    let Some(call) = tree.first_mut() else { continue };
+                    call.name = self.planned[probe].name.as_str().into();
+                    slowest.entry(probe).or_default().offer(
+                        call.duration.unwrap_or(0),
+                        limit,
+                        || tree,
+                    );
+                }
+            }
+        }
+        slowest
     }
 
     fn unseen_ends(&self, figures: &IntervalFigures) -> Option<Warning> {
@@ -57,29 +106,41 @@ impl Prepared for PatchRun {
 
 impl Attached for PatchRun {
     fn output(&self) -> Output {
-        Output::Totals
+        if self.streamed.is_empty() { Output::Totals } else { Output::Events }
     }
 
     fn probes(&self) -> Vec<LiveProbe> {
         let floor = self.overhead.floor;
-        self.indices.iter().map(|&index| LiveProbe { index, floor }).collect()
+        let output =
+            |index| if self.streamed.contains(&index) { Output::Events } else { Output::Totals };
+        self.indices
+            .iter()
+            .map(|&index| LiveProbe { index, floor, output: output(index) })
+            .collect()
     }
 
-    fn enable(&mut self, start: u64, _: &mut Sink) -> Result<()> {
+    fn enable(&mut self, start: u64, sink: &mut Sink) -> Result<()> {
+        self.reader.iter_mut().for_each(|reader| reader.enable(sink));
         self.interval_start = start;
         self.family.start();
         Ok(())
     }
 
-    fn poll(&mut self, _: &mut Sink) -> Duration {
-        self.family.poll()
+    fn poll(&mut self, sink: &mut Sink) -> Duration {
+        let (rest, has_all_homes) = (self.family.poll(), self.family.has_all_homes());
+        let Some(reader) = &mut self.reader else { return rest };
+        rest.min(reader.poll(&mut self.family.scripted(), has_all_homes, sink))
     }
 
     fn read_totals(&mut self, is_final: bool) {
-        self.reading = self.family.read(is_final);
+        self.reading = self.family.read(is_final, || self.reader.iter_mut().for_each(Reader::stop));
     }
 
     fn flush(&mut self, now: u64, is_final: bool, sink: &mut Sink) -> Health {
+        if let Some(reader) = &mut self.reader {
+            reader.flush(&mut self.family.scripted(), is_final, sink);
+        }
+        let mut slowest = self.take_slowest();
         if is_final {
             self.family.unpatch();
         }
@@ -94,15 +155,19 @@ impl Attached for PatchRun {
         health.overhead = figures.timed_calls.saturating_mul(self.overhead.cost);
         health.warnings.extend(self.unseen_ends(&figures));
         health.warnings.extend_from_slice(&setup.blueprint.warnings);
-        for &index in &self.indices {
-            let of_probe = figures.probes.remove(&index).unwrap_or_default();
-            sink.add_totals(Totals::Calls(Box::new(CallTotals {
-                probe: self.planned[index].clone(),
-                floor: self.overhead.floor,
-                tally: of_probe.tally,
-                open_calls: of_probe.open_calls,
-                oldest_open: of_probe.oldest_open,
-            })));
+        if let Some(reader) = &mut self.reader {
+            reader.end_interval(self.overhead.cost, &mut health);
+        }
+        let is_summed = |index: &&usize| {
+            !self.streamed.contains(index) && self.planned[**index].purpose == Purpose::Measured
+        };
+        for index in self.indices.iter().filter(is_summed) {
+            let mut totals = CallTotals::new(self.planned[*index].clone(), self.overhead.floor);
+            for (key, group) in figures.probes.remove(index).unwrap_or_default() {
+                totals.add(key.as_deref(), &group);
+            }
+            totals.slowest = slowest.remove(index).unwrap_or_default();
+            sink.add_totals(Totals::Calls(Box::new(totals)));
         }
         health
     }

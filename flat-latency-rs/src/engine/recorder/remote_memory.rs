@@ -6,6 +6,7 @@
 
 use flat_recorder::layout::arena;
 use std::fs::File;
+use std::ops::Range;
 use std::os::unix::fs::FileExt;
 use std::sync::Arc;
 
@@ -35,16 +36,15 @@ impl RemoteMemory {
         Some(bytes.as_chunks().0.iter().map(|word| u64::from_ne_bytes(*word)).collect())
     }
 
-    /// The part that is in use of the arena that starts here.
-    pub fn copy_of_arena(&self, capacity: usize) -> Option<Vec<u64>> {
-        let mut words = Vec::new();
+    /// The part that is in use of the arena that starts here, without the words in `gap`.
+    pub fn copy_of_arena(&self, capacity: usize, gap: Range<usize>) -> Option<Vec<u64>> {
+        let mut words = self.read(0, gap.start)?;
         // A block that is allocated during the copy lies past its end, and earlier words may point
         // to it. Each round takes what the last one could not see.
         for _ in 0..16 {
-            let Some(more @ 1..) = self.arena_in_use(capacity)?.checked_sub(words.len()) else {
-                break;
-            };
-            words.append(&mut self.read(words.len(), more)?);
+            let end = words.len() + gap.len();
+            let Some(more @ 1..) = self.arena_in_use(capacity)?.checked_sub(end) else { break };
+            words.append(&mut self.read(end, more)?);
         }
         Some(words)
     }

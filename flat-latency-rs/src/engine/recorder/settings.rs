@@ -53,6 +53,14 @@ impl Settings {
         header
     }
 
+    pub fn with_program(self) -> Self {
+        Self { flags: self.flags | arena::FLAG_HAS_PROGRAM, ..self }
+    }
+
+    pub fn has_program(&self) -> bool {
+        self.flags & arena::FLAG_HAS_PROGRAM != 0
+    }
+
     pub fn has_descendants(&self) -> bool {
         self.flags & arena::FLAG_NO_DESCENDANTS == 0
     }

@@ -3,9 +3,12 @@
 //! The target may have written anything there. Every position is checked, every sum saturates,
 //! and the work is bounded by the arena's size.
 
+use crate::engine::GroupTotals;
+use crate::os::clock::Clock;
 use flat::__private::{Histogram, Polls, Tally};
 use flat_recorder::layout::{arena, cell, function, series};
 use std::collections::{BTreeMap, HashMap};
+use std::ops::Range;
 
 /// A histogram as the target keeps it. Counts only grow; extremes are those since the last reset.
 #[derive(Clone, Debug, Default, PartialEq)]
@@ -60,6 +63,10 @@ pub(crate) struct FunctionTotals {
     pub oldest_open: u64,
     /// How many shards it ran on.
     pub shards: usize,
+    /// The calls that were only counted.
+    counted: u64,
+    /// For a group of one thread or process, the name of that.
+    pub task_name: Option<String>,
 }
 
 impl FunctionTotals {
@@ -71,6 +78,19 @@ impl FunctionTotals {
         self.open = self.open.saturating_add(other.open);
         self.oldest_open = self.oldest_open.max(other.oldest_open);
         self.shards = self.shards.max(other.shards);
+        self.counted = self.counted.saturating_add(other.counted);
+        self.task_name = other.task_name.clone().or(self.task_name.take());
+    }
+
+    /// What has happened since `earlier`, and the calls that are under way.
+    pub fn group_since(&self, earlier: &Self, clock: Clock) -> GroupTotals {
+        GroupTotals {
+            name: self.task_name.clone(),
+            tally: self.since(earlier),
+            counted: self.counted.saturating_sub(earlier.counted),
+            open_calls: self.open,
+            oldest_open: clock.nanos(self.oldest_open),
+        }
     }
 
     /// The calls that have ended since `earlier`.
@@ -90,6 +110,11 @@ impl FunctionTotals {
         }
     }
 
+    /// Of all its completed calls.
+    pub fn median(&self) -> u64 {
+        self.since(&Self::default()).completed.percentile(50.0)
+    }
+
     pub fn forget_extremes(&mut self) {
         for series in [&mut self.completed, &mut self.unwound] {
             (series.inverted_min, series.max) = (0, 0);
@@ -103,6 +128,8 @@ impl FunctionTotals {
 pub(crate) struct ArenaSnapshot {
     /// The key is a function's text in the arena.
     pub functions: BTreeMap<String, FunctionTotals>,
+    /// Those that have a script, by their paths and the keys of their groups.
+    pub scripted: BTreeMap<(String, Option<String>), FunctionTotals>,
     pub lost: u64,
     pub heartbeat_timeouts: u64,
     pub clean_exits: u64,
@@ -124,6 +151,9 @@ impl ArenaSnapshot {
         for (text, recorded) in &other.functions {
             self.functions.entry(text.clone()).or_default().merge(recorded);
         }
+        for (key, recorded) in &other.scripted {
+            self.scripted.entry(key.clone()).or_default().merge(recorded);
+        }
         self.lost = self.lost.saturating_add(other.lost);
         self.heartbeat_timeouts = self.heartbeat_timeouts.saturating_add(other.heartbeat_timeouts);
         self.clean_exits = self.clean_exits.saturating_add(other.clean_exits);
@@ -133,14 +163,17 @@ impl ArenaSnapshot {
     }
 
     pub fn forget_extremes(&mut self) {
-        self.functions.values_mut().for_each(FunctionTotals::forget_extremes);
+        self.functions
+            .values_mut()
+            .chain(self.scripted.values_mut())
+            .for_each(FunctionTotals::forget_extremes);
     }
 
     /// `words` is the used part of an arena, copied at or before the tick `now`.
     pub fn read(words: &[u64], shards: usize, now: u64) -> (Self, WritablePositions) {
-        let mut reader = ArenaParser::new(words, shards);
-        reader.snapshot.is_damaged = reader.all(now).is_none();
-        (reader.snapshot, reader.places)
+        let mut reader = ArenaParser::new(words, 0..0, shards);
+        reader.snapshot.is_damaged = reader.functions(now).is_none();
+        reader.finish()
     }
 }
 
@@ -154,7 +187,7 @@ pub(crate) struct PlacedSnapshot {
 impl PlacedSnapshot {
     /// Reads the blocks at these positions, which each list so many cells. `None` if they make no sense.
     pub fn read(words: &[u64], cells: usize, positions: &[usize]) -> Option<Self> {
-        let mut reader = ArenaParser::new(words, cells);
+        let mut reader = ArenaParser::new(words, 0..0, cells);
         let mut totals = Vec::new();
         for &position in positions {
             let block = reader.block(position, function::CELLS + cells)?;
@@ -164,27 +197,42 @@ impl PlacedSnapshot {
     }
 }
 
-struct ArenaParser<'a> {
+pub(super) struct ArenaParser<'a> {
     words: &'a [u64],
+    /// The positions that `words` leave out.
+    gap: Range<usize>,
     shards: usize,
     /// Blocks never overlap, so a sound arena is read at most once.
     budget: usize,
+    /// For each position that the table of open calls names, their number and the age of the oldest.
+    open: HashMap<usize, (u64, u64)>,
     snapshot: ArenaSnapshot,
     places: WritablePositions,
 }
 
 impl<'a> ArenaParser<'a> {
-    fn new(words: &'a [u64], shards: usize) -> Self {
-        let (snapshot, places) = Default::default();
-        Self { words, shards, budget: words.len(), snapshot, places }
+    pub fn new(words: &'a [u64], gap: Range<usize>, shards: usize) -> Self {
+        let (open, snapshot, places) = Default::default();
+        Self { words, gap, shards, budget: words.len(), open, snapshot, places }
     }
 
-    fn block(&mut self, at: usize, length: usize) -> Option<&'a [u64]> {
+    pub fn finish(self) -> (ArenaSnapshot, WritablePositions) {
+        (self.snapshot, self.places)
+    }
+
+    pub fn words(&self, at: usize, length: usize) -> Option<&'a [u64]> {
+        let (before, after) = self.words.split_at_checked(self.gap.start)?;
+        let rest = at.checked_sub(self.gap.end).map_or(before.get(at..), |at| after.get(at..));
+        rest?.get(..length)
+    }
+
+    pub fn block(&mut self, at: usize, length: usize) -> Option<&'a [u64]> {
         self.budget = self.budget.checked_sub(length)?;
-        self.words.get(at..)?.get(..length)
+        self.words(at, length)
     }
 
-    fn all(&mut self, now: u64) -> Option<()> {
+    /// Reads the header, the table of open calls, and the functions that have no script.
+    pub fn functions(&mut self, now: u64) -> Option<()> {
         let fixed = self.block(0, arena::FIRST_BLOCK)?;
         (self.snapshot.lost, self.snapshot.heartbeat_timeouts) =
             (fixed[arena::LOST], fixed[arena::HEARTBEAT_TIMEOUTS]);
@@ -192,7 +240,6 @@ impl<'a> ArenaParser<'a> {
         self.snapshot.joins = fixed[arena::JOINS];
         self.snapshot.has_turned_away = fixed[arena::TURNED_AWAY] != 0;
 
-        let mut open = HashMap::<usize, (u64, u64)>::new();
         let start_mask = u64::MAX >> arena::FUNCTION_BITS;
         for entry in fixed[arena::OPEN..].iter().filter(|entry| **entry != 0) {
             // A start in the future is one of another time namespace.
@@ -202,20 +249,20 @@ impl<'a> ArenaParser<'a> {
             )
             .filter(|age| *age <= start_mask / 2);
             let (count, oldest) =
-                open.entry((entry % (1 << arena::FUNCTION_BITS)) as usize * 8).or_default();
+                self.open.entry((entry % (1 << arena::FUNCTION_BITS)) as usize * 8).or_default();
             (*count, *oldest) = (*count + 1, (age.unwrap_or(0) << arena::START_SHIFT).max(*oldest));
         }
         for head in &fixed[arena::CHAINS..arena::OPEN] {
             let mut next = *head as usize;
             while next != 0 {
-                next = self.function(next, open.get(&next).copied().unwrap_or_default())?;
+                next = self.function(next)?;
             }
         }
         Some(())
     }
 
     /// Returns the next function of the chain.
-    fn function(&mut self, at: usize, (open, oldest_open): (u64, u64)) -> Option<usize> {
+    fn function(&mut self, at: usize) -> Option<usize> {
         let block = self.block(at, function::CELLS + self.shards)?;
         let length = Some(block[function::TEXT_BYTES] as usize)
             .filter(|length| *length <= function::LONGEST_TEXT)?;
@@ -229,22 +276,37 @@ impl<'a> ArenaParser<'a> {
             return Some(block[function::NEXT] as usize);
         }
 
-        let mut recorded = self.cells(&block[function::CELLS..])?;
+        let mut recorded = self.cells_and_open_calls(&block[function::CELLS..], at)?;
         recorded.flags = block[function::FLAGS];
-        (recorded.open, recorded.oldest_open) = (recorded.open.saturating_add(open), oldest_open);
         self.places.ignore_flags.push((text.clone(), at + function::IGNORED));
         self.snapshot.functions.entry(text).or_default().merge(&recorded);
         Some(block[function::NEXT] as usize)
     }
 
+    /// `owner` is the position by which the table of open calls names their function.
+    pub fn cells_and_open_calls(
+        &mut self,
+        positions: &[u64],
+        owner: usize,
+    ) -> Option<FunctionTotals> {
+        let mut recorded = self.cells(positions)?;
+        let (open, oldest_open) = self.open.get(&owner).copied().unwrap_or_default();
+        (recorded.open, recorded.oldest_open) = (recorded.open.saturating_add(open), oldest_open);
+        Some(recorded)
+    }
+
+    /// Adds up the cells at these positions, which only count.
+    pub fn counters(&mut self, positions: &[u64]) -> Option<FunctionTotals> {
+        let (cells, mut recorded) = distinct_cells(positions);
+        for at in cells {
+            recorded.counted = recorded.counted.saturating_add(self.block(at, 1)?[0]);
+        }
+        Some(recorded)
+    }
+
     /// Adds up the cells at these positions, one for each shard.
     fn cells(&mut self, positions: &[u64]) -> Option<FunctionTotals> {
-        let mut cells = Vec::from_iter(
-            positions.iter().filter(|cell| **cell != 0).map(|cell| *cell as u32 as usize),
-        );
-        let mut recorded = FunctionTotals { shards: cells.len(), ..FunctionTotals::default() };
-        cells.sort_unstable();
-        cells.dedup();
+        let (cells, mut recorded) = distinct_cells(positions);
         for at in cells {
             let cell = self.block(at, cell::COMPLETED)?;
             recorded.open =
@@ -281,10 +343,20 @@ impl<'a> ArenaParser<'a> {
     }
 
     fn note_extreme(&mut self, at: usize) {
-        if self.words[at] != 0 {
+        if self.words(at, 1).is_some_and(|word| word != [0]) {
             self.places.extremes.push(at);
         }
     }
+}
+
+/// Shards may share a cell. The totals say only how many shards have one.
+fn distinct_cells(positions: &[u64]) -> (Vec<usize>, FunctionTotals) {
+    let cells = positions.iter().filter(|cell| **cell != 0).map(|cell| *cell as u32 as usize);
+    let mut cells = Vec::from_iter(cells);
+    let recorded = FunctionTotals { shards: cells.len(), ..FunctionTotals::default() };
+    cells.sort_unstable();
+    cells.dedup();
+    (cells, recorded)
 }
 
 #[cfg(test)]

@@ -128,6 +128,13 @@ pub(crate) fn thread_id() -> u32 {
     nix::unistd::gettid().as_raw() as u32
 }
 
+/// The second word of what the kernel says that programs may ask of this CPU.
+#[cfg(target_arch = "x86_64")]
+pub(crate) fn second_capabilities() -> u64 {
+    // SAFETY: it has no preconditions.
+    unsafe { libc::getauxval(libc::AT_HWCAP2) }
+}
+
 /// The monotonic clock in nanoseconds, as perf records read it: outside any time namespace.
 pub(crate) fn now() -> u64 {
     static OFFSET: LazyLock<i64> = LazyLock::new(|| {

@@ -1,13 +1,15 @@
 //! `--probe`: the functions that have `#[flat::probe]`.
 
+use super::markers::label;
 use super::{Resolver, values};
 use crate::model::error::{Error, Result};
 use crate::model::kind::Kind;
 use crate::model::phrases::{makes_future, some_of};
-use crate::model::purpose::Duty;
+use crate::model::purpose::{Duty, Purpose};
 use crate::model::step::Step;
 use crate::model::warning::WarningCode;
 use crate::plan::{AnnotatedFile, NamePattern, Pairing, PlannedProbe};
+use crate::spec::WantedArguments;
 use crate::spec::pattern::{Pattern, suggestions};
 use crate::symbols::binaries::Binary;
 use crate::symbols::name::function_of;
@@ -62,16 +64,21 @@ impl<'a> Resolver<'a> {
             if entry.site.makes_future {
                 self.builder.warn(WarningCode::MakesFuture, makes_future(&name));
             }
+            let wanted = match duty.purpose {
+                Purpose::Measured => self.arguments_for([&name, &label(entry.marker)]),
+                _ => WantedArguments::default(),
+            };
             let probe = PlannedProbe {
                 is_future: entry.site.is_future,
                 is_optional: pattern.is_glob(),
-                annotated_in: self.files_of(&markers),
+                annotated_in: self.files_of(&markers, &wanted),
+                wanted,
                 ..PlannedProbe::new(name, Kind::Probe, &entry.binary.open)
             };
             let probe = self.builder.probe(duty, probe)?;
             self.add_sites(probe, &markers)?;
         }
-        if has_matched && !names_file {
+        if has_matched && !names_file && self.builder.measures_calls(duty) {
             self.builder
                 .plan
                 .name_patterns
@@ -80,15 +87,21 @@ impl<'a> Resolver<'a> {
         Ok(has_matched)
     }
 
-    fn files_of(&self, markers: &[FunctionMarker]) -> Vec<AnnotatedFile> {
+    fn files_of(&self, markers: &[FunctionMarker], wanted: &WantedArguments) -> Vec<AnnotatedFile> {
         let mut files = Vec::<AnnotatedFile>::new();
-        for &FunctionMarker { binary, site, .. } in markers {
+        for &FunctionMarker { binary, marker, site } in markers {
+            let follows_raw_pointer =
+                wanted.all().any(|arg| values::follows_raw_pointer(arg, marker));
             match files.iter_mut().find(|known| known.file.id == binary.open.id) {
-                Some(known) => known.is_ungated |= site.is_ungated,
+                Some(known) => {
+                    known.is_ungated |= site.is_ungated;
+                    known.follows_raw_pointer |= follows_raw_pointer;
+                }
                 None => files.push(AnnotatedFile {
                     file: binary.open.clone(),
                     is_loaded: self.is_loaded(binary),
                     is_ungated: site.is_ungated,
+                    follows_raw_pointer,
                     control_blocks: binary.control_blocks(),
                 }),
             }
@@ -117,8 +130,15 @@ impl<'a> Resolver<'a> {
 
     /// A command without annotated functions may start programs that have some: `cargo test`,
     /// `sh -c`. Returns whether the name was kept for those.
-    pub(super) fn await_annotated(&mut self, typed: &str, scope: &[usize]) -> Result<bool> {
-        let can_follow = self.request.before_exec && self.request.allows_later_programs;
+    pub(super) fn await_annotated(
+        &mut self,
+        duty: Duty,
+        typed: &str,
+        scope: &[usize],
+    ) -> Result<bool> {
+        let can_follow = self.request.before_exec
+            && self.request.allows_later_programs
+            && self.builder.measures_calls(duty);
         if !can_follow || !self.annotated(scope)?.is_empty() {
             return Ok(false);
         }

@@ -11,7 +11,7 @@ use crate::model::step::Step;
 use crate::model::warning::WarningCode;
 use crate::plan::{Action, Arguments, Number, Operand, Pairing};
 use crate::spec::pattern::Pattern;
-use crate::spec::{Arg, ArgName, Cast, Filter, MAX_LOADS, ViewKind};
+use crate::spec::{Arg, ArgName, Cast, Filter, MAX_LOADS, WantedArguments};
 use std::collections::{BTreeMap, HashSet};
 
 /// A site's arguments.
@@ -169,6 +169,14 @@ impl<'a> Use<'a> {
         }
     }
 
+    fn is_in(self, wanted: &WantedArguments) -> bool {
+        match self {
+            Self::Group(arg) => wanted.group.as_ref() == Some(arg),
+            Self::Filter(filter) => wanted.filters.contains(filter),
+            Self::Show(arg) => wanted.shown.contains(arg),
+        }
+    }
+
     fn add_to(self, arguments: &mut Arguments, source: &ArgumentSource) -> Result<(), String> {
         let value = source.value(self.arg())?;
         match self {
@@ -209,21 +217,10 @@ impl<'a> Resolver<'a> {
             .chain(options.shown.iter().map(Use::Show))
     }
 
-    /// Whether it is meant for a probe or site with one of these names. A probe is grouped by the first
-    /// argument that names it, or else by the one that names none.
-    fn applies(&self, wanted: Use, names: [&str; 2]) -> bool {
-        let names_it = |arg: &&Arg| {
-            arg.probe
-                .as_ref()
-                .is_some_and(|probe| names.iter().any(|name| Pattern::new(probe).names_probe(name)))
-        };
-        match wanted {
-            Use::Group(arg) => {
-                let own = self.request.options.grouped_arguments().find(names_it);
-                own.map_or(arg.probe.is_none(), |own| own == arg)
-            }
-            _ => wanted.arg().probe.is_none() || names_it(&wanted.arg()),
-        }
+    /// What is asked of a probe or site with one of these names.
+    pub(super) fn arguments_for(&self, names: [&str; 2]) -> WantedArguments {
+        let is_named = |probe: &str| names.iter().any(|name| Pattern::new(probe).names_probe(name));
+        self.request.options.arguments_for(is_named)
     }
 
     /// An action with the arguments and stacks that were asked for. A probe's beginnings come first.
@@ -242,12 +239,12 @@ impl<'a> Resolver<'a> {
         }
         let is_end = step == Step::End;
         action.stacks.user = options.stack > 0 && !is_end;
-        let name = self.builder.plan.probes[probe].name.clone();
+        let asked = self.arguments_for([&self.builder.plan.probes[probe].name, source.label]);
         for (index, wanted) in self.uses().enumerate() {
             let (arg, key) = (wanted.arg(), UseInProbe { index, probe });
             let is_read_at_beginning =
                 matches!(arg.which, ArgName::Index(_)) || self.findings.at_beginning.contains(&key);
-            if is_end && is_read_at_beginning || !self.applies(wanted, [&name, source.label]) {
+            if is_end && is_read_at_beginning || !wanted.is_in(&asked) {
                 continue;
             }
             let Findings { at_beginning, at_end, lacking } = &mut self.findings;
@@ -262,7 +259,7 @@ impl<'a> Resolver<'a> {
                 }
             }
         }
-        if options.view == ViewKind::Trace && options.shown.is_empty() {
+        if options.shows_usual_arguments() {
             let usual =
                 source.usual.iter().filter_map(|arg| Some((arg.label(), source.value(arg).ok()?)));
             // An indexed operand costs a copy of its array.
@@ -287,7 +284,8 @@ impl<'a> Resolver<'a> {
             let mut causes =
                 lacking.iter().filter(|(key, _)| key.index == index && !at_end.contains(key));
             let cause = causes.next().map(|(_, cause)| cause.clone());
-            if !at_beginning.iter().chain(at_end).any(|key| key.index == index) {
+            let is_found = at_beginning.iter().chain(at_end).any(|key| key.index == index);
+            if !is_found && !self.builder.plan.awaits_programs() {
                 let cause = cause.unwrap_or_else(|| match &wanted.arg().probe {
                     Some(probe) => format!("no probe of this run is named `{probe}`"),
                     None => format!("nothing here has {}", wanted.arg()),

@@ -44,6 +44,8 @@ pub(super) struct MarkerFeatures {
 #[derive(Default)]
 pub(super) struct Builder {
     pub plan: Plan,
+    /// Whether the measured probes stand for calls, although only their entries are wanted.
+    pub only_counts: bool,
     probes: HashMap<ProbeKey, usize>,
     sites: HashMap<SiteKey, usize>,
     /// Annotated functions may need no site at all, so the limits leave them to their engine.
@@ -52,12 +54,22 @@ pub(super) struct Builder {
 }
 
 impl Builder {
+    pub fn new(only_counts: bool) -> Self {
+        Self { only_counts, ..Self::default() }
+    }
+
+    /// Whether a probe with this duty is a row of calls in the result.
+    pub fn measures_calls(&self, duty: Duty) -> bool {
+        duty.purpose == Purpose::Measured && (duty.observes == Observes::Calls || self.only_counts)
+    }
+
     /// Returns the probe's index.
     pub fn probe(&mut self, duty: Duty, mut probe: PlannedProbe) -> Result<usize> {
         (probe.purpose, probe.observes) = (duty.purpose, duty.observes);
         let space = if probe.kind == Kind::Kprobe { "k" } else { "u" };
         match duty.observes {
             Observes::Calls => {}
+            _ if self.measures_calls(duty) => {}
             Observes::Entries => probe.name = format!("{space}probe:{}", probe.name),
             Observes::Returns => probe.name = format!("{space}retprobe:{}", probe.name),
         }

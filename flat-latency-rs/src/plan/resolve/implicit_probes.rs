@@ -78,6 +78,14 @@ fn futex_filter(operations: &[u64]) -> String {
 }
 
 impl Resolver<'_> {
+    /// Those in the target's own code, which an engine that rewrites code must know of in time.
+    pub(super) fn add_implicit_sites(&mut self) -> Result<()> {
+        if self.request.options.explains {
+            self.add_goroutine_switches()?;
+        }
+        self.add_landings()
+    }
+
     pub(super) fn add_implicit_probes(&mut self) -> Result<()> {
         let options = self.request.options;
         for (interrupt, level) in
@@ -87,7 +95,6 @@ impl Resolver<'_> {
                 self.add_handlers(level)?;
             }
         }
-        self.add_landings()?;
         self.add_readings()?;
         self.add_closings()?;
         if options.explains {
@@ -98,7 +105,6 @@ impl Resolver<'_> {
                 );
             }
             self.add_switches()?;
-            self.add_goroutine_switches()?;
             self.add_point(
                 Purpose::Cause(SlowCause::Wakeup),
                 &self.tracepoint("sched:sched_waking")?,

@@ -202,8 +202,13 @@ fn named<'a>(all: &[FoundMarker<'a>], provider: &str, name: &str) -> Vec<FoundMa
     all.iter().copied().filter(|(_, marker)| fits(marker)).collect()
 }
 
-fn label(marker: &Marker) -> String {
+pub(super) fn label(marker: &Marker) -> String {
     format!("{}:{}", marker.provider, marker.name)
+}
+
+/// Whether the marker can fire, and has its semaphore in the file's data.
+pub(crate) fn is_usable(marker: &Marker) -> bool {
+    !marker.problems.iter().any(is_fatal)
 }
 
 fn is_fatal(problem: &Problem) -> bool {

@@ -23,6 +23,7 @@ mod values;
 pub(crate) use brackets::brackets_at;
 pub(crate) use builder::{MAX_PROBES, MAX_SITES, check_limit};
 pub(crate) use implicit_probes::interrupts;
+pub(crate) use markers::is_usable;
 
 use crate::model::error::{Error, Result};
 use crate::model::phrases::some_of;
@@ -147,6 +148,7 @@ pub(crate) fn resolve(request: &Request, binaries: &Binaries) -> Result<Plan> {
             outcome => outcome?,
         }
         resolver.builder.plan.executable = binaries.loaded.first().map(|binary| binary.open.id);
+        resolver.add_implicit_sites()?;
         resolver.offer_functions();
         resolver.add_timed_functions()?;
         resolver.add_implicit_probes()?;
@@ -200,7 +202,7 @@ impl<'a> Resolver<'a> {
             files,
             loaded,
             kernel: Kernel::default(),
-            builder: Builder::default(),
+            builder: Builder::new(request.options.view == ViewKind::Count),
             findings: Default::default(),
             timed: Vec::new(),
             reserved: HashMap::new(),
@@ -216,6 +218,11 @@ impl<'a> Resolver<'a> {
         }
         for (&(purpose, item), scope) in items.iter().zip(scopes) {
             match item {
+                Requested::Calls(spec)
+                    if purpose == Purpose::Measured && self.builder.only_counts =>
+                {
+                    self.add_calls(Duty { purpose, observes: Observes::Entries }, spec, scope)?
+                }
                 Requested::Calls(spec) => self.add_calls(purpose.into(), spec, scope)?,
                 Requested::Event(point) => self.add_event(purpose, point, scope)?,
             }
@@ -246,7 +253,7 @@ impl<'a> Resolver<'a> {
                     Ok(())
                 } else if is_bare && self.request.allows_plain_code {
                     self.add_unannotated(duty, name, scope, names_file)
-                } else if !names_file && self.await_annotated(name, scope)? {
+                } else if !names_file && self.await_annotated(duty, name, scope)? {
                     Ok(())
                 } else {
                     Err(self.no_annotated(name, scope))
@@ -286,7 +293,7 @@ impl<'a> Resolver<'a> {
             self.add_syscalls(duty, name)
         } else if !self.kernel_functions(None, name).unwrap_or_default().is_empty() {
             self.add_kernel_functions(duty, None, name)
-        } else if self.await_annotated(name, scope)? {
+        } else if self.await_annotated(duty, name, scope)? {
             Ok(())
         } else if tracepoints::syscalls_named(name).is_empty() {
             let others = if self.kernel.tracefs().is_ok_and(|tracefs| tracefs.has_kprobes()) {

@@ -8,7 +8,7 @@ use crate::model::cost::TrapCost;
 use crate::model::error::{Error, Result};
 use crate::model::purpose::{Observes, Purpose};
 use crate::model::step::Step;
-use crate::plan::{Action, Pairing, PlannedFunction};
+use crate::plan::{Action, Arguments, Pairing, PlannedFunction};
 use crate::spec::ReturnProbe;
 use crate::symbols::decode::{CodeSite, FunctionSites, GoFrame, Location};
 use std::collections::HashSet;
@@ -32,11 +32,17 @@ pub(super) fn pairing_of(function_sites: &FunctionSites) -> Pairing {
 impl Resolver<'_> {
     /// Leaves out the functions that an engine takes whole, and keeps sites off the code that it changes.
     pub(super) fn offer_functions(&mut self) {
-        if self.timed.is_empty() {
-            return;
+        let timed = std::mem::take(&mut self.timed);
+        for function in &timed {
+            let Timed { probe, location, .. } = *function;
+            let begin = self.action_of(function, Step::Begin).arguments;
+            let end = match self.builder.plan.probes[probe].observes {
+                Observes::Entries => Arguments::default(),
+                _ => self.action_of(function, Step::End).arguments,
+            };
+            self.builder.plan.functions.push(PlannedFunction { probe, location, begin, end });
         }
-        let planned = |&Timed { probe, location, .. }: &Timed| PlannedFunction { probe, location };
-        self.builder.plan.functions = self.timed.iter().map(planned).collect();
+        self.timed = timed;
         let claim = (self.request.offer_functions)(&self.builder.plan, self.files);
         self.timed.retain(|function| !claim.probes.contains(&function.probe));
         for (code, reserved) in self.files.iter().zip(claim.reserved) {

@@ -145,17 +145,13 @@ pub(super) fn function_argument(
 /// A marker's operands, by name where they have one, with strings as strings.
 pub(super) fn operands(marker: &Marker) -> Vec<Arg> {
     let operand = |(index, argument): (usize, &Argument)| {
-        let is_string = matches!(
-            argument.value_type,
-            Some(ValueType::Str | ValueType::Bytes | ValueType::CStr)
-        );
         let which = match &argument.name {
             _ if argument.value_type == Some(ValueType::Length) => return None,
             Some(name) => ArgName::Name(name.clone()),
             None if is_return(marker) => Arg::named("ret").which,
             None => ArgName::Index(index),
         };
-        Some(Arg { cast: is_string.then_some(Cast::Text), ..Arg::plain(which) })
+        Some(Arg { cast: is_string(argument).then_some(Cast::Text), ..Arg::plain(which) })
     };
     marker.args.iter().enumerate().filter_map(operand).collect()
 }
@@ -164,20 +160,35 @@ fn is_return(marker: &Marker) -> bool {
     marker.site.as_ref().is_some_and(|site| site.role == sdt_reader::Role::Return)
 }
 
+fn index_of(arg: &Arg, marker: &Marker) -> Option<usize> {
+    match &arg.which {
+        ArgName::Index(index) => Some(*index).filter(|index| *index < marker.args.len()),
+        _ if arg.is_result() && is_return(marker) && !marker.args.is_empty() => Some(0),
+        ArgName::Name(name) => {
+            marker.args.iter().position(|argument| argument.name.as_ref() == Some(name))
+        }
+    }
+}
+
+fn is_string(argument: &Argument) -> bool {
+    matches!(argument.value_type, Some(ValueType::Str | ValueType::Bytes | ValueType::CStr))
+}
+
+/// Whether `arg` asks for a string where one of an annotated function's markers has none.
+pub(super) fn follows_raw_pointer(arg: &Arg, marker: &Marker) -> bool {
+    let is_read_here = is_return(marker) == arg.is_result();
+    let index = index_of(arg, marker).filter(|_| is_read_here && arg.is_text());
+    index.is_some_and(|index| !is_string(&marker.args[index]))
+}
+
 /// A marker's operand. Errors continue a sentence that starts with it.
 pub(super) fn marker_argument(
     arg: &Arg,
     binary: &Binary,
     marker: &Marker,
 ) -> Result<Operand, String> {
-    let index = match &arg.which {
-        ArgName::Index(index) => Some(*index).filter(|index| *index < marker.args.len()),
-        _ if arg.is_result() && is_return(marker) && !marker.args.is_empty() => Some(0),
-        ArgName::Name(name) => {
-            marker.args.iter().position(|argument| argument.name.as_ref() == Some(name))
-        }
-    };
-    let index = index.ok_or_else(|| format!("has no {arg}: {}", operands_of(marker)))?;
+    let index =
+        index_of(arg, marker).ok_or_else(|| format!("has no {arg}: {}", operands_of(marker)))?;
     let operand = |index: usize| {
         let argument = marker.args.get(index).ok_or("lacks its string's length")?;
         number(argument, binary, marker.address).ok_or_else(|| {
@@ -187,9 +198,8 @@ pub(super) fn marker_argument(
 
     let value_type = marker.args[index].value_type;
     let is_slice = matches!(value_type, Some(ValueType::Str | ValueType::Bytes));
-    let is_string = is_slice || value_type == Some(ValueType::CStr);
     let number = operand(index)?;
-    if !(arg.is_text() || is_string && matches!(arg.which, ArgName::Name(_))) {
+    if !(arg.is_text() || is_string(&marker.args[index]) && matches!(arg.which, ArgName::Name(_))) {
         return Ok(Operand::Number(number));
     }
     if number.width != 64 || number.index.is_some() || matches!(number.word, Fetch::Constant(_)) {

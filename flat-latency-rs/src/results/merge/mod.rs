@@ -107,6 +107,14 @@ impl Report {
         let is_grouped_alike = self.by == other.by;
         self.coverage.merge(&other.coverage);
         self.budgets.clear();
+        if self.slowest_limit.is_some() != other.slowest_limit.is_some() {
+            self.coverage.merge_warning(
+                WarningCode::LeftOutOfMerge,
+                "only some of the reports have kept their slowest calls, so slower ones may be missing from the lists",
+            );
+        }
+        // Past the shorter list, a slower call may not have been kept.
+        self.slowest_limit = self.slowest_limit.into_iter().chain(other.slowest_limit).min();
         for limit in &other.throttled {
             match self.throttled.iter_mut().find(|known| known.cgroup == limit.cgroup) {
                 Some(known) => {
@@ -141,6 +149,7 @@ impl Report {
         }
         for probe in &mut self.probes {
             probe.groups.retain(|_| is_grouped_alike);
+            probe.slowest.truncate(self.slowest_limit.unwrap_or(usize::MAX));
             if probe.explain.take().is_some() {
                 self.coverage.merge_warning(
                     WarningCode::LeftOutOfMerge,
@@ -272,6 +281,8 @@ impl ProbeReport {
         self.floor_ns = self.floor_ns.max(other.floor_ns);
         self.near_floor = self.figures.times.is_near(self.floor_ns);
         self.explain = self.explain.take().or_else(|| other.explain.clone());
+        self.slowest.extend_from_slice(&other.slowest);
+        self.slowest.sort_by_key(|call| std::cmp::Reverse(call.duration_ns));
         let mut places: HashMap<_, _> = self
             .groups
             .iter()

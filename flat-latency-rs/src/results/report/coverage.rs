@@ -175,7 +175,7 @@ pub struct ProbedFile {
 }
 
 /// A tool that holds numbers as doubles, as `jq` does, writes a date back with an exponent.
-fn date<'de, D: serde::Deserializer<'de>>(deserializer: D) -> Result<u64, D::Error> {
+pub(super) fn date<'de, D: serde::Deserializer<'de>>(deserializer: D) -> Result<u64, D::Error> {
     let number = serde_json::Number::deserialize(deserializer)?;
     Ok(number.as_u64().unwrap_or_else(|| number.as_f64().unwrap_or_default() as u64))
 }

@@ -3,14 +3,17 @@
 mod coverage;
 mod figures;
 mod parts;
+mod slowest;
 
 pub use crate::model::kind::{Engine, Kind};
+pub use crate::model::value::Value;
 pub use crate::model::warning::WarningCode;
-pub use crate::results::value::Value;
 pub(crate) use coverage::SCHEMA;
 pub use coverage::{Coverage, Header, ProbedFile, Unmeasured};
 pub use figures::{Figures, Polls, Running, Times};
 pub(crate) use parts::Parts;
+pub use slowest::SlowCall;
+pub(crate) use slowest::{DEEPEST_CALL, Origin, is_zero};
 
 use crate::results::budget::Verdict;
 use crate::results::explain::Explanation;
@@ -33,6 +36,9 @@ pub struct Report {
     /// What [`Budget::check`](crate::budget::Budget::check) found, for whoever puts it here.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub budgets: Vec<Verdict>,
+    /// How many of each probe's slowest calls are kept, if that was asked for.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub slowest_limit: Option<usize>,
     /// The runs and intervals that it is made of.
     #[serde(default, skip_serializing_if = "Parts::is_empty")]
     pub(crate) parts: Parts,
@@ -66,6 +72,7 @@ impl Report {
             probes,
             throttled: Vec::new(),
             budgets: Vec::new(),
+            slowest_limit: None,
             parts: Parts::default(),
         }
     }
@@ -129,7 +136,7 @@ pub struct ProbeReport {
     /// The argument that a span is paired by.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub paired_by: Option<String>,
-    /// Why an annotated function was not recorded in process.
+    /// Why a function did not get a cheaper engine.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub engine_reason: Option<String>,
     /// The file that holds it, if that is known.
@@ -146,6 +153,9 @@ pub struct ProbeReport {
     /// Where their time went, if that was asked for.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub explain: Option<Explanation>,
+    /// Its slowest completed calls, the slowest first, if those were asked for.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub slowest: Vec<SlowCall>,
 }
 
 /// What makes two entries, of any two runs, the same probe.
@@ -198,6 +208,7 @@ impl ProbeReport {
             figures,
             groups: Vec::new(),
             explain: None,
+            slowest: Vec::new(),
         }
     }
 }
@@ -218,6 +229,7 @@ pub struct Group {
 
 /// An address as a hex string.
 pub(crate) mod hex {
+    use crate::model::value::parse_address;
     use serde::{Deserialize, Deserializer, Serializer, de::Error};
 
     pub fn serialize<S: Serializer>(address: &u64, serializer: S) -> Result<S::Ok, S::Error> {
@@ -226,10 +238,6 @@ pub(crate) mod hex {
 
     pub fn deserialize<'de, D: Deserializer<'de>>(deserializer: D) -> Result<u64, D::Error> {
         let text = String::deserialize(deserializer)?;
-        parse(&text).ok_or_else(|| D::Error::custom(format!("`{text}` is not an address")))
-    }
-
-    pub fn parse(text: &str) -> Option<u64> {
-        u64::from_str_radix(text.strip_prefix("0x")?, 16).ok()
+        parse_address(&text).ok_or_else(|| D::Error::custom(format!("`{text}` is not an address")))
     }
 }

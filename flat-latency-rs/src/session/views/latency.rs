@@ -2,14 +2,17 @@
 
 use super::{Calls, Interval, View, ViewSetup, too_many_keys};
 use crate::analysis::explain::{Conditions, Explainer};
-use crate::analysis::{Aggregator, Latencies, ProbeRules};
-use crate::engine::{CallTotals, Output, Totals};
+use crate::analysis::{Aggregator, Latencies, ProbeRules, Slowest};
+use crate::engine::{CallTotals, GroupTotals, Output, Totals};
+use crate::model::call::SlowestCalls;
 use crate::model::kind::{Engine, Kind};
 use crate::model::phrases::some_of;
 use crate::model::warning::{Warning, WarningCode};
 use crate::os::sys;
 use crate::plan::PlannedProbe;
-use crate::results::report::{Coverage, Figures, Parts, ProbeReport, Report, Running};
+use crate::results::report::{
+    Coverage, Figures, Group, Origin, Parts, ProbeReport, Report, Running, SlowCall,
+};
 use crate::session::cpu_pressure::CpuPressure;
 use crate::session::probes::{MeasuredProbe, Probes};
 use flat::__private::{Count, Nanos};
@@ -22,6 +25,8 @@ pub(in crate::session) struct LatencyView {
     run: String,
     /// The number of the next report.
     interval: u64,
+    origin: Origin,
+    slowest_limit: Option<usize>,
 }
 
 impl View for LatencyView {
@@ -35,8 +40,12 @@ impl View for LatencyView {
             pressure: options.explains.then(CpuPressure::default),
             run: format!("{:016x}", RandomState::new().hash_one(sys::now())),
             interval: 0,
+            origin: Origin { monotonic: start, wall: 0 },
+            slowest_limit: (options.slowest > 0).then_some(options.slowest),
         };
-        (view, Latencies::new(rules, options.by(), explainer))
+        let mut latencies = Latencies::new(rules, options.by(), explainer);
+        latencies.slowest = view.slowest_limit.map(|limit| Slowest::new(probes, limit));
+        (view, latencies)
     }
 
     fn caught_up(&mut self, calls: &Calls<Self>) {
@@ -50,21 +59,35 @@ impl View for LatencyView {
     fn result(&mut self, interval: Interval, calls: &mut Calls<Self>, probes: &Probes) -> Report {
         let mut report = Report::new(interval.coverage, Vec::new());
         report.parts = Parts::one(self.run.clone(), self.interval);
+        report.slowest_limit = self.slowest_limit;
+        if self.interval == 0 {
+            self.origin.wall = report.header.start_time_ns;
+        }
         self.interval += 1;
+        let origin = self.origin;
+        let whole = |calls: SlowestCalls| {
+            calls.0.iter().filter_map(|tree| SlowCall::of(tree, origin)).collect()
+        };
         for (engine, totals) in interval.totals {
-            if let Totals::Calls(totals) = totals {
-                report.probes.push(entry_of_totals(engine, *totals, interval.is_final));
+            if let Totals::Calls(mut totals) = totals {
+                let slowest = whole(std::mem::take(&mut totals.slowest));
+                let entry =
+                    entry_of_totals(engine, *totals, interval.is_final, &mut report.coverage);
+                report.probes.push(ProbeReport { slowest, ..entry });
             }
         }
 
         let running = running_calls(calls, probes.planned.len(), interval.now);
-        let Latencies { aggregator, explainer, .. } = &mut calls.analysis.inner;
+        let Latencies { aggregator, explainer, slowest, .. } = &mut calls.analysis.inner;
         let entries = entries_of_events(probes, aggregator, &running, &mut report.coverage);
         let conditions =
             self.pressure.as_mut().map(|pressure| report_pressure(pressure, &mut report));
         for (index, mut entry) in entries {
             if let (Some(explainer), Some(conditions)) = (explainer.as_mut(), conditions) {
                 entry.explain = explainer.take(index, conditions);
+            }
+            if let Some(slowest) = slowest {
+                entry.slowest = whole(std::mem::take(&mut slowest.kept[index]));
             }
             report.probes.push(entry);
         }
@@ -106,16 +129,34 @@ fn report_pressure(pressure: &mut CpuPressure, report: &mut Report) -> Condition
     }
 }
 
-fn entry_of_totals(engine: Engine, totals: CallTotals, is_final: bool) -> ProbeReport {
-    let CallTotals { probe, floor, mut tally, open_calls, oldest_open } = totals;
-    let mut running = None;
-    if is_final {
-        tally.unfinished = tally.unfinished.saturating_add(open_calls);
-        tally.oldest_unfinished = tally.oldest_unfinished.max(oldest_open);
-    } else if open_calls > 0 {
-        running = Some(Running { running: open_calls, oldest_running_ns: oldest_open });
+pub(super) fn entry_of_totals(
+    engine: Engine,
+    mut totals: CallTotals,
+    is_final: bool,
+    coverage: &mut Coverage,
+) -> ProbeReport {
+    if totals.limit_groups() {
+        coverage.warn(too_many_keys(&totals.probe.name));
     }
-    entry(&probe, engine, floor, Figures { running, ..Figures::of(&tally, probe.is_future) })
+    let CallTotals { probe, floor, groups, .. } = totals;
+    let (mut all, mut reported) = (GroupTotals::default(), Vec::new());
+    for (key, mut group) in groups {
+        if is_final {
+            let GroupTotals { tally, open_calls, oldest_open, .. } = &mut group;
+            tally.unfinished = tally.unfinished.saturating_add(std::mem::take(open_calls));
+            tally.oldest_unfinished = tally.oldest_unfinished.max(*oldest_open);
+        }
+        all.merge(&group);
+        if coverage.by.is_some() && !group.tally.is_empty() {
+            let figures = Figures::of(&group.tally, probe.is_future);
+            reported.push(Group { key, name: group.name, figures });
+        }
+    }
+    reported.sort_by_key(|group| std::cmp::Reverse(group.figures.times.total_ns));
+    let running = Running { running: all.open_calls, oldest_running_ns: all.oldest_open };
+    let running = (all.open_calls > 0).then_some(running);
+    let figures = Figures { running, ..Figures::of(&all.tally, probe.is_future) };
+    ProbeReport { groups: reported, ..entry(&probe, engine, floor, figures) }
 }
 
 fn entry(probe: &PlannedProbe, engine: Engine, floor: u64, figures: Figures) -> ProbeReport {

@@ -1,10 +1,12 @@
 //! For each view: its analysis, and how that becomes its result.
 
+mod count;
 mod latency;
 mod locks;
 mod stat;
 mod trace;
 
+pub(super) use count::CountView;
 pub(super) use latency::LatencyView;
 pub(super) use locks::LocksView;
 pub(super) use stat::StatView;
@@ -70,7 +72,7 @@ fn too_many_keys(name: &str) -> Warning {
     Warning::new(
         WarningCode::TooManyGroups,
         format!(
-            "{name} has too many keys (the limit is {}): the later ones are in the group (other)",
+            "{name} has too many keys (the limit is {}, or what the recorder has memory for): the later ones are in the group (other)",
             Count(MAX_GROUPS as u64)
         ),
     )

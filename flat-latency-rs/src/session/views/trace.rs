@@ -1,11 +1,13 @@
 //! The `trace` view.
 
-use super::latency::entries_of_events;
+use super::latency::{entries_of_events, entry_of_totals};
 use super::{Calls, Interval, View, ViewSetup};
 use crate::analysis::tree::{MAX_ENTRIES, Trees};
 use crate::analysis::{Aggregator, Grouping, ProbeRules};
+use crate::engine::Totals;
 use crate::model::warning::{Warning, WarningCode};
 use crate::plan::PlannedProbe;
+use crate::results::merge::Series;
 use crate::results::report::{Coverage, Header, Report};
 use crate::results::trace::{Batch, Entry};
 use crate::session::probes::Probes;
@@ -19,6 +21,8 @@ pub(in crate::session) struct TraceView {
     lost_events: u64,
     overhead: u64,
     cpu_time: u64,
+    /// The groups that a flight recorder has summed up.
+    recorded: Series,
 }
 
 impl View for TraceView {
@@ -30,16 +34,38 @@ impl View for TraceView {
         let aggregator = Aggregator::new(probes.len(), Grouping::new(options.by()));
         let threshold = options.slower_than.map(|threshold| threshold.as_nanos() as u64);
         let stacks = (options.stack > 0).then_some((stacks, options.stack));
-        let view = Self { start, header: None, lost_events: 0, overhead: 0, cpu_time: 0 };
+        let view = Self {
+            start,
+            header: None,
+            lost_events: 0,
+            overhead: 0,
+            cpu_time: 0,
+            recorded: Series::new(),
+        };
         (view, Trees::new(probes, aggregator, threshold, stacks, start))
     }
 
     fn result(&mut self, interval: Interval, calls: &mut Calls<Self>, probes: &Probes) -> Batch {
-        let Interval { mut coverage, now, is_final, cpu_time, .. } = interval;
+        let Interval { mut coverage, now, is_final, cpu_time, totals } = interval;
         coverage.header = self.header.get_or_insert(coverage.header).clone();
         let trees = &mut calls.analysis.inner;
         trees.release_old(now);
         let mut entries = std::mem::take(&mut trees.ready);
+        let mut sums = Vec::new();
+        for (engine, totals) in totals {
+            match totals {
+                Totals::Tree(tree) => {
+                    entries.extend(tree.into_iter().map(|call| Entry::of(call, self.start)))
+                }
+                Totals::Calls(totals) if coverage.by.is_some() => {
+                    sums.push(entry_of_totals(engine, *totals, is_final, &mut coverage));
+                }
+                _ => {}
+            }
+        }
+        if !sums.is_empty() {
+            self.recorded.add(&Report::new(coverage.clone(), sums));
+        }
         let dropped = std::mem::take(&mut trees.dropped);
         if dropped > 0 {
             coverage.lost_events += dropped;
@@ -83,7 +109,11 @@ impl TraceView {
         };
         coverage.add_overhead(self.overhead, self.cpu_time);
         let entries = entries_of_events(probes, aggregator, &[], &mut coverage).into_iter();
-        let grouped = entries.map(|(_, entry)| entry).filter(|entry| !entry.groups.is_empty());
+        let recorded = self.recorded.total().into_iter().flat_map(|total| total.probes.clone());
+        let grouped = entries
+            .map(|(_, entry)| entry)
+            .chain(recorded)
+            .filter(|entry| !entry.groups.is_empty());
         Report::new(coverage, grouped.collect())
     }
 }

@@ -1,5 +1,7 @@
 //! A file's code, divided into functions.
 
+use super::GoFrame;
+use super::body::Body;
 use super::callers::References;
 use super::frames::Frames;
 use super::patching::Targets;
@@ -150,6 +152,23 @@ impl<'a> Code<'a> {
     /// Whether this is Go 1.17 or later, which keeps the goroutine in a register.
     pub fn has_go_registers(&self) -> bool {
         !self.named("runtime.morestack_noctxt.abi0").is_empty()
+    }
+
+    /// Whether the function that holds `address` is Go's, or may be.
+    pub fn is_go_code(&self, address: u64) -> bool {
+        let is_c = || {
+            let start = self.extent(address)?.start;
+            Some(
+                GoFrame::of(self, start, &Body::around(self, start)?).is_none()
+                    && !self.at(start).is_empty(),
+            )
+        };
+        self.binary.is_go() && is_c() != Some(true)
+    }
+
+    /// Whether the frame pointer is known to point into the stack at this instruction.
+    pub fn uses_frame_pointer(&self, address: u64) -> bool {
+        cfg!(target_arch = "x86_64") && self.frames().uses_frame_pointer(address)
     }
 
     /// Whether the file defines or imports a function of this name.

@@ -11,6 +11,7 @@ pub(crate) mod patching;
 mod prologue;
 #[cfg(test)]
 mod tests;
+mod thread_ids;
 mod x86;
 
 pub(crate) use callers::{CallSite, Callers};
@@ -18,6 +19,7 @@ pub(crate) use code::{Code, Reserved};
 pub(crate) use function_sites::{FunctionSites, choices};
 pub(crate) use go::{GoFrame, goroutine_list};
 pub(crate) use prologue::Spills;
+pub(crate) use thread_ids::{ThreadId, ThreadIds};
 
 use crate::model::cost::TrapCost;
 use sdt_reader::Architecture;

@@ -6,6 +6,7 @@ mod image;
 mod injected;
 mod patches;
 mod stubs;
+mod words;
 #[cfg(target_arch = "x86_64")]
 mod x86_64;
 
@@ -16,8 +17,11 @@ use x86_64 as machine;
 
 pub(super) use image::{Image, Placement};
 pub(super) use injected::Injected;
-pub(super) use machine::{BREAKPOINT, EMPTY_FUNCTION, EMPTY_WINDOWS, REACH};
+pub(super) use machine::{
+    BREAKPOINT, EMPTY_FUNCTION, EMPTY_WINDOWS, REACH, can_read_thread_pointer,
+};
 pub(super) use patches::Patch;
+pub(super) use words::{Word, Words};
 
 use crate::symbols::decode::patching::MemoryOperand;
 use flat_recorder::patch::layout::Site;
@@ -40,6 +44,35 @@ pub(super) struct Hook {
     pub has_red_zone: bool,
     /// Whether calls that are not timed should be told by the jump filter.
     pub is_filtered: bool,
+    /// What it collects, in a run that has a program.
+    pub words: Words,
+}
+
+impl Hook {
+    pub fn new(event: Event, site: Site, has_red_zone: bool) -> Self {
+        let words = Words::default();
+        Self {
+            event,
+            site,
+            frame_offset: 0,
+            is_trailing: false,
+            has_red_zone,
+            is_filtered: false,
+            words,
+        }
+    }
+
+    /// The thunk that takes its words, if it is one of those.
+    fn thunk_with_words(&self, injected: &Injected) -> Option<&'static str> {
+        match self.event {
+            _ if !injected.is_scripted => None,
+            Event::Point => Some("point"),
+            Event::Enter => Some("enter"),
+            Event::Exit => Some("exit"),
+            Event::Returned => Some("returned"),
+            _ => None,
+        }
+    }
 }
 
 /// The hooks of one instruction run in this order.
@@ -48,6 +81,9 @@ pub(super) enum Event {
     Returned,
     /// The thread waits for the tool, with this request.
     Wait(u64),
+    /// A place is passed that has no end of its own. A count needs no script.
+    Point,
+    Count,
     Enter,
     /// On a conditional jump, the rest run only if it is taken.
     Exit,

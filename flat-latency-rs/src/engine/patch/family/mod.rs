@@ -13,6 +13,7 @@ use super::figures::ByTally;
 use super::home::Home;
 use super::process::{self, Outcome, Setup, persist};
 use crate::engine::LONGEST_SLEEP;
+use crate::engine::recorder::reader::ScriptedArena;
 use crate::model::error::{Error, Result};
 use crate::os::procfs;
 use crate::os::stopping::{Failure, Sleepers};
@@ -39,6 +40,8 @@ pub(super) struct Family {
     homes: BTreeMap<u64, Home>,
     /// The figures of homes that are gone, and of calls whose processes are.
     retired: ByTally,
+    /// The arenas of such homes, until their last records have been read.
+    closed: Vec<ScriptedArena>,
     gaps: Gaps,
     longest_pause: Option<Duration>,
     /// Present until a command has been patched.
@@ -57,6 +60,7 @@ impl Family {
             setup,
             homes: BTreeMap::new(),
             retired: ByTally::new(),
+            closed: Vec::new(),
             gaps: Gaps::default(),
             longest_pause: None,
             launch: None,
@@ -133,7 +137,8 @@ impl Family {
             member.waits_for_libraries = findings.waits_for_libraries;
             member.home = home.as_ref().map(|home| home.inode).or(member.home);
         }
-        if let Some(home) = home {
+        if let Some(mut home) = home {
+            home.scripted.iter_mut().for_each(|arena| arena.set_members(&[pid]));
             if self.is_recording {
                 home.start();
             }

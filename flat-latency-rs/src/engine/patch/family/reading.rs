@@ -5,6 +5,7 @@ use crate::engine::Health;
 use crate::engine::patch::figures::{self, Reading};
 use crate::engine::patch::home::{Home, OpenCall};
 use crate::engine::patch::process::has_lost_patches;
+use crate::engine::recorder::reader::ScriptedArena;
 use crate::os::procfs;
 use crate::os::stopping::Memory;
 use std::collections::HashSet;
@@ -56,6 +57,10 @@ impl Family {
             for call in home.open_calls(tallies) {
                 self.give_up(&call);
             }
+            if let Some(mut arena) = home.scripted.take() {
+                arena.close();
+                self.closed.push(arena);
+            }
         }
         if self.last_reaping.elapsed() >= REAPING_PERIOD {
             self.reap_calls();
@@ -94,6 +99,9 @@ impl Family {
             let numbers =
                 alive.map(|pid| Memory::open(pid).ok().map(|memory| home.number_in(&memory)));
             let Some(numbers) = numbers.collect::<Option<HashSet<_>>>() else { continue };
+            let Some(home) = self.homes.get_mut(&inode) else { continue };
+            // A call's group must be known before the call is given up.
+            home.scripted.iter_mut().for_each(|arena| drop(arena.read()));
             let mut calls = home.open_calls(&self.setup.blueprint.tallies);
             let is_dead = |process| process <= last_number && !numbers.contains(&Some(process));
             calls.retain(|call| is_dead(call.process));
@@ -108,22 +116,41 @@ impl Family {
     }
 
     fn give_up(&mut self, call: &OpenCall) {
-        let recorded = self.retired.entry(call.tally).or_default();
+        if !call.is_wanted {
+            return;
+        }
+        let recorded = self.retired.entry(call.key.clone()).or_default();
         *if call.may_have_ended { &mut recorded.unseen } else { &mut recorded.unfinished } += 1;
         let age = self.setup.settings.clock.now().saturating_sub(call.start);
         recorded.oldest_unfinished = recorded.oldest_unfinished.max(age);
     }
 
-    pub fn read(&mut self, is_final: bool) -> Reading {
+    /// All that may still hold records, if the run has a program.
+    pub fn scripted(&mut self) -> Vec<&mut ScriptedArena> {
+        self.closed.retain(|arena| !arena.is_spent());
+        let open = self.homes.values_mut().filter_map(|home| home.scripted.as_mut());
+        open.chain(&mut self.closed).collect()
+    }
+
+    /// Whether every home in which a process may be recording is known.
+    pub fn has_all_homes(&self) -> bool {
+        self.launch.is_none()
+    }
+
+    /// `before_stopping` is called if it is final, just before calls cease to begin.
+    pub fn read(&mut self, is_final: bool, before_stopping: impl FnOnce()) -> Reading {
         self.finish_launch(true);
         self.answer_waiters();
         self.upkeep();
         self.reap_calls();
         self.check_patches();
         if is_final {
+            before_stopping();
             self.homes.values().for_each(Home::drain);
             std::thread::sleep(DRAINING);
             self.homes.values().for_each(Home::stop);
+        } else {
+            self.scripted().into_iter().for_each(ScriptedArena::restart_slowest);
         }
 
         let tallies = &self.setup.blueprint.tallies;

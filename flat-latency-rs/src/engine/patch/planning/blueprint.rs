@@ -1,19 +1,28 @@
 //! All that a run does to the code of its target.
 
-use super::functions::{Functions, OPEN_TAIL, Outlines};
+use super::demands::Demands;
+use super::functions::{Functions, Outlines};
+use super::layout::{Layout, function_site};
 use super::neighbours::Uprobes;
 use super::patched_file::{Loading, PatchedFile};
+use super::scripts::Recipes;
 use super::tallies::Tallies;
 use super::waits::{Waits, add_waits};
-use crate::engine::patch::code::Injected;
+use super::wishes::Wishes;
+use crate::engine::Job;
+use crate::engine::patch::code::{Hook, Injected};
+use crate::engine::recorder::Mode;
+use crate::engine::recorder::program::Limits;
 use crate::engine::recorder::settings::Settings;
 use crate::model::error::{Error, Result};
 use crate::model::phrases::some_of;
+use crate::model::purpose::Purpose;
 use crate::model::warning::{Warning, WarningCode};
 use crate::plan::Plan;
 use crate::symbols::binaries::FileId;
 use crate::symbols::decode::patching::{Faults, HOOK_STACK_BYTES};
-use crate::symbols::decode::{Code, Location, Reserved};
+use crate::symbols::decode::{Code, Reserved};
+use flat_recorder::patch::layout::Site;
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
@@ -24,11 +33,12 @@ const MAX_ROUNDS: usize = 8;
 const CROWDED: &str = "its code shares a page with functions that need uprobes";
 
 /// What is known of the run.
+#[derive(Clone, Copy)]
 pub(in crate::engine::patch) struct Situation<'a, 'b> {
     pub plan: &'a Plan,
     pub files: &'b [Code<'b>],
     pub settings: &'a Settings,
-    pub injected: &'a Injected,
+    pub job: Job<'a>,
     /// Whether the perf engine takes the functions that are not patched.
     pub has_fallback: bool,
     pub may_recover_from_faults: bool,
@@ -38,6 +48,7 @@ pub(in crate::engine::patch) struct Situation<'a, 'b> {
 
 pub(in crate::engine::patch) struct Blueprint {
     pub files: Vec<Arc<PatchedFile>>,
+    pub injected: &'static Injected,
     pub tallies: Tallies,
     /// Whether patched pages are replaced by copies, which no uprobe can reach.
     pub copies_pages: bool,
@@ -54,128 +65,154 @@ pub(in crate::engine::patch) struct Blueprint {
 
 impl Blueprint {
     pub fn new(situation: &Situation) -> Result<Self> {
-        let Situation { plan, files, has_fallback, .. } = *situation;
-        if files.iter().any(|code| code.binary.is_go())
-            && situation.injected.stack_bytes() > HOOK_STACK_BYTES
-        {
-            let reason = "the compiler that built flat-probe made hooks that need more stack than a goroutine has";
-            return Err(Error::Unsupported(reason.into()));
-        }
-        let mut members = BTreeMap::<usize, BTreeSet<Location>>::new();
-        for function in &plan.functions {
-            members.entry(function.probe).or_default().insert(function.location);
-        }
+        let Situation { plan, files, has_fallback, job, .. } = *situation;
         let faults = match (situation.may_recover_from_faults, has_fallback) {
             (false, _) => Faults::Move,
             (true, true) => Faults::Leave,
             (true, false) => Faults::Skip,
         };
-        let mut uprobes =
-            if has_fallback { Uprobes::of_markers(plan, files) } else { Uprobes::default() };
-        let (mut outlines, mut declined) = (Outlines::default(), BTreeMap::new());
+        let mut wishes = Wishes::of(plan, files, Mode::of(job, true) == Mode::Counts);
+        let (mut declined, mut outlines) =
+            (std::mem::take(&mut wishes.refused), Outlines::default());
         for round in 1.. {
-            let is_alone = uprobes.is_empty() || members.is_empty();
+            declined.keys().for_each(|probe| wishes.remove(*probe));
+            let recipes = Recipes::new(job, plan, &wishes, has_fallback);
+            let injected = injected_for(recipes.mode, files)?;
+            let uprobes = uprobes_of(situation, &wishes, &declined, recipes.mode);
+            let is_alone = uprobes.is_empty() || wishes.probes().next().is_none();
             let copies_pages = is_alone || !(situation.uprobes_spare_patches)();
+
+            let demands = Demands::new(files, injected.stack_bytes());
+            let check = |place| function_site(&demands, recipes, place, Site::default()).map(drop);
             let reserved = |file| uprobes.reserved_in(file, copies_pages);
             let mut functions = Functions::new(files, &mut outlines, faults, reserved);
-            let mut refused = patch_all(&mut functions, &members, has_fallback);
-            if refused.is_empty() || !has_fallback {
-                members.retain(|probe, _| !refused.contains_key(probe));
-                declined.extend(refused);
-                return Self::finish(situation, functions, &members, declined, copies_pages);
+            functions.check = &check;
+            for point in wishes.points.values().flatten().filter(|point| !point.is_entry) {
+                functions.windows[point.location.file].free_marker(point.location.address);
+            }
+            let mut layout = Layout::new(functions, &wishes, &demands, recipes, has_fallback);
+            // Without a point, the run may need another program.
+            let has_all_points =
+                layout.refused.keys().all(|probe| !wishes.points.contains_key(probe));
+            let is_done = layout.refused.is_empty() || !has_fallback && has_all_points;
+            declined.append(&mut layout.refused);
+            if is_done {
+                declined.keys().for_each(|probe| wishes.remove(*probe));
+                let tallies = Tallies::new(
+                    &wishes,
+                    recipes,
+                    Limits::of(job),
+                    &plan.probes,
+                    situation.settings,
+                )?;
+                let hooks =
+                    layout.hooks(&wishes, &demands, recipes, &tallies, situation.settings, files);
+                let blueprint = Self {
+                    files: Vec::new(),
+                    injected,
+                    tallies,
+                    copies_pages,
+                    misses_exec: false,
+                    declined,
+                    unpatched_files: Vec::new(),
+                    reserved: vec![Reserved::default(); files.len()],
+                    warnings: Vec::new(),
+                };
+                return blueprint.with_files(situation, layout.functions, &wishes, hooks);
             }
             if round == MAX_ROUNDS {
-                refused = members.keys().map(|probe| (*probe, CROWDED)).collect();
-            }
-            for (probe, reason) in refused {
-                for function in members.remove(&probe).unwrap_or_default() {
-                    uprobes.add_function(files, function);
+                for probe in wishes.probes() {
+                    declined.entry(probe).or_insert(CROWDED);
                 }
-                declined.insert(probe, reason);
             }
         }
         unreachable!("a round with no probe left refuses none")
     }
 
-    fn finish(
+    fn with_files(
+        mut self,
         situation: &Situation,
         mut functions: Functions,
-        members: &BTreeMap<usize, BTreeSet<Location>>,
-        declined: BTreeMap<usize, &'static str>,
-        copies_pages: bool,
+        wishes: &Wishes,
+        hooks: Vec<BTreeMap<u64, Vec<Hook>>>,
     ) -> Result<Self> {
-        let Situation { plan, files, settings, injected, .. } = *situation;
-        let timed = plan.functions.iter().filter(|it| members.contains_key(&it.probe));
-        let tallies = Tallies::new(timed, settings.shards);
-        let hooks = functions.hooks(|function| tallies.site_of(function, settings));
+        let Situation { plan, files, .. } = *situation;
         let is_library = |file: usize| !hooks[file].is_empty() && !files[file].binary.is_program();
         let at_loader = (0..files.len()).any(is_library);
-        let wanted = Waits { at_exec: !members.is_empty(), at_loader, misses_exec: false };
-        let names_where = |is_chosen: &dyn Fn(&Location) -> bool| {
-            let chosen = members.iter().filter(|(_, functions)| functions.iter().any(is_chosen));
-            Vec::from_iter(chosen.map(|(probe, _)| plan.probes[*probe].name.clone()))
-        };
+        let wanted =
+            Waits { at_exec: wishes.probes().next().is_some(), at_loader, misses_exec: false };
+        let name = |probe: &usize| plan.probes[*probe].name.clone();
+        let calls = wishes.calls.iter();
+        let late =
+            calls.filter(|(_, all)| all.iter().any(|it| functions.patched[it].begins_late()));
+        let late = Vec::from_iter(late.map(|(probe, _)| name(probe)));
+        self.warnings.extend((!late.is_empty()).then(|| late_entries(&late)));
 
-        let late = names_where(&|function| functions.patched[function].begins_late());
-        let mut blueprint = Self {
-            files: Vec::new(),
-            tallies,
-            copies_pages,
-            misses_exec: false,
-            declined,
-            unpatched_files: Vec::new(),
-            reserved: vec![Reserved::default(); files.len()],
-            warnings: Vec::from_iter((!late.is_empty()).then(|| late_entries(&late))),
-        };
         let needed = needed_libraries(files);
         for (index, mut hooks) in hooks.into_iter().enumerate() {
             let windows = &mut functions.windows[index];
             let has_calls = !hooks.is_empty();
             let waits = add_waits(&files[index], wanted, windows, &mut hooks);
-            blueprint.misses_exec |= waits.misses_exec;
-            let file = PatchedFile::new(&files[index], injected, windows, hooks, has_calls, waits);
+            self.misses_exec |= waits.misses_exec;
+            let file =
+                PatchedFile::new(&files[index], self.injected, windows, hooks, has_calls, waits);
             let Some(mut file) = file.map_err(Error::Unsupported)? else {
-                blueprint.unpatched_files.push(files[index].binary.open.id);
+                self.unpatched_files.push(files[index].binary.open.id);
                 continue;
             };
-            file.probes = names_where(&|function| function.file == index);
+            let probes =
+                wishes.probes_in(index).filter(|it| plan.probes[*it].purpose != Purpose::Landing);
+            file.probes = probes.map(|probe| name(&probe)).collect();
+            file.semaphores = wishes.semaphores_in(index, files[index].binary);
             if needed.contains(&index) && file.loading == Loading::Optional {
                 file.loading = Loading::Needed;
             }
-            blueprint.reserved[index] = if copies_pages {
+            self.reserved[index] = if self.copies_pages {
                 Reserved::new(file.image.pages.iter().map(|run| run.addresses()))
             } else {
                 Reserved::new(file.image.spans())
             };
-            blueprint.files.push(Arc::new(file));
+            self.files.push(Arc::new(file));
         }
-        Ok(blueprint)
+        Ok(self)
+    }
+
+    /// Whether calls are kept in trees, where only its own landings are of any use.
+    pub fn keeps_trees(&self) -> bool {
+        self.tallies.program.as_ref().is_some_and(|(program, _)| program.mode == Mode::Trees)
     }
 }
 
-/// Returns why each probe that cannot be patched cannot.
-fn patch_all(
-    functions: &mut Functions,
-    members: &BTreeMap<usize, BTreeSet<Location>>,
-    has_fallback: bool,
-) -> BTreeMap<usize, &'static str> {
-    let mut refused = BTreeMap::new();
-    for (&probe, of_probe) in members {
-        if let Err(reason) = functions.patch_together(of_probe) {
-            refused.insert(probe, reason);
+fn injected_for(mode: Mode, files: &[Code]) -> Result<&'static Injected> {
+    let injected =
+        Injected::get(mode != Mode::Plain).map_err(|it| Error::Unsupported(it.into()))?;
+    // The hooks of scripts are checked function by function.
+    if mode == Mode::Plain
+        && files.iter().any(|code| code.binary.is_go())
+        && injected.stack_bytes() > HOOK_STACK_BYTES
+    {
+        let reason = "the compiler that built flat-probe made hooks that need more stack than a goroutine has";
+        return Err(Error::Unsupported(reason.into()));
+    }
+    Ok(injected)
+}
+
+/// The places that the perf engine may probe, if it takes all that is not wished for.
+fn uprobes_of(
+    situation: &Situation,
+    wishes: &Wishes,
+    declined: &BTreeMap<usize, &str>,
+    mode: Mode,
+) -> Uprobes {
+    let (Situation { plan, files, has_fallback, .. }, mut uprobes) =
+        (*situation, Uprobes::default());
+    if has_fallback && mode != Mode::Trees {
+        uprobes.add_sites(plan, files, |probe| !wishes.points.contains_key(&probe));
+        for function in plan.functions.iter().filter(|it| declined.contains_key(&it.probe)) {
+            uprobes.add_function(files, function.location);
         }
     }
-    for (&probe, of_probe) in members {
-        if refused.contains_key(&probe) {
-            continue;
-        }
-        let open = of_probe.iter().filter(|function| !functions.follow(**function));
-        // Uprobes on its callers see what the patches would only flag.
-        if open.count() > 0 && has_fallback {
-            refused.insert(probe, OPEN_TAIL);
-        }
-    }
-    refused
+    uprobes
 }
 
 fn late_entries(names: &[String]) -> Warning {

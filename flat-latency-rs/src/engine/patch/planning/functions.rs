@@ -1,6 +1,6 @@
 //! Makes room for the hooks of timed functions, and of those that their frames pass through.
 
-use crate::engine::patch::code::{Event, Hook, JumpTarget};
+use crate::engine::patch::code::{Event, Hook, JumpTarget, Words};
 use crate::symbols::decode::patching::{
     Departure, Destination, Edge, Entry, Faults, FrameKind, MemoryOperand, Obstacle, Outline,
     RETURN_ADDRESS_BYTES, Windows,
@@ -74,6 +74,8 @@ pub(super) struct Functions<'a, 'b> {
     /// The functions that were tried as followers, and cannot be patched.
     refused: BTreeSet<Location>,
     pub return_sites: BTreeSet<Location>,
+    /// Fails unless the run's hooks can run in the code at this place.
+    pub check: &'b dyn Fn(Location) -> Result<(), &'static str>,
 }
 
 impl<'a, 'b> Functions<'a, 'b> {
@@ -87,18 +89,38 @@ impl<'a, 'b> Functions<'a, 'b> {
         let windows =
             files.iter().enumerate().map(|(file, code)| Windows::new(code, faults, reserved(file)));
         let (patched, refused, return_sites) = Default::default();
-        Self { files, outlines, windows: windows.collect(), patched, refused, return_sites }
+        Self {
+            files,
+            outlines,
+            windows: windows.collect(),
+            patched,
+            refused,
+            return_sites,
+            check: &|_| Ok(()),
+        }
+    }
+
+    pub fn outline(&mut self, function: Location) -> Result<Rc<Outline>, &'static str> {
+        self.outlines.get(self.files, function)
+    }
+
+    pub fn checkpoints(&self) -> Vec<usize> {
+        self.windows.iter().map(Windows::checkpoint).collect()
+    }
+
+    pub fn roll_back(&mut self, checkpoints: Vec<usize>) {
+        for (windows, checkpoint) in self.windows.iter_mut().zip(checkpoints) {
+            windows.roll_back(checkpoint);
+        }
     }
 
     /// Patches all of these functions, or none.
     pub fn patch_together(&mut self, functions: &BTreeSet<Location>) -> Result<(), &'static str> {
-        let checkpoints = Vec::from_iter(self.windows.iter().map(Windows::checkpoint));
+        let checkpoints = self.checkpoints();
         let new = Vec::from_iter(functions.iter().filter(|it| !self.patched.contains_key(it)));
         let outcome = new.iter().try_for_each(|function| self.patch(**function));
         if outcome.is_err() {
-            for (windows, checkpoint) in self.windows.iter_mut().zip(checkpoints) {
-                windows.roll_back(checkpoint);
-            }
+            self.roll_back(checkpoints);
             for function in new {
                 self.patched.remove(function);
             }
@@ -111,7 +133,8 @@ impl<'a, 'b> Functions<'a, 'b> {
         if self.patched.contains_key(&function) {
             return Ok(());
         }
-        let outline = self.outlines.get(self.files, function)?;
+        let outline = self.outline(function)?;
+        (self.check)(function)?;
         let windows = &mut self.windows[function.file];
         let checkpoint = windows.checkpoint();
         let patched = cover(windows, outline).inspect_err(|_| windows.roll_back(checkpoint));
@@ -134,7 +157,9 @@ impl<'a, 'b> Functions<'a, 'b> {
             && callers.direct.len() <= MAX_CALLERS
             && callers.relayed.is_empty();
         for &after in callers.direct.iter().take(MAX_CALLERS) {
-            if self.windows[after.file].cover_return_site(after.address).is_ok() {
+            if (self.check)(after).is_ok()
+                && self.windows[after.file].cover_return_site(after.address).is_ok()
+            {
                 self.return_sites.insert(after);
             } else {
                 has_all = false;
@@ -181,7 +206,12 @@ impl<'a, 'b> Functions<'a, 'b> {
     }
 
     /// The hooks of each file, by address. `site_of` gives the tally and flags of a function.
-    pub fn hooks(&self, site_of: impl Fn(Location) -> Site) -> Vec<BTreeMap<u64, Vec<Hook>>> {
+    pub fn hooks(
+        &self,
+        site_of: impl Fn(Location) -> Site,
+        entry_words: impl Fn(Location) -> Words,
+        exit_words: Words,
+    ) -> Vec<BTreeMap<u64, Vec<Hook>>> {
         let numbers = HashMap::<_, _>::from_iter(self.patched.keys().copied().zip(1_u32..));
         let mut hooks = vec![BTreeMap::<u64, Vec<Hook>>::new(); self.files.len()];
         for (&function, Patched { outline, entry, in_place }) in &self.patched {
@@ -190,16 +220,20 @@ impl<'a, 'b> Functions<'a, 'b> {
                 site.flags |= Site::IS_IN_GOROUTINE;
             }
             let hook = |event| Hook {
-                event,
-                site,
-                frame_offset: 0,
-                is_trailing: false,
-                has_red_zone: outline.frame == FrameKind::Plain,
                 is_filtered: site.tally == 0 && outline.frame != FrameKind::Goroutine,
+                words: exit_words,
+                ..Hook::new(event, site, outline.frame == FrameKind::Plain)
             };
             let mut add =
                 |address, hook| hooks[function.file].entry(address).or_default().push(hook);
-            add(entry.address, Hook { frame_offset: entry.stack_bytes, ..hook(Event::Enter) });
+            add(
+                entry.address,
+                Hook {
+                    frame_offset: entry.stack_bytes,
+                    words: entry_words(function),
+                    ..hook(Event::Enter)
+                },
+            );
             let returns = outline.returns.iter().map(|address| (*address, Event::Exit));
             let jumps = outline
                 .departures
@@ -218,12 +252,10 @@ impl<'a, 'b> Functions<'a, 'b> {
         }
         for &after in &self.return_sites {
             hooks[after.file].entry(after.address).or_default().push(Hook {
-                event: Event::Returned,
-                site: Site { tally: 0, ..site_of(after) },
                 frame_offset: -RETURN_ADDRESS_BYTES,
-                is_trailing: false,
-                has_red_zone: true,
                 is_filtered: true,
+                words: exit_words,
+                ..Hook::new(Event::Returned, Site { tally: 0, ..site_of(after) }, true)
             });
         }
         hooks
@@ -286,7 +318,7 @@ fn cover(windows: &mut Windows, outline: Rc<Outline>) -> Result<Patched, Obstacl
     Ok(Patched { outline, entry, in_place })
 }
 
-fn describe(obstacle: Obstacle) -> &'static str {
+pub(super) fn describe(obstacle: Obstacle) -> &'static str {
     match obstacle {
         Obstacle::NoRoom => NO_ROOM,
         Obstacle::MayFault => MAY_FAULT,

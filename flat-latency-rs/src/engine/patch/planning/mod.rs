@@ -5,13 +5,19 @@
 //! instructions that its callers return to are patched instead.
 
 mod blueprint;
+mod demands;
 mod faults;
 mod forecast;
 mod functions;
+mod layout;
 mod neighbours;
+mod operands;
 mod patched_file;
+mod points;
+mod scripts;
 mod tallies;
 mod waits;
+mod wishes;
 
 pub(super) use blueprint::{Blueprint, Situation};
 pub(super) use faults::may_recover_from_faults;

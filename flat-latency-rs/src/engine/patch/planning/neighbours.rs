@@ -2,8 +2,9 @@
 //!
 //! A uprobe does not fire on bytes that are patched, nor on a page that is a copy.
 
+use super::wishes::location_of;
 use crate::engine::patch::code::PAGE;
-use crate::plan::{Place, Plan};
+use crate::plan::Plan;
 use crate::symbols::decode::{Code, FunctionSites, Location, Reserved};
 use std::collections::BTreeSet;
 
@@ -15,14 +16,11 @@ const MAX_CALLEES: usize = 64;
 pub(super) struct Uprobes(BTreeSet<Location>);
 
 impl Uprobes {
-    /// Starts with the sites of markers, which the plan has already.
-    pub fn of_markers(plan: &Plan, files: &[Code]) -> Self {
-        let location = |place: &Place| {
-            let Place::User { file, offset, .. } = place else { return None };
-            let index = files.iter().position(|code| code.binary.open.id == file.id)?;
-            Some(Location { file: index, address: files[index].binary.elf.code_address(*offset)? })
-        };
-        Self(plan.sites.iter().filter_map(|site| location(&site.place)).collect())
+    /// Adds the sites that the plan has already for the chosen probes.
+    pub fn add_sites(&mut self, plan: &Plan, files: &[Code], is_chosen: impl Fn(usize) -> bool) {
+        let sites =
+            plan.sites.iter().filter(|site| site.actions.iter().any(|it| is_chosen(it.probe)));
+        self.0.extend(sites.filter_map(|site| location_of(&site.place, files)));
     }
 
     /// Adds the sites of a function, and of those that it jumps to.

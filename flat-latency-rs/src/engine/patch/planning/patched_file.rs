@@ -25,6 +25,8 @@ pub(in crate::engine::patch) struct PatchedFile {
     pub has_calls: bool,
     /// The names of the probes whose functions it holds.
     pub probes: Vec<String>,
+    /// The addresses of the semaphores that its hooked markers wait for.
+    pub semaphores: Vec<u64>,
     pub loading: Loading,
     /// The address of Go's list of goroutines, if it has one.
     pub goroutines: Option<u64>,
@@ -99,6 +101,7 @@ impl PatchedFile {
             waits,
             has_calls,
             probes: Vec::new(),
+            semaphores: Vec::new(),
             loading: if binary.is_program() { Loading::Program } else { Loading::Optional },
             goroutines,
             code_access: libc::PROT_READ | libc::PROT_EXEC | guard_of_branches(binary),

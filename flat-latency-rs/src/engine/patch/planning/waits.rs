@@ -30,14 +30,8 @@ pub(super) fn add_waits(
     hooks: &mut BTreeMap<u64, Vec<Hook>>,
 ) -> Waits {
     let mut add = |address, request| {
-        hooks.entry(address).or_default().push(Hook {
-            event: Event::Wait(request),
-            site: Site::default(),
-            frame_offset: 0,
-            is_trailing: false,
-            has_red_zone: !code.binary.is_go(),
-            is_filtered: false,
-        });
+        let hook = Hook::new(Event::Wait(request), Site::default(), !code.binary.is_go());
+        hooks.entry(address).or_default().push(hook);
     };
     let mut found = Waits::default();
     if !is_runtime(code) || code.binary.has_text_relocations() {

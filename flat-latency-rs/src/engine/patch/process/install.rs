@@ -4,6 +4,7 @@
 //! 2. Each page that will be patched is replaced by an exact copy, in one step.
 //! 3. A thread that is inside a window is sent to the same instruction in the stub.
 //! 4. The jumps are written, each by one call.
+//! 5. The semaphores of hooked markers are raised.
 
 use super::address_space::{self, AddressSpace, crowded};
 use super::ledger::PageCopy;
@@ -14,7 +15,9 @@ use crate::engine::patch::code::{PAGE, Patch, Placement};
 use crate::engine::patch::home::Home;
 use crate::model::error::OrCannot;
 use crate::model::mapping::{Mapping, PATCH_CODE, PATCH_HOME};
+use crate::os::procfs;
 use crate::os::stopping::{Borrowed, Failure, Memory, Scratch, Stopped};
+use flat_recorder::patch::layout::PID;
 use nix::errno::Errno;
 use nix::fcntl::{FcntlArg, SealFlag, fcntl};
 use std::ops::Range;
@@ -119,6 +122,7 @@ impl<'a> Installation<'a> {
             let is_ours = setup.blueprint.copies_pages;
             Patch::write_all(memory, &ledger.patches, is_ours, |patch| patch.replacement)
                 .or_cannot("write to its code")?;
+            ledger.add_to_semaphores(memory, 1);
         }
         Ok(home)
     }
@@ -214,7 +218,7 @@ impl Region {
     fn bytes_for(setup: &Setup, instance: &Instance, mappings: &[Mapping]) -> u64 {
         let (image, copies) = (&instance.file.image, copies_of(setup, instance, mappings));
         let code = (image.code_bytes() + libc::PATH_MAX as usize) as u64;
-        Ledger::bytes_for(image.patch_count(), copies.len())
+        Ledger::bytes_for(&instance.file, copies.len())
             + code.next_multiple_of(PAGE)
             + copies.iter().map(|copy| copy.length).sum::<u64>()
             + PAGE
@@ -231,7 +235,7 @@ impl Region {
         let (image, bias) = (&instance.file.image, instance.bias);
         let mut copies = copies_of(setup, &instance, mappings);
         let end = start + Self::bytes_for(setup, &instance, mappings);
-        let code_address = start + Ledger::bytes_for(image.patch_count(), copies.len());
+        let code_address = start + Ledger::bytes_for(&instance.file, copies.len());
         let arena_words = setup.blueprint.tallies.arena_words() as u32;
         let linked = image.link(Placement { bias, code: code_address, home, arena_words })?;
 
@@ -264,6 +268,12 @@ impl Region {
             has_sequences: setup.has_sequences,
             patches: linked.patches,
             copies,
+            semaphores: instance
+                .file
+                .semaphores
+                .iter()
+                .map(|address| address.wrapping_add(bias))
+                .collect(),
         };
         put(start, &ledger.to_bytes());
         Some(Self { instance, ledger, code_address, bytes, path_address })
@@ -353,6 +363,10 @@ fn map_home(
     map_new(thread, address, Home::bytes(tallies), DATA_ACCESS, libc::MAP_SHARED, descriptor, 0)?;
     map_private_page(thread, address)?;
     memory.write_words(address, &[Home::FIRST_PROCESS]).map_err(|_| Failure::Gone)?;
+    if tallies.program.is_some() {
+        let pid = procfs::process_of(thread.tid()).map_or(0, procfs::own_id);
+        memory.write_words(address + 8 * PID as u64, &[pid.into()]).map_err(|_| Failure::Gone)?;
+    }
     Ok(home)
 }
 

@@ -5,6 +5,7 @@
 //! in the process's code and mappings.
 
 use crate::engine::patch::code::{PAGE, Patch};
+use crate::engine::patch::planning::PatchedFile;
 use crate::model::error::Result;
 use crate::model::mapping::Mapping;
 use crate::os::procfs;
@@ -15,7 +16,7 @@ use std::os::unix::fs::MetadataExt;
 
 /// The last byte is the version of this format. A run leaves alone what it does not know.
 const MAGIC: u64 = u64::from_le_bytes(*b"flatpat1");
-const HEADER_WORDS: usize = 13;
+const HEADER_WORDS: usize = 14;
 const ENTRY_WORDS: usize = 4;
 /// The target can write anything here.
 const MAX_ENTRIES: u64 = 1 << 20;
@@ -65,6 +66,8 @@ pub(in crate::engine::patch) struct Ledger {
     pub(super) has_sequences: bool,
     pub(super) patches: Vec<Patch>,
     pub(super) copies: Vec<PageCopy>,
+    /// The addresses of the markers' semaphores, which are raised for as long as the patches are in.
+    pub(super) semaphores: Vec<u64>,
 }
 
 /// The ledgers of a process whose patches or copies are still there.
@@ -82,8 +85,9 @@ impl Ledger {
         Ok(InUse { memory, mappings, ledgers })
     }
 
-    pub(super) fn bytes_for(patches: usize, copies: usize) -> u64 {
-        (8 * (HEADER_WORDS + ENTRY_WORDS * (patches + copies)) as u64).next_multiple_of(PAGE)
+    pub(super) fn bytes_for(file: &PatchedFile, copies: usize) -> u64 {
+        let entries = file.image.patch_count() + copies + file.semaphores.len();
+        (8 * (HEADER_WORDS + ENTRY_WORDS * entries) as u64).next_multiple_of(PAGE)
     }
 
     pub(super) fn to_bytes(&self) -> Vec<u8> {
@@ -91,7 +95,10 @@ impl Ledger {
         let mut words = vec![MAGIC, run, pid, start_time, namespace];
         words.extend([self.region.end, self.home, self.inode, self.bias, self.address_less_offset]);
         words.push(self.has_sequences.into());
-        words.extend([self.patches.len(), self.copies.len()].map(|count| count as u64));
+        words.extend(
+            [self.patches.len(), self.copies.len(), self.semaphores.len()]
+                .map(|count| count as u64),
+        );
         for Patch { address, length, original, replacement } in &self.patches {
             let [original, replacement] = [*original, *replacement].map(u64::from_ne_bytes);
             words.extend([*address, *length as u64, original, replacement]);
@@ -99,6 +106,7 @@ impl Ledger {
         for copy in &self.copies {
             words.extend([copy.address, copy.length, copy.parking, copy.offset]);
         }
+        words.extend(self.semaphores.iter().flat_map(|address| [*address, 0, 0, 0]));
         words.into_iter().flat_map(u64::to_ne_bytes).collect()
     }
 
@@ -111,11 +119,14 @@ impl Ledger {
     fn read(memory: &Memory, address: u64) -> Option<Self> {
         let header = memory.words::<HEADER_WORDS>(address)?;
         let [MAGIC, run, pid, start_time, namespace, rest @ ..] = header else { return None };
-        let [end, home, inode, bias, address_less_offset, sequences, patches, copies] = rest;
-        let count = Some(patches.checked_add(copies)?).filter(|count| *count <= MAX_ENTRIES)?;
+        let [end, home, inode, bias, address_less_offset, sequences, patches, copies, semaphores] =
+            rest;
+        let count = Some(patches.checked_add(copies)?.checked_add(semaphores)?)
+            .filter(|count| *count <= MAX_ENTRIES)?;
         let words =
             memory.words_up_to(address + 8 * HEADER_WORDS as u64, ENTRY_WORDS * count as usize);
-        let (patches, copies) = words.as_chunks().0.split_at_checked(patches as usize)?;
+        let (patches, rest) = words.as_chunks().0.split_at_checked(patches as usize)?;
+        let (copies, semaphores) = rest.split_at_checked(copies as usize)?;
         let patch = |&[address, length, original, replacement]: &[u64; ENTRY_WORDS]| Patch {
             address,
             length: length.clamp(1, 8) as usize,
@@ -138,7 +149,18 @@ impl Ledger {
             has_sequences: sequences != 0,
             patches: patches.iter().map(patch).collect(),
             copies: copies.iter().map(copy).collect(),
+            semaphores: semaphores.iter().map(|[address, ..]| *address).collect(),
         })
+    }
+
+    /// Other tools count in them too. The kernel does so for its own probes.
+    pub(super) fn add_to_semaphores(&self, memory: &Memory, amount: i16) {
+        for &address in &self.semaphores {
+            if let Some(&[low, high]) = memory.read(address, 2).as_deref() {
+                let count = u16::from_ne_bytes([low, high]).saturating_add_signed(amount);
+                let _ = memory.write(address, &count.to_ne_bytes());
+            }
+        }
     }
 
     /// Whether its run is over, however it ended.

@@ -14,7 +14,6 @@ use ledger::InUse;
 pub(super) use ledger::{Ledger, Owner};
 pub(super) use survey::{Findings, Stage, Survey};
 
-use super::code::Injected;
 use super::home::Home;
 use super::planning::{Blueprint, PatchedFile};
 use crate::engine::recorder::settings::Settings;
@@ -29,7 +28,6 @@ use std::time::{Duration, Instant};
 /// What is the same for every process of a run.
 pub(super) struct Setup {
     pub blueprint: Blueprint,
-    pub injected: &'static Injected,
     pub settings: Settings,
     pub owner: Owner,
     pub inherited: Inherited,

@@ -28,6 +28,9 @@ pub(super) fn restore(
     for ledger in ledgers {
         let (mut patches, own_copies) =
             (ledger.live_patches(memory), ledger.live_copies(&mappings));
+        if !patches.is_empty() {
+            ledger.add_to_semaphores(memory, -1);
+        }
         // A thread that is at an island would find padding there, or the middle of an instruction.
         let short = ledger.patches.iter().filter(|patch| patch.is_short());
         let islands = HashSet::<_>::from_iter(short.map(Patch::destination));

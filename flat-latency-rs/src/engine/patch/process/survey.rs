@@ -211,7 +211,7 @@ impl Survey {
                 let binary = Binary::mapped(self.pid, mapping).ok()?;
                 // This run's uprobes may be anywhere in a file that it knew and left alone.
                 let is_known = setup.blueprint.unpatched_files.contains(&binary.open.id);
-                PatchedFile::with_waits_only(&binary, setup.injected)
+                PatchedFile::with_waits_only(&binary, setup.blueprint.injected)
                     .filter(|_| !is_known)
                     .map(Arc::new)
             });

@@ -74,13 +74,13 @@ impl PerfRun {
         }
         let meter = OverheadMeter::open(&subplan, scope, &waker.readers)?;
 
-        let Subplan { plan, probes } = subplan;
+        let Subplan { plan, probes, .. } = subplan;
         let site_warnings = probes.iter().flat_map(|index| &plan.probes[*index].site_warnings);
         let lasting_warnings = site_warnings.chain(&sampler.warnings).cloned().collect();
         let mut live = Vec::new();
         for index in probes.into_iter().filter(|index| sampler.live_probes()[*index]) {
             let Overhead { floor, .. } = sampler.overheads[index];
-            live.push(LiveProbe { index, floor });
+            live.push(LiveProbe { index, floor, output: Output::Events });
         }
         Ok(Self {
             sampler: Some(sampler),
@@ -110,9 +110,15 @@ impl PerfRun {
         }
     }
 
+    /// It goes no further than the other engines have come.
+    fn drain_in_step(&mut self, until: u64, sink: &Sink) {
+        let horizon = sink.events().horizon();
+        self.drain(horizon.map_or(until, |horizon| horizon.min(until)), sink);
+    }
+
     fn drain(&mut self, until: u64, sink: &Sink) {
-        let Some(sampler) = &mut self.sampler else { return };
         let mut events = sink.events();
+        let Some(sampler) = &mut self.sampler else { return events.advance(until) };
         sampler.drain(until, |event| {
             if let EventKind::Hit(hit) = &event.kind {
                 self.meter.charge(hit);
@@ -122,6 +128,7 @@ impl PerfRun {
             }
             events.event(event);
         });
+        events.advance(until);
     }
 
     fn leave_overwritten_files(&mut self, now: u64, sink: &Sink) {
@@ -232,6 +239,7 @@ impl Attached for PerfRun {
     }
 
     fn enable(&mut self, start: u64, sink: &mut Sink) -> Result<()> {
+        sink.events().advance(0);
         let Some(sampler) = &mut self.sampler else { return Ok(()) };
         sampler.start_at(start);
         self.meter.start_at(start);
@@ -251,7 +259,7 @@ impl Attached for PerfRun {
 
     fn poll(&mut self, sink: &mut Sink) -> Duration {
         let now = sys::now();
-        self.drain(now, sink);
+        self.drain_in_step(now, sink);
         self.reach.mend_copies(now);
         self.leave_overwritten_files(now, sink);
         self.follow_cpus(sink);
@@ -261,6 +269,9 @@ impl Attached for PerfRun {
         if self.sampler.as_ref().is_some_and(PerfSampler::names_descriptors) {
             // The sooner a name is read, the likelier its descriptor is still open.
             Duration::from_millis(1)
+        } else if sink.events().horizon().is_some() {
+            // The events of other engines wait for these.
+            Duration::from_millis(2)
         } else if self.sharing.is_some() {
             sharing::POLL_PERIOD
         } else {
@@ -269,7 +280,7 @@ impl Attached for PerfRun {
     }
 
     fn flush(&mut self, now: u64, is_final: bool, sink: &mut Sink) -> Health {
-        self.drain(now, sink);
+        self.drain_in_step(now, sink);
         self.reach.mend_copies(now);
         self.notice_new_cpu();
 
@@ -293,7 +304,7 @@ impl Attached for PerfRun {
         let syscalls = self.measured().filter(|probe| probe.kind == Kind::Syscall);
         let syscalls = syscalls.map(|probe| probe.name.clone()).collect();
         self.losses.end_interval(self.sampler.as_ref(), syscalls, &mut health);
-        let could_be_annotated = self.options.use_of_events().is_none()
+        let could_be_annotated = self.scope.follows().is_some()
             && self.measured().any(|probe| matches!(probe.kind, Kind::Uprobe | Kind::Sdt));
         self.meter.end_interval(now, self.sampler.as_ref(), could_be_annotated, &mut health);
         health

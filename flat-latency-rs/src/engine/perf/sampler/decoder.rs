@@ -99,7 +99,8 @@ impl SampleDecoder {
         sink: &mut impl FnMut(&Event),
     ) {
         let at = |task| Moment { time: entry.time, task, cpu: entry.cpu };
-        if entry.is_blind && !self.was_blind {
+        // The calls of another engine may begin while this one is blind.
+        if entry.is_blind != self.was_blind {
             sink(&Event { at: at(Task::default()), kind: EventKind::Gap });
             self.descriptors.get_mut().doubt_all(sys::now());
         }

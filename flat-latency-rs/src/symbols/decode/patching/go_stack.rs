@@ -16,6 +16,14 @@ pub(super) fn has_room(code: &Code, function: u64) -> bool {
     fits(code, function, RESERVE - HOOK_STACK_BYTES, &mut vec![function])
 }
 
+/// The same for a hook of so many bytes, at a place where its function has no frame. Other code than
+/// Go's always has room.
+pub(crate) fn has_room_for(code: &Code, address: u64, hook_bytes: i64) -> bool {
+    let fits_in = |start: u64| fits(code, start, RESERVE - hook_bytes, &mut vec![start]);
+    !code.is_go_code(address)
+        || hook_bytes <= RESERVE && code.extent(address).is_some_and(|it| fits_in(it.start))
+}
+
 /// Whether every chain of unchecked callers takes at most `room`. `chain` is the one so far.
 fn fits(code: &Code, function: u64, room: i64, chain: &mut Vec<u64>) -> bool {
     let returns = code.references().calls_of(function);

@@ -22,6 +22,7 @@ use aarch64 as machine;
 use x86_64 as machine;
 
 pub(crate) use edges::Edge;
+pub(crate) use go_stack::has_room_for as go_stack_has_room;
 pub(crate) use machine::{
     HOOK_STACK_BYTES, JUMP_BYTES, MemoryOperand, RETURN_ADDRESS_BYTES, exec_sites,
 };

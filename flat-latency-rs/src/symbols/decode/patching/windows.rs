@@ -76,14 +76,25 @@ pub(crate) struct Windows<'a> {
     /// The key is the start.
     pub(super) windows: BTreeMap<u64, Window>,
     pub(super) islands: BTreeSet<u64>,
+    /// A marker stays in place for the sake of other tools, unless it gets a hook.
+    hooked_markers: BTreeSet<u64>,
     journal: Vec<Change>,
     inspector: Inspector,
 }
 
 impl<'a> Windows<'a> {
     pub fn new(code: &'a Code<'a>, faults: Faults, reserved: Reserved) -> Self {
-        let (windows, islands, journal) = Default::default();
-        Self { code, faults, reserved, windows, islands, journal, inspector: Inspector::default() }
+        let (windows, islands, hooked_markers, journal) = Default::default();
+        Self {
+            code,
+            faults,
+            reserved,
+            windows,
+            islands,
+            hooked_markers,
+            journal,
+            inspector: Inspector::default(),
+        }
     }
 
     pub fn all(&self) -> impl Iterator<Item = &Window> {
@@ -141,6 +152,18 @@ impl<'a> Windows<'a> {
             Some(body) => self.cover_in(&body, address),
             None => Err(Obstacle::NoRoom),
         }
+    }
+
+    /// Covers any one instruction, which may be a marker.
+    pub fn cover_site(&mut self, address: u64) -> Result<(), Obstacle> {
+        let code = self.code;
+        let body = code.extent(address).and_then(|extent| movable_body(code, extent.start).ok());
+        self.cover_in(&body.ok_or(Obstacle::NoRoom)?, address)
+    }
+
+    /// Lets windows take in this instruction, even if it is a marker.
+    pub fn free_marker(&mut self, address: u64) {
+        self.hooked_markers.insert(address);
     }
 
     /// Covers an instruction that is known to be movable, and to have room for a jump by itself.
@@ -281,7 +304,10 @@ impl<'a> Windows<'a> {
     pub(super) fn mobility_of(&mut self, instruction: &Instruction) -> Mobility {
         // Padding is room for other jumps.
         let (targets, address) = (self.code.targets(), instruction.address);
-        if targets.is_marker(address) || targets.is_padding(address) {
+        // The long NOP of a marker of flat's follows its first byte.
+        let is_hooked =
+            self.hooked_markers.range(address.saturating_sub(1)..=address).next().is_some();
+        if targets.is_marker(address) && !is_hooked || targets.is_padding(address) {
             return Mobility::Fixed;
         }
         self.inspector.mobility(self.code, address..instruction.end())

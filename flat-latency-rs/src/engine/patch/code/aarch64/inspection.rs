@@ -11,8 +11,8 @@ const GOROUTINE: u32 = 28;
 pub(in crate::engine::patch::code) struct QuickHooks;
 
 impl QuickHooks {
-    pub fn find(_: &[u8], _: impl Fn(&str) -> Option<u64>) -> Option<Self> {
-        Some(Self)
+    pub fn find(_: &[u8], _: impl Fn(&str) -> Option<u64>) -> Self {
+        Self
     }
 }
 
@@ -84,7 +84,9 @@ mod tests {
 
     #[test]
     fn code_that_reaches_outside_or_uses_other_state_is_refused() {
-        assert!(is_self_contained(&Injected::get().unwrap().bytes));
+        for is_scripted in [false, true] {
+            assert!(is_self_contained(&Injected::get(is_scripted).unwrap().bytes));
+        }
         // movi v0.2d, #0; str q0, [x0]; adrp x0, 0; svc #0; bl +8; mov x28, x0
         for word in
             [0x6f00_e400, 0x3d80_0000, 0x9000_0000, 0xd400_0001, 0x9400_0002, 0xaa00_03fc_u32]

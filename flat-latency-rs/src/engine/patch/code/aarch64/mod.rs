@@ -117,3 +117,7 @@ pub(super) fn jump(place: Range<u64>, to: u64) -> Option<Vec<u8>> {
 pub(super) fn destination(address: u64, bytes: [u8; 8]) -> u64 {
     address.wrapping_add_signed(4 * signed(u64::from_le_bytes(bytes) as u32, 26))
 }
+
+pub(in crate::engine::patch) fn can_read_thread_pointer() -> bool {
+    true
+}

@@ -12,19 +12,25 @@
 //! ldp  x2, x30, [sp, #16]
 //! ldp  x0, x1, [sp], #48
 //! ```
+//!
+//! A hook of a script puts its words below those registers, and passes their address instead of `to`.
 
 use super::{ADRP, B, BL, Form, PAGE, Relocation, aim};
 use crate::engine::patch::code::stubs::{Stages, StubWriter};
-use crate::engine::patch::code::{Event, Hook, JumpTarget};
+use crate::engine::patch::code::{Event, Hook, JumpTarget, Word};
 use flat_recorder::patch::layout::destination;
 
 const SAVE: [u32; 2] = [0xa9bd_07e0, 0xa901_7be2];
 const RESTORE: [u32; 2] = [0xa941_7be2, 0xa8c3_07e0];
-const FRAME_TO_X1: u32 = 0x9100_63e1;
+/// How much of the stack those take, and where in that x30 is.
+const SAVED_BYTES: i32 = 48;
+const SAVED_LINK: i32 = 24;
 const ADD: u32 = 0x9100_0000;
 /// `br` without a signature, whose register holds a plain address.
 const BR: u32 = 0xd61f_0000;
+const SUB: u32 = 0xd100_0000;
 const ZERO_REGISTER: u32 = 31;
+const STACK_POINTER: u32 = 31;
 
 impl StubWriter<'_> {
     pub(in crate::engine::patch::code) fn add_instructions(&mut self, start: u64, code: &[u8]) {
@@ -80,11 +86,15 @@ impl StubWriter<'_> {
 
     /// `word` is the instruction that has the hook.
     fn add_hook(&mut self, hook: &Hook, word: u32) {
+        if let Some(thunk) = hook.thunk_with_words(self.injected) {
+            return self.add_hook_with_words(hook, thunk);
+        }
         // movz w2, low; movk w2, high
         let constant =
             |value: u32| vec![0x5280_0002 | (value & 0xffff) << 5, 0x72a0_0002 | value >> 16 << 5];
         let (thunk, argument) = match hook.event {
-            Event::Restart => return,
+            Event::Restart | Event::Point => return,
+            Event::Count => ("count", Vec::new()),
             Event::Enter => ("enter", Vec::new()),
             Event::Exit => ("exit", Vec::new()),
             Event::Returned => ("returned", Vec::new()),
@@ -100,10 +110,60 @@ impl StubWriter<'_> {
         };
         self.put_words(&SAVE);
         self.put_words(&argument);
-        self.pending_sites.push((self.here(), hook.site));
-        self.put_words(&[ADRP, ADD, FRAME_TO_X1, BL]);
-        self.set_aim(self.here() - 4, BL, self.injected.thunk(thunk, hook.is_filtered));
+        self.call(thunk, hook, 0);
         self.put_words(&RESTORE);
+    }
+
+    fn add_hook_with_words(&mut self, hook: &Hook, thunk: &str) {
+        let words = hook.words.to_vec();
+        let room = 8 * words.len().next_multiple_of(2) as u32;
+        self.put_words(&SAVE);
+        self.put_words(&[add_constant(STACK_POINTER, STACK_POINTER, -(room as i32))]);
+        for (word, index) in words.into_iter().zip(0..) {
+            let register = self.load_word(word, room);
+            // str REGISTER, [sp, #8 * index]
+            self.put_words(&[0xf900_0000 | index << 10 | STACK_POINTER << 5 | register]);
+        }
+        self.put_words(&[add_constant(2, STACK_POINTER, 0)]);
+        self.call(thunk, hook, room);
+        self.put_words(&[add_constant(STACK_POINTER, STACK_POINTER, room as i32)]);
+        self.put_words(&RESTORE);
+    }
+
+    /// Returns the register that holds the word. The stub has taken `room` bytes below the registers
+    /// that it has saved, of which it may change x30.
+    fn load_word(&mut self, word: Word, room: u32) -> u32 {
+        const SCRATCH: u32 = 30;
+        // ldr x30, [BASE]
+        let load = |base: u32| 0xf940_0000 | base << 5 | SCRATCH;
+        let at_stack = |offset: i32| {
+            [add_constant(SCRATCH, STACK_POINTER, room as i32 + offset), load(SCRATCH)]
+        };
+        match word {
+            Word::Register(register) if u32::from(register) != SCRATCH => return register.into(),
+            Word::Register(_) => self.put_words(&at_stack(SAVED_LINK)),
+            Word::OnStack { offset, .. } => {
+                self.put_words(&at_stack(SAVED_BYTES + i32::from(offset)))
+            }
+            // movk x30, PART, lsl #16 * part
+            Word::Constant(value) => {
+                let part = |part: u32| {
+                    0xf280_0000
+                        | part << 21
+                        | u32::from((value >> (16 * part)) as u16) << 5
+                        | SCRATCH
+                };
+                self.put_words(&[0, 1, 2, 3].map(part));
+            }
+        }
+        SCRATCH
+    }
+
+    /// Calls a thunk with the hook's site and frame.
+    fn call(&mut self, thunk: &str, hook: &Hook, room: u32) {
+        self.pending_sites.push((self.here(), hook.site));
+        self.put_words(&[ADRP, ADD, add_constant(1, STACK_POINTER, room as i32 + SAVED_LINK), BL]);
+        self.set_aim(self.here() - 4, BL, self.injected.thunk(thunk, hook.is_filtered));
     }
 
     pub(in crate::engine::patch::code) fn set_jump(&mut self, place: usize, offset: usize) {
@@ -139,4 +199,9 @@ impl StubWriter<'_> {
 /// The `add` that completes an `adrp` of this address.
 fn add_offset_in_page(register: u32, address: u64) -> u32 {
     ADD | ((address % PAGE) as u32) << 10 | register << 5 | register
+}
+
+/// The constant must be below 4,096 either way.
+fn add_constant(to: u32, from: u32, constant: i32) -> u32 {
+    (if constant < 0 { SUB } else { ADD }) | constant.unsigned_abs() << 10 | from << 5 | to
 }

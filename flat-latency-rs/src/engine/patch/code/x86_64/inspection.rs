@@ -5,16 +5,18 @@ use iced_x86::{
 };
 use std::collections::HashSet;
 
+/// The plain recorder has the first two, and the one with scripts the third.
 pub(in crate::engine::patch::code) struct QuickHooks {
-    pub(super) entry: QuickHook,
-    pub(super) exit: QuickHook,
+    pub(super) entry: Option<QuickHook>,
+    pub(super) exit: Option<QuickHook>,
+    pub(super) count: Option<QuickHook>,
 }
 
 impl QuickHooks {
     /// `offset_of` finds a symbol in the code.
-    pub fn find(code: &[u8], offset_of: impl Fn(&str) -> Option<u64>) -> Option<Self> {
-        let quick = |symbol| QuickHook::at(code, offset_of(symbol)?);
-        Some(Self { entry: quick("flat_enter_quickly")?, exit: quick("flat_exit_quickly")? })
+    pub fn find(code: &[u8], offset_of: impl Fn(&str) -> Option<u64>) -> Self {
+        let quick = |name| QuickHook::at(code, offset_of(&format!("flat_{name}_quickly"))?);
+        Self { entry: quick("enter"), exit: quick("exit"), count: quick("count") }
     }
 }
 
@@ -127,7 +129,9 @@ mod tests {
 
     #[test]
     fn code_that_reaches_outside_or_uses_other_state_is_refused() {
-        assert!(is_self_contained(&Injected::get().unwrap().bytes));
+        for is_scripted in [false, true] {
+            assert!(is_self_contained(&Injected::get(is_scripted).unwrap().bytes));
+        }
         let vector = [0x0f, 0x57, 0xc0];
         let thread_local = [0x64, 0x48, 0x8b, 0x00];
         let data = [0x48, 0x8b, 0x05, 0, 1, 0, 0];

@@ -71,3 +71,11 @@ pub(super) fn destination(address: u64, bytes: [u8; 8]) -> u64 {
         }
     }
 }
+
+/// Whether the kernel has switched `rdfsbase` on. Otherwise that would kill the target.
+pub(in crate::engine::patch) fn can_read_thread_pointer() -> bool {
+    const FSGSBASE: u64 = 2;
+    static CAN: std::sync::LazyLock<bool> =
+        std::sync::LazyLock::new(|| crate::os::sys::second_capabilities() & FSGSBASE != 0);
+    *CAN
+}

@@ -13,17 +13,29 @@
 //! lea  rsp, [rsp + 128]
 //! ```
 //!
+//! A hook of a script first pushes its words, and passes their address instead of `to`.
+//!
 //! The entry or exit of a timed function first tries a [`QuickHook`], for which it saves the flags
 //! and as few registers as it can.
 
 use super::{JUMP, QuickHook, Relocation};
 use crate::engine::patch::code::stubs::{Stages, StubWriter};
-use crate::engine::patch::code::{Event, Hook, JumpTarget};
+use crate::engine::patch::code::{Event, Hook, JumpTarget, Word};
+use crate::model::register::Register;
 use flat_recorder::patch::layout::destination;
 use iced_x86::{ConstantOffsets, Decoder, DecoderOptions, FlowControl, Instruction};
 
 const RED_ZONE: i32 = 128;
 const CALL_BYTES: u8 = 20;
+const PUSH: u8 = 0x50;
+const POP: u8 = 0x58;
+/// The numbers that instructions give the first registers of DWARF's order. The rest are the same.
+const REGISTER_NUMBERS: [u8; 8] = [0, 2, 1, 3, 6, 7, 5, 4];
+
+fn of_register(opcode: u8, number: &u8) -> Vec<u8> {
+    let prefix = (*number >= 8).then_some(0x41);
+    prefix.into_iter().chain([opcode | number & 7]).collect()
+}
 
 impl StubWriter<'_> {
     pub(in crate::engine::patch::code) fn add_instructions(&mut self, address: u64, code: &[u8]) {
@@ -90,17 +102,24 @@ impl StubWriter<'_> {
     }
 
     fn add_hook(&mut self, hook: &Hook, raw: &Instruction, bytes: &[u8], offsets: ConstantOffsets) {
-        let (injected, is_usual) = (self.injected, hook.site.tally != 0 && hook.has_red_zone);
+        let injected = self.injected;
+        if let Some(thunk) = hook.thunk_with_words(injected) {
+            return self.add_hook_with_words(hook, thunk);
+        }
+        let (quick, thunk) = match hook.event {
+            Event::Enter => (injected.quick_hooks.entry.as_ref(), "enter"),
+            Event::Exit => (injected.quick_hooks.exit.as_ref(), "exit"),
+            Event::Count => (injected.quick_hooks.count.as_ref(), "count"),
+            _ => (None, ""),
+        };
+        if let Some(quick) = quick.filter(|_| hook.site.tally != 0 && hook.has_red_zone) {
+            return self.add_quick_hook(hook, quick, thunk);
+        }
         let constant = |value: u32| [&[0xba][..], &value.to_le_bytes()].concat();
         // Each has the instruction that puts its argument in `rdx`, if it has one.
         let (thunk, argument) = match hook.event {
-            Event::Restart => return,
-            Event::Enter if is_usual => {
-                return self.add_quick_hook(hook, &injected.quick_hooks.entry, "enter");
-            }
-            Event::Exit if is_usual => {
-                return self.add_quick_hook(hook, &injected.quick_hooks.exit, "exit");
-            }
+            Event::Restart | Event::Point => return,
+            Event::Count => ("count", None),
             Event::Enter => ("enter", None),
             Event::Exit => ("exit", None),
             Event::Returned => ("returned", None),
@@ -134,13 +153,46 @@ impl StubWriter<'_> {
         self.move_stack(red_zone);
     }
 
+    fn add_hook_with_words(&mut self, hook: &Hook, thunk: &str) {
+        let mut depth = if hook.has_red_zone { RED_ZONE } else { 0 };
+        self.move_stack(-depth);
+        for word in hook.words.to_vec().into_iter().rev() {
+            self.push_word(word, depth);
+            depth += 8;
+        }
+        // push rdx; lea rdx, [rsp + 8]; push rdi; push rsi
+        self.put(&[0x52, 0x48, 0x8d, 0x54, 0x24, 0x08, 0x57, 0x56]);
+        self.call(self.injected.thunk(thunk, hook.is_filtered), hook, depth + 24);
+        self.put(&[0x5e, 0x5f, 0x5a]);
+        self.move_stack(depth);
+    }
+
+    /// The stub has put `depth` bytes on the stack.
+    fn push_word(&mut self, word: Word, depth: i32) {
+        let number_of =
+            |dwarf: u8| REGISTER_NUMBERS.get(usize::from(dwarf)).copied().unwrap_or(dwarf);
+        match word {
+            Word::Register(register) => self.put(&of_register(PUSH, &number_of(register))),
+            // push low; mov dword [rsp + 4], high
+            Word::Constant(value) => {
+                let bytes = value.to_le_bytes();
+                self.put(&[&[0x68], &bytes[..4], &[0xc7, 0x44, 0x24, 0x04], &bytes[4..]].concat());
+            }
+            // push [rsp + offset], or push [rbp + offset]
+            Word::OnStack { base, offset }
+                if Register::General(base) == Register::STACK_POINTER =>
+            {
+                self.put(
+                    &[&[0xff, 0xb4, 0x24][..], &(depth + i32::from(offset)).to_le_bytes()].concat(),
+                );
+            }
+            Word::OnStack { offset, .. } => {
+                self.put(&[&[0xff, 0xb5][..], &i32::from(offset).to_le_bytes()].concat())
+            }
+        }
+    }
+
     fn add_quick_hook(&mut self, hook: &Hook, quick: &QuickHook, thunk: &str) {
-        const PUSH: u8 = 0x50;
-        const POP: u8 = 0x58;
-        let of_register = |opcode: u8, number: &u8| {
-            let prefix = (*number >= 8).then_some(0x41);
-            Vec::from_iter(prefix.into_iter().chain([opcode | number & 7]))
-        };
         self.move_stack(-RED_ZONE);
         // push rax; lahf; seto al; push rax
         self.put(&[0x50, 0x9f, 0x0f, 0x90, 0xc0, 0x50]);

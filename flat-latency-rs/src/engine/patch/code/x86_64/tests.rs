@@ -42,7 +42,7 @@ fn every_instruction_of_libc_means_the_same_in_a_stub() {
         Some(pages.map(byte).collect())
     };
     let image = Image::new(
-        Injected::get().unwrap(),
+        Injected::get(false).unwrap(),
         runs.clone().map(window).collect(),
         &BTreeMap::new(),
         read,

@@ -3,26 +3,37 @@
 //! Nearly every call is of a function that a single run has seen before. That case has code of its
 //! own, which makes no call and so costs little more than its two readings of the clock.
 
+mod scripted;
+
 use crate::arena::Arena;
 use crate::clock::{counter, to_nanos};
 use crate::functions::Function;
-use crate::host::Host;
+use crate::host::{Arguments, Host};
 use crate::layout::{RUNS, arena, cell, clock, function, slot};
 use crate::polls::Polls;
+use crate::script::calls::Ending;
+use crate::script::layout::step;
 use core::sync::atomic::{AtomicU64, Ordering::Relaxed};
 
 /// Where one run will count a call that is under way.
 #[derive(Clone, Copy)]
 struct Ticket {
     epoch: u32,
+    /// Its cell. Under a script, this is its group's node.
     cell: u32,
     /// Its place in the table of open calls, or 0 if that had no room.
     listed_at: u32,
     /// The low half of the run's id, since the arena may pass to another run during the call.
     run_id: u32,
+    /// Under a script, its function's binding, and its place in a tree. Otherwise both are 0.
+    binding: u32,
+    tree: u32,
 }
 
 impl Ticket {
+    /// No run's id is even.
+    const NONE: Self = Self { epoch: 0, cell: 0, listed_at: 0, run_id: 0, binding: 0, tree: 0 };
+
     #[inline(always)]
     fn is_for(&self, arena: Arena) -> bool {
         arena.get(arena::RUN) as u32 == self.run_id
@@ -35,8 +46,10 @@ enum Tickets<'a> {
     None,
     /// The call began on the fast path, which keeps all that its end needs.
     One { arena: Arena<'a>, epoch: &'a AtomicU64, ticket: Ticket },
+    /// Only the run in this slot records it.
+    Single(usize, Ticket),
     /// By slot.
-    Many([Option<Ticket>; RUNS]),
+    Many([Ticket; RUNS]),
 }
 
 /// One call. It must not move while it is under way. Times are ticks.
@@ -57,9 +70,9 @@ impl<'a> Timing<'a> {
     }
 
     #[inline(always)]
-    pub fn begin(&mut self, host: impl Host<'a>, function: &impl Function) {
+    pub fn begin(&mut self, host: impl Host<'a>, function: &impl Function, args: impl Arguments) {
         if self.begin_quickly(host, function).is_none() {
-            self.begin_slowly(host, function);
+            self.begin_slowly(host, function, args);
         }
     }
 
@@ -72,6 +85,9 @@ impl<'a> Timing<'a> {
             return None;
         }
         let run = runs.trailing_zeros() as usize / 8;
+        if control.has_program(run) {
+            return None;
+        }
         let epoch = control.slot(run, slot::EPOCH);
         let present_epoch = epoch.load(Relaxed) as u32;
         let block = function.positions().get(run, present_epoch)?;
@@ -90,6 +106,7 @@ impl<'a> Timing<'a> {
             cell,
             listed_at: listed_at as u32,
             run_id: control.slot(run, slot::RUN).load(Relaxed) as u32,
+            ..Ticket::NONE
         };
         self.tickets = Tickets::One { arena, epoch, ticket };
         self.start = counter();
@@ -100,31 +117,71 @@ impl<'a> Timing<'a> {
     }
 
     #[inline(never)]
-    fn begin_slowly(&mut self, host: impl Host<'a>, function: &impl Function) {
-        let mut tickets = [None; RUNS];
+    fn begin_slowly(
+        &mut self,
+        host: impl Host<'a>,
+        function: &impl Function,
+        args: impl Arguments,
+    ) {
+        let runs = host.control().enabled_runs();
+        if runs.is_power_of_two() {
+            let run = runs.trailing_zeros() as usize / 8;
+            let ticket = self.begin_in_run(host, run, function, args);
+            self.tickets = ticket.map_or(Tickets::None, |ticket| Tickets::Single(run, ticket));
+        } else {
+            self.begin_in_all(host, function, args);
+        }
+    }
+
+    #[inline(never)]
+    fn begin_in_all(
+        &mut self,
+        host: impl Host<'a>,
+        function: &impl Function,
+        args: impl Arguments,
+    ) {
+        let mut tickets = [Ticket::NONE; RUNS];
         for (run, ticket) in tickets.iter_mut().enumerate() {
             if host.control().is_enabled(run) {
-                *ticket = self.begin_in_run(host, run, function);
+                *ticket = self.begin_in_run(host, run, function, args).unwrap_or(Ticket::NONE);
             }
         }
-        let has_any = tickets.iter().any(Option::is_some);
+        let has_any = tickets.iter().any(|ticket| ticket.run_id != 0);
         self.tickets = if has_any { Tickets::Many(tickets) } else { Tickets::None };
     }
 
     /// Each run reads the clock after its own slow first steps, and the last reading is the start.
+    #[inline(always)]
     fn begin_in_run(
         &mut self,
         host: impl Host<'a>,
         run: usize,
         function: &impl Function,
+        args: impl Arguments,
     ) -> Option<Ticket> {
         let control = host.control();
-        let epoch = control.slot(run, slot::EPOCH).load(Relaxed) as u32;
         let arena = Arena(host.arena(run)?);
         if !control.owns(run, arena) {
             control.set_enabled(run, false);
             return None;
         }
+        if control.has_program(run) {
+            self.begin_by_script(host, run, arena, function, args)
+        } else {
+            self.begin_plainly(host, run, arena, function)
+        }
+    }
+
+    #[inline(never)]
+    fn begin_plainly(
+        &mut self,
+        host: impl Host<'a>,
+        run: usize,
+        arena: Arena,
+        function: &impl Function,
+    ) -> Option<Ticket> {
+        let control = host.control();
+        let epoch = control.slot(run, slot::EPOCH).load(Relaxed) as u32;
         let block = function.positions().get(run, epoch).or_else(|| {
             let block = arena.register(function)?;
             function.positions().set(run, epoch, block);
@@ -152,6 +209,7 @@ impl<'a> Timing<'a> {
             cell: cell as u32,
             listed_at: listed_at.unwrap_or(0) as u32,
             run_id: control.slot(run, slot::RUN).load(Relaxed) as u32,
+            ..Ticket::NONE
         })
     }
 
@@ -163,6 +221,7 @@ impl<'a> Timing<'a> {
     /// A future is polled again.
     #[inline]
     pub fn resume(&mut self, host: impl Host<'a>) {
+        self.tell_scripts_of_poll(host, true);
         self.polled_since = self.elapsed(host);
     }
 
@@ -170,19 +229,28 @@ impl<'a> Timing<'a> {
     #[inline]
     pub fn suspend(&mut self, host: impl Host<'a>) {
         self.polls.add(self.elapsed(host).saturating_sub(self.polled_since));
+        self.tell_scripts_of_poll(host, false);
     }
 
     #[inline(always)]
-    pub fn end(&mut self, host: impl Host<'a>, is_future: bool, unwound: bool) {
+    pub fn end(
+        &mut self,
+        host: impl Host<'a>,
+        is_future: bool,
+        unwound: bool,
+        result: impl Arguments,
+    ) {
         if is_future || unwound || self.end_quickly().is_none() {
-            self.end_slowly(host, is_future, unwound);
+            self.end_slowly(host, is_future, unwound, result);
         }
     }
 
     /// Ends a plain call that has returned. With `None`, it has done nothing.
     #[inline(always)]
     pub fn end_quickly(&self) -> Option<()> {
-        let Tickets::One { arena, epoch, ticket } = &self.tickets else { return None };
+        let Tickets::One { arena, epoch, ticket } = &self.tickets else {
+            return (!self.is_active()).then_some(());
+        };
         let ticks = counter().checked_sub(self.start)?;
         if epoch.load(Relaxed) as u32 != ticket.epoch || !ticket.is_for(*arena) {
             return None;
@@ -194,36 +262,51 @@ impl<'a> Timing<'a> {
     }
 
     #[inline(never)]
-    fn end_slowly(&mut self, host: impl Host<'a>, is_future: bool, unwound: bool) {
+    fn end_slowly(
+        &mut self,
+        host: impl Host<'a>,
+        is_future: bool,
+        unwound: bool,
+        result: impl Arguments,
+    ) {
         if !self.is_active() {
             return;
         }
         let ticks = self.elapsed(host);
-        self.polls.add(ticks.saturating_sub(self.polled_since));
-        for run in 0..RUNS {
-            let Some((arena, ticket)) = self.valid_ticket(host, run) else { continue };
-            let (cell, tick) = (ticket.cell as usize, arena.get(arena::TICK));
-            if arena.record::<true>(cell, unwound, to_nanos(ticks, tick)).is_none() {
-                arena.add(arena::LOST, 1);
-            } else if is_future && !unwound {
-                let Polls { count, busy, longest } = self.polls;
-                let (busy, longest) = (to_nanos(busy, tick), to_nanos(longest, tick));
-                arena.record_polls(cell, Polls { count, busy, longest });
-            }
-            match ticket.listed_at {
-                0 => arena.add(cell + cell::UNLISTED, u64::MAX),
-                at => arena.close(at as usize),
+        if is_future {
+            self.polls.add(ticks.saturating_sub(self.polled_since));
+        }
+        let ending = Ending {
+            step: if unwound { step::UNWOUND } else { step::COMPLETED },
+            start: self.start,
+            ticks,
+            polls: is_future.then_some(&self.polls),
+        };
+        for run in self.runs() {
+            match self.valid_ticket(host, run) {
+                Some((arena, ticket)) if ticket.binding != 0 => {
+                    self.end_by_script(host, run, arena, ticket, ending, result);
+                }
+                Some((arena, ticket)) => end_plainly(arena, ticket, ending),
+                None => {}
             }
         }
     }
 
+    /// The slots for which it may have a ticket.
+    #[inline(always)]
+    fn runs(&self) -> core::ops::Range<usize> {
+        if let Tickets::Single(run, _) = self.tickets { run..run + 1 } else { 0..RUNS }
+    }
+
     /// The call's ticket for this slot, with its arena, if the call still counts there.
     #[inline(always)]
-    fn valid_ticket(&self, host: impl Host<'a>, run: usize) -> Option<(Arena<'a>, Ticket)> {
+    fn valid_ticket(&self, host: impl Host<'a>, run: usize) -> Option<(Arena<'a>, &Ticket)> {
         let present_epoch = host.control().slot(run, slot::EPOCH);
-        let ticket = match self.tickets {
-            Tickets::Many(tickets) => tickets[run]?,
-            Tickets::One { epoch, ticket, .. } if core::ptr::eq(epoch, present_epoch) => ticket,
+        let ticket = match &self.tickets {
+            Tickets::Single(_, ticket) => ticket,
+            Tickets::Many(tickets) => tickets.get(run).filter(|ticket| ticket.run_id != 0)?,
+            Tickets::One { epoch, ticket, .. } if core::ptr::eq(*epoch, present_epoch) => ticket,
             _ => return None,
         };
         // Another epoch is another run, or the child of a fork, where the call is the parent's.
@@ -232,5 +315,19 @@ impl<'a> Timing<'a> {
         }
         let arena = Arena(host.arena(run)?);
         ticket.is_for(arena).then_some((arena, ticket))
+    }
+}
+
+fn end_plainly(arena: Arena, ticket: &Ticket, ending: Ending) {
+    let (cell, tick) = (ticket.cell as usize, arena.get(arena::TICK));
+    let unwound = ending.step == step::UNWOUND;
+    if arena.record::<true>(cell, unwound, to_nanos(ending.ticks, tick)).is_none() {
+        arena.add(arena::LOST, 1);
+    } else if let Some(polls) = ending.polls.filter(|_| !unwound) {
+        arena.record_polls(cell, polls.in_nanos(tick));
+    }
+    match ticket.listed_at {
+        0 => arena.add(cell + cell::UNLISTED, u64::MAX),
+        at => arena.close(at as usize),
     }
 }

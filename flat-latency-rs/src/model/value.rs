@@ -1,7 +1,6 @@
 //! An argument's value, kept beyond the record that it came in.
 
 use crate::model::event::{Reading, Style};
-use crate::results::report::hex;
 use serde::{Serialize, Serializer};
 use std::fmt;
 
@@ -36,7 +35,7 @@ impl Value {
                 (number.as_u64().map(Self::Unsigned).or(number.as_i64().map(Self::Signed)))
                     .unwrap_or(Self::Float(number.as_f64().unwrap_or(f64::NAN)))
             }
-            Json::String(text) => hex::parse(&text)
+            Json::String(text) => parse_address(&text)
                 .map(Self::Address)
                 .filter(|address| address.to_string() == text)
                 .unwrap_or(Self::Text(text)),
@@ -68,6 +67,11 @@ impl Value {
             Reading::Unreadable => Self::Unreadable,
         }
     }
+}
+
+/// The reverse of showing an address.
+pub(crate) fn parse_address(text: &str) -> Option<u64> {
+    u64::from_str_radix(text.strip_prefix("0x")?, 16).ok()
 }
 
 impl fmt::Display for Value {

@@ -1,0 +1,195 @@
+//! An annotated call in a run that has a program.
+
+use super::{Ticket, Tickets, Timing};
+use crate::arena::Arena;
+use crate::clock::{cpu_of, shard};
+use crate::functions::Function;
+use crate::host::{Arguments, Host};
+use crate::layout::{arena, cell, function, slot};
+use crate::script::calls::{Begun, Call, Ending, Subject};
+use crate::script::layout::node;
+use crate::script::value::{Source, Value};
+use crate::script::{CallId, Hit, Program};
+use core::cell::Cell;
+use core::sync::atomic::Ordering::Relaxed;
+
+struct AnnotatedHit<'p, H, A> {
+    host: H,
+    run: usize,
+    program: Program<'p>,
+    binding: usize,
+    arguments: A,
+    call: usize,
+    shard: usize,
+    /// 0 until it is needed.
+    task: Cell<u64>,
+}
+
+impl<'a, H: Host<'a>, A: Arguments> Hit for AnnotatedHit<'_, H, A> {
+    const HAS_TEXT: bool = true;
+
+    #[inline(always)]
+    fn value(&self, source: Source) -> Value<'_> {
+        self.arguments.value(source, self.program.get(self.binding + node::ARGUMENTS))
+    }
+
+    fn matches(&self, glob: &[u8], text: &[u8]) -> bool {
+        A::matches(glob, text)
+    }
+
+    #[inline(always)]
+    fn call(&self) -> CallId {
+        CallId { stack: 0, position: self.call as u64 }
+    }
+
+    #[inline(always)]
+    fn task(&self) -> u64 {
+        if self.task.get() == 0 {
+            let pid = self.host.control().slot(self.run, slot::PID).load(Relaxed);
+            self.task.set(pid << 32 | u64::from(self.host.thread_id()));
+        }
+        self.task.get()
+    }
+
+    #[inline(always)]
+    fn strand(&self) -> u64 {
+        self.task() ^ self.host.control().slot(self.run, slot::SALT).load(Relaxed)
+    }
+
+    #[inline(always)]
+    fn cpu(&self) -> u32 {
+        cpu_of(self.shard)
+    }
+
+    #[inline(always)]
+    fn shard(&self) -> usize {
+        self.shard
+    }
+
+    #[inline(always)]
+    fn now(&self) -> u64 {
+        self.host.now()
+    }
+}
+
+impl<H, A> AnnotatedHit<'_, H, A> {
+    #[inline(always)]
+    fn subject(&self) -> Subject {
+        let owner = self.program.get(self.binding + node::IDENTITY) >> 32;
+        Subject { node: owner as usize, site: self.binding }
+    }
+}
+
+impl<'a> Timing<'a> {
+    #[inline(always)]
+    fn hit<'p, H: Host<'a>, A>(
+        &self,
+        host: H,
+        run: usize,
+        arena: Arena<'p>,
+        binding: usize,
+        arguments: A,
+    ) -> AnnotatedHit<'p, H, A> {
+        AnnotatedHit {
+            host,
+            run,
+            program: Program(arena),
+            binding,
+            arguments,
+            call: core::ptr::from_ref(self).addr(),
+            shard: shard(host.control().slot(run, slot::FLAGS).load(Relaxed)),
+            task: Cell::new(0),
+        }
+    }
+
+    #[inline(always)]
+    pub(super) fn begin_by_script(
+        &mut self,
+        host: impl Host<'a>,
+        run: usize,
+        arena: Arena,
+        function: &impl Function,
+        arguments: impl Arguments,
+    ) -> Option<Ticket> {
+        let (control, program) = (host.control(), Program(arena));
+        let epoch = control.slot(run, slot::EPOCH).load(Relaxed) as u32;
+        let binding = function.positions().get(run, epoch).or_else(|| {
+            let binding = host.bind(program, function)?;
+            function.positions().set(run, epoch, binding);
+            Some(binding)
+        });
+        let Some(binding) = binding else {
+            arena.add(arena::LOST, 1);
+            control.check_heartbeat_if_due(run, arena, host.now());
+            return None;
+        };
+
+        let hit = self.hit(host, run, arena, binding, arguments);
+        let (subject, is_future) = (hit.subject(), function.flags() & function::FLAG_FUTURE != 0);
+        let Begun { call, start } = program.begin(subject, is_future, &hit);
+        if start != 0 {
+            control.check_heartbeat_if_due(run, arena, start);
+        }
+        let Call { group, tree } = call?;
+        self.start = start;
+        let mut listed_at = 0;
+        if group != 0 && !program.streams(subject) {
+            let (tally, shard) = (group as usize + node::TALLY, hit.shard & arena.shard_mask());
+            let first = arena.first_place(shard, hit.call);
+            listed_at = match arena.open_at(first, tally, start) {
+                Some(()) => first,
+                None => list_elsewhere(arena, tally, shard, hit.call, start),
+            };
+        }
+        Some(Ticket {
+            epoch,
+            cell: group,
+            listed_at: listed_at as u32,
+            run_id: control.slot(run, slot::RUN).load(Relaxed) as u32,
+            binding: binding as u32,
+            tree,
+        })
+    }
+
+    #[inline(always)]
+    pub(super) fn end_by_script(
+        &self,
+        host: impl Host<'a>,
+        run: usize,
+        arena: Arena,
+        ticket: &Ticket,
+        ending: Ending,
+        result: impl Arguments,
+    ) {
+        let hit = self.hit(host, run, arena, ticket.binding as usize, result);
+        let call = Call { group: ticket.cell, tree: ticket.tree };
+        Program(arena).end(hit.subject(), call, ending, &hit);
+        match ticket.listed_at as usize {
+            0 => {}
+            at @ ..arena::FIRST_BLOCK => arena.close(at),
+            cell => arena.add(cell + cell::UNLISTED, u64::MAX),
+        }
+    }
+
+    #[inline]
+    pub(super) fn tell_scripts_of_poll(&self, host: impl Host<'a>, is_resumed: bool) {
+        if matches!(self.tickets, Tickets::One { .. }) {
+            return;
+        }
+        for run in self.runs() {
+            let Some((arena, ticket)) = self.valid_ticket(host, run) else { continue };
+            if ticket.binding != 0 {
+                let hit = self.hit(host, run, arena, ticket.binding as usize, ());
+                let call = Call { group: ticket.cell, tree: ticket.tree };
+                Program(arena).poll(hit.subject(), call, is_resumed, &hit);
+            }
+        }
+    }
+}
+
+/// Returns another place in the table of open calls, or else the cell that counts the call as open.
+#[cold]
+fn list_elsewhere(arena: Arena, tally: usize, shard: usize, call: usize, start: u64) -> usize {
+    let unlisted = || arena.cell(tally, shard).inspect(|cell| arena.add(cell + cell::UNLISTED, 1));
+    arena.open(tally, shard, call, start).or_else(unlisted).unwrap_or(0)
+}
