@@ -53,6 +53,10 @@ fn warn_of(outcome: Outcome, part: &str) -> bool {
 
 fn build_recorder(directory: &Path, output: &Path) -> Outcome {
     let sources = directory.join("recorder");
+    // The files of an earlier version could be taken for modules of this one.
+    if sources.exists() {
+        fs::remove_dir_all(&sources)?;
+    }
     for (name, text) in flat_recorder::SOURCES {
         let path = sources.join(name);
         fs::create_dir_all(path.parent().unwrap_or(&sources))?;

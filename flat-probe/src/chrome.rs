@@ -79,6 +79,7 @@ fn arguments(entry: &Entry) -> Map<String, Value> {
         entry.interrupt.as_ref().map(|context| ("interrupt", json!(context))),
         entry.polls.map(|polls| ("polls", json!(polls))),
         entry.group.as_ref().map(|group| ("group", json!(group))),
+        (entry.omitted_calls > 0).then(|| ("omitted_calls", json!(entry.omitted_calls))),
         (!entry.stack.is_empty()).then(|| ("stack", json!(entry.stack))),
     ];
     let own = entry.args.iter().map(|(name, value)| (name.clone(), json!(value)));

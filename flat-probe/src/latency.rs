@@ -15,13 +15,11 @@ const PUBLISH_EVERY: Duration = Duration::from_secs(1);
 
 pub fn options(arguments: &args::Timing) -> Latency {
     let options = arguments.probes.all.iter().cloned().fold(Latency::new(), Latency::probe);
-    match arguments.engine.into() {
-        Some(engine) => options.engine(engine),
-        None => options,
-    }
+    let options = arguments.show.iter().cloned().fold(options, Latency::show);
+    options.slowest(arguments.slowest.unwrap_or(0))
 }
 
-pub fn run(args::Latency { timing, explain, prometheus }: &args::Latency) -> Result<u8> {
+pub fn run(args::Latency { timing, explain, prometheus, .. }: &args::Latency) -> Result<u8> {
     let options = if *explain { options(timing).explain() } else { options(timing) };
     let mut results =
         Results::new(Output::open(&timing.run.output)?, &timing.budgets, &timing.buckets);

@@ -27,6 +27,7 @@ const BROKEN_LIMIT: u8 = 3;
 
 fn main() -> ExitCode {
     let outcome = match args::parse(std::env::args_os().collect()) {
+        View::Latency(arguments) if arguments.count => views::count(&arguments.timing),
         View::Latency(arguments) => latency::run(&arguments),
         View::Top(arguments) => top::run(&arguments),
         View::Trace(arguments) => trace::run(&arguments),

@@ -5,7 +5,12 @@ use crate::output::Output;
 use crate::{run, text};
 use anyhow::Result;
 use clap::CommandFactory;
-use flat_latency::{Locks, Stat};
+use flat_latency::{CallCount, Locks, Stat};
+
+pub fn count(arguments: &args::Timing) -> Result<u8> {
+    let options = arguments.probes.all.iter().cloned().fold(CallCount::new(), CallCount::probe);
+    run::report(options, &arguments.run, |counts| &counts.coverage, text::count::draw)
+}
 
 pub fn stat(arguments: &args::Stat) -> Result<u8> {
     let options = args::flatten(&arguments.events).into_iter().fold(Stat::new(), Stat::event);

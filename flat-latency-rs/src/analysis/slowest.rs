@@ -92,7 +92,9 @@ impl Slowest {
     pub fn new(probes: &[PlannedProbe], limit: usize) -> Self {
         let (kept, labels, open, threads) = Default::default();
         let mut slowest = Self { kept, limit, labels, open, threads, next_id: 0 };
-        probes.iter().for_each(|probe| slowest.add_probe(probe));
+        for probe in probes.iter() {
+            slowest.add_probe(probe);
+        }
         slowest
     }
 

@@ -88,7 +88,10 @@ impl Attached for ScriptedRun {
     }
 
     fn probes(&self) -> Vec<LiveProbe> {
-        self.probes.iter().map(|&index| LiveProbe { index, floor: 0 }).collect()
+        self.probes
+            .iter()
+            .map(|&index| LiveProbe { index, floor: 0, output: self.output() })
+            .collect()
     }
 
     fn enable(&mut self, _: u64, _: &mut Sink) -> Result<()> {

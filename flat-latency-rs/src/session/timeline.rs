@@ -88,7 +88,7 @@ mod tests {
         let [one, other] = [timeline.open_lane(), timeline.open_lane()];
         timeline.advance_kernel(4);
         timeline.queue(one, gaps(&[1, 5, 8]), 9);
-        assert_eq!(released(&mut timeline), []);
+        assert!(released(&mut timeline).is_empty());
         timeline.queue(other, gaps(&[2, 6]), 7);
         assert_eq!(released(&mut timeline), [1, 2]);
         timeline.advance_kernel(100);

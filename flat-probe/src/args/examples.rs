@@ -5,6 +5,8 @@ Examples:
   flat-probe -p $(pidof shop) -d 10         every #[flat::probe] function, for 10 s
   flat-probe --uprobe libc:malloc -- ls     any function, in a command
   flat-probe serve --by 'r->path' -p 812    split by a field of a parameter
+  flat-probe '*' --count -p 812 -d 5        which functions are called, and how often
+  flat-probe --slowest 3 --show id -p 812   the slowest calls, and what they called
   flat-probe --syscall '*' -- ls            every system call
   flat-probe -T vfs_read -a -d 5            a kernel function, on the whole machine
   flat-probe checkout --explain -p 812      why its slowest calls are slow
@@ -49,6 +51,7 @@ Examples:
 
 pub const TOP_EXAMPLES: &str = "\
 Keys: up and down select; left and right sort; r reverses; c shows all calls so far; q quits.
+With --slowest, d switches between the slowest calls and the histogram.
 
 Examples:
   flat-probe top -p $(pidof shop)

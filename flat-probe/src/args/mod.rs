@@ -108,6 +108,9 @@ pub struct Latency {
     /// are slow
     #[arg(long, help_heading = "Measuring")]
     pub explain: bool,
+    /// Only count calls. No clock is read, so thousands of functions can be surveyed at once
+    #[arg(long, conflicts_with_all = ["explain", "slowest", "show", "prometheus", "limits"], help_heading = "Measuring")]
+    pub count: bool,
     /// Serve metrics at /metrics: PORT for loopback, or HOST:PORT
     #[arg(long, value_name = "ADDR", conflicts_with = "explain", help_heading = "Output")]
     pub prometheus: Option<String>,
@@ -120,9 +123,13 @@ pub struct Timing {
     pub probes: Probes,
     #[command(flatten)]
     pub run: Run,
-    /// What does the measuring
-    #[arg(long, default_value = "auto", help_heading = "Measuring")]
-    pub engine: EngineChoice,
+    /// Keep each probe's N slowest calls: when, on which thread, and the timed calls inside them
+    #[arg(long, value_name = "N", value_parser = slowest, help_heading = "Measuring")]
+    pub slowest: Option<usize>,
+    /// Keep these arguments of the slowest calls (as for --by) [default: those of markers and
+    /// tracepoints]
+    #[arg(long, value_name = "ARG", value_delimiter = ',', help_heading = "Measuring")]
+    pub show: Vec<Arg>,
     #[command(flatten)]
     pub budgets: Budgets,
     #[command(flatten)]
@@ -174,9 +181,6 @@ pub struct Trace {
     /// Keep only calls that take at least this long, with what happened inside them
     #[arg(long, value_name = "DURATION", value_parser = parse_duration, help_heading = "Measuring")]
     pub slower_than: Option<Duration>,
-    /// What does the measuring: a trace always takes kernel probes
-    #[arg(long, default_value = "auto", value_parser = ["auto", "perf"], hide = true)]
-    engine: String,
     /// Print these arguments (as for --by) [default: those of markers
     /// and tracepoints]
     #[arg(long, value_name = "ARG", value_delimiter = ',', help_heading = "Output")]

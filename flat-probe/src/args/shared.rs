@@ -101,13 +101,17 @@ pub struct Run {
     /// Keep only what passes: ARG=VALUE, or with != < <= > >=; a string takes a glob (repeatable)
     #[arg(long = "where", value_name = "ARG=VALUE", help_heading = "Measuring")]
     filters: Vec<Filter>,
+    /// What does the measuring
+    #[arg(long, default_value = "auto", help_heading = "Measuring")]
+    engine: EngineChoice,
     /// How --uprobe sees a function return
     #[arg(long, value_name = "HOW", default_value = "auto", help_heading = "Measuring")]
     return_probe: Returns,
     /// Detach the hottest kernel probes while they take more than this of the target's CPU time
     #[arg(long, value_name = "PERCENT", value_parser = percent, help_heading = "Measuring")]
     max_overhead: Option<f64>,
-    /// The size of each CPU's ring (64K to 1G) [default: 4M, less with over 16 CPUs]
+    /// The size of each CPU's ring in the kernel (64K to 1G) [default: 4M, less with over 16 CPUs]. A
+    /// ring in the target is no larger
     #[arg(long, value_name = "SIZE", value_parser = bytes, help_heading = "Measuring")]
     buffer_size: Option<usize>,
     /// Say what each name was resolved to, which engine took it, and why
@@ -136,6 +140,9 @@ impl Run {
         options = self.except.iter().fold(options, Measurement::except);
         for filter in &self.filters {
             options = options.filter(filter.clone());
+        }
+        if let Some(engine) = self.engine.into() {
+            options = options.engine(engine);
         }
         if let Some(percent) = self.max_overhead {
             options = options.max_overhead(percent);

@@ -158,3 +158,10 @@ pub fn frames(text: &str) -> Result<usize, &'static str> {
         .filter(|frames| (1..=64).contains(frames))
         .ok_or("expected a number from 1 to 64")
 }
+
+pub fn slowest(text: &str) -> Result<usize, &'static str> {
+    text.parse()
+        .ok()
+        .filter(|calls| (1..=100).contains(calls))
+        .ok_or("expected a number from 1 to 100")
+}

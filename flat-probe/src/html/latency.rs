@@ -128,6 +128,11 @@ fn detail(out: &mut String, report: &Report, probe: &ProbeReport, steps: &[Repor
             .map(|group| (group_label(&group.key, group.name.as_deref()), &group.figures));
         figures_table(out, &format!("by {by}"), groups);
     }
+    if !probe.slowest.is_empty() {
+        let mut drawn = String::new();
+        text::slowest::draw(&mut drawn, &probe.slowest);
+        out.push_str(&verbatim(&drawn));
+    }
     if let Some(explanation) = &probe.explain {
         let mut drawn = String::new();
         text::explain::draw(&mut drawn, explanation);

@@ -15,8 +15,28 @@ use std::io;
 use std::os::unix::fs::MetadataExt;
 use std::path::Path;
 
-/// The most text that a page holds, of a view that has no charts.
-const LONGEST_PAGE: usize = 8 << 20;
+/// The text that a page holds, of a view that has no charts. It ends at a size that browsers open.
+#[derive(Default)]
+pub struct PageText(String);
+
+impl PageText {
+    const LONGEST: usize = 8 << 20;
+
+    pub fn has_room(&self) -> bool {
+        self.0.len() < Self::LONGEST
+    }
+
+    pub fn add(&mut self, text: &str) {
+        self.0 += text;
+        if !self.has_room() {
+            self.0 += "\n(The rest is left out.)\n";
+        }
+    }
+
+    pub fn as_str(&self) -> &str {
+        &self.0
+    }
+}
 
 /// One line on standard error, in one write, so that a command's own output cannot split it.
 pub fn say(remark: impl Display) {
@@ -29,7 +49,7 @@ pub struct Output {
     sink: Option<Sink>,
     pages: Vec<Sink>,
     /// What has been drawn, if there is a page for it.
-    drawn: String,
+    drawn: PageText,
     pub is_json: bool,
     warned: Vec<String>,
 }
@@ -56,7 +76,7 @@ impl Output {
         Ok(Self {
             sink: (!is_page).then(|| Sink::open(path)).transpose()?,
             pages: pages.map(|path| Sink::open(Some(path))).collect::<Result<_>>()?,
-            drawn: String::new(),
+            drawn: PageText::default(),
             is_json: arguments.json || has_extension("json"),
             warned: Vec::new(),
         })
@@ -111,15 +131,18 @@ impl Output {
         json: impl FnOnce() -> Result<String>,
         draw: impl FnOnce() -> String,
     ) -> Result<()> {
-        let has_room = self.has_page() && self.drawn.len() < LONGEST_PAGE;
+        let has_room = self.has_page() && self.drawn.has_room();
         let text = if has_room || !self.is_json { draw() } else { String::new() };
         if has_room {
-            self.drawn += &text;
-            self.drawn +=
-                if self.drawn.len() < LONGEST_PAGE { "" } else { "\n(The rest is left out.)\n" };
+            self.drawn.add(&text);
         }
         let text = if self.is_json { json()? } else { text };
         self.sink.iter_mut().try_for_each(|sink| sink.write(&text))
+    }
+
+    /// Writes lines that are already in the right format, and are not for the page.
+    pub fn copy(&mut self, lines: impl io::BufRead) -> Result<()> {
+        self.sink.as_mut().map_or(Ok(()), |sink| sink.copy(lines))
     }
 
     /// Text on standard output has its warnings in it; otherwise nobody may be looking.
@@ -141,7 +164,7 @@ impl Output {
 
     /// Writes the page, if one is wanted: `charts`, or else what has been drawn.
     pub fn finish(mut self, charts: Option<String>) -> Result<()> {
-        let page = || html::page(&charts.unwrap_or_else(|| html::verbatim(&self.drawn)));
+        let page = || html::page(&charts.unwrap_or_else(|| html::verbatim(self.drawn.as_str())));
         let page = (!self.pages.is_empty()).then(page).unwrap_or_default();
         self.pages.iter_mut().try_for_each(|sink| sink.write(&page))
     }

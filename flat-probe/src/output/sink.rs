@@ -2,7 +2,7 @@
 
 use anyhow::{Context, Result};
 use std::fs::{self, File, OpenOptions, Permissions};
-use std::io::{self, Write};
+use std::io::{self, BufRead, Read, Write};
 use std::os::unix::fs::{MetadataExt, PermissionsExt, fchown};
 use std::path::{Path, PathBuf};
 use std::time::Duration;
@@ -54,11 +54,7 @@ impl Sink {
                     file.write_all(text.as_bytes()).map(|()| *length += text.len() as u64);
                 written.inspect_err(|_| drop(file.set_len(*length)))
             }
-            Self::Pending(path) => {
-                let path = path.clone();
-                replace(&path, text)
-                    .map(|file| *self = Self::Open { file, path, length: text.len() as u64 })
-            }
+            Self::Pending(path) => replace(path, text.as_bytes()).map(|replaced| *self = replaced),
         };
         match (outcome, &*self) {
             (Err(error), _) if error.kind() == io::ErrorKind::BrokenPipe => *self = Self::Closed,
@@ -72,6 +68,22 @@ impl Sink {
             (outcome, _) => outcome.context("cannot write to standard output")?,
         }
         Ok(())
+    }
+
+    /// As [`Self::write`], for more lines than fit in memory.
+    pub fn copy(&mut self, mut lines: impl BufRead) -> Result<()> {
+        const CHUNK: usize = 64 << 10;
+        if let Self::Pending(path) = self {
+            *self = replace(path, lines).with_context(|| cannot_write(path))?;
+            return Ok(());
+        }
+        let mut chunk = String::new();
+        while !matches!(self, Self::Closed) && lines.read_line(&mut chunk)? > 0 {
+            if chunk.len() >= CHUNK {
+                self.write(&std::mem::take(&mut chunk))?;
+            }
+        }
+        self.write(&chunk)
     }
 }
 
@@ -116,7 +128,7 @@ fn draft(path: &Path) -> io::Result<NamedTempFile> {
     Ok(draft)
 }
 
-fn replace(path: &Path, text: &str) -> io::Result<File> {
+fn replace(path: &Path, mut contents: impl Read) -> io::Result<Sink> {
     let draft = draft(path)?;
     if let Ok(existing) = fs::metadata(path) {
         let keeps_owner =
@@ -124,11 +136,11 @@ fn replace(path: &Path, text: &str) -> io::Result<File> {
         // A new file would belong to someone else, or leave the old one's other names behind.
         if !keeps_owner || existing.nlink() > 1 {
             let mut file = File::create(path)?;
-            file.write_all(text.as_bytes())?;
-            return Ok(file);
+            let length = io::copy(&mut contents, &mut file)?;
+            return Ok(Sink::Open { file, path: path.into(), length });
         }
     }
-    draft.as_file().write_all(text.as_bytes())?;
+    let length = io::copy(&mut contents, &mut draft.as_file())?;
     draft.as_file().sync_data()?;
-    Ok(draft.persist(path)?)
+    Ok(Sink::Open { file: draft.persist(path)?, path: path.into(), length })
 }

@@ -1,7 +1,7 @@
 //! Draws a latency report: a table, then a histogram for each of the busiest probes.
 
 use super::table::Table;
-use super::{chart, counted, explain, opening, paragraph, verdicts, warnings};
+use super::{chart, counted, explain, opening, paragraph, slowest, verdicts, warnings};
 use flat::__private::{Count, Nanos, Scale};
 use flat_latency::report::{Figures, ProbeReport, Report};
 use std::fmt::Write;
@@ -28,9 +28,11 @@ pub fn draw(report: &Report, scale: Scale) -> String {
         detail(&mut out, report, probe, scale);
     }
     if active > MAX_HISTOGRAMS {
+        let drawn =
+            if report.slowest_limit.is_some() { "Histograms and calls" } else { "Histograms" };
         let _ = writeln!(
             out,
-            "\nHistograms are drawn for the {MAX_HISTOGRAMS} greatest totals; --json has them all."
+            "\n{drawn} are drawn for the {MAX_HISTOGRAMS} greatest totals; --json has them all."
         );
     }
     verdicts(&mut out, &report.budgets);
@@ -95,7 +97,7 @@ fn detail(out: &mut String, report: &Report, probe: &ProbeReport, scale: Scale) 
     );
     paragraph(out, "  ", &facts);
     if let Some(reason) = &probe.engine_reason {
-        paragraph(out, "  ", &format!("on the perf engine because {reason}"));
+        paragraph(out, "  ", &format!("on the {engine} engine because {reason}"));
     }
     if let Some(polls) = figures.polls.filter(|polls| polls.polls > 0) {
         let (busy, longest) = (Nanos(polls.busy_ns), Nanos(polls.longest_poll_ns));
@@ -109,6 +111,10 @@ fn detail(out: &mut String, report: &Report, probe: &ProbeReport, scale: Scale) 
         );
     }
     chart(out, &figures.times, scale);
+    if !probe.slowest.is_empty() {
+        out.push('\n');
+        slowest::draw(out, &probe.slowest);
+    }
     if let Some(explanation) = &probe.explain {
         explain::draw(out, explanation);
     }

@@ -1,5 +1,6 @@
 //! Results as text for a terminal of 80 columns.
 
+pub mod count;
 pub mod diff;
 pub mod doctor;
 pub mod explain;
@@ -7,6 +8,7 @@ pub mod hwlat;
 pub mod latency;
 pub mod list;
 pub mod locks;
+pub mod slowest;
 pub mod stat;
 pub mod table;
 pub mod trace;

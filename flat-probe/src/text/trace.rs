@@ -2,9 +2,9 @@
 
 use super::table::compact;
 use super::{Safe, counted, latency};
-use flat_latency::report::Value;
+use flat_latency::report::{Polls, Value};
 use flat_latency::trace::{Batch, Entry, State};
-use std::fmt::Write;
+use std::fmt::{self, Write};
 
 /// Deeper calls show their depth as a number.
 const DEEPEST_INDENT: u32 = 32;
@@ -55,7 +55,28 @@ fn line(out: &mut String, entry: &Entry) {
         let _ = write!(out, "[{}] ", entry.depth);
     }
     let _ = write!(out, "{}", Safe(&entry.name));
-    for (name, value) in &entry.args {
+    arguments(out, &entry.args);
+    let remarks = Remarks {
+        group: entry.group.as_deref(),
+        interrupt: entry.interrupt.as_deref(),
+        polls: entry.polls,
+        state: entry.state,
+        omitted_calls: entry.omitted_calls,
+    };
+    let _ = writeln!(out, "{remarks}");
+    for (index, frame) in entry.stack.iter().enumerate() {
+        let _ = writeln!(
+            out,
+            "{:MARGIN$}  {} {}",
+            "",
+            if index == 0 { "  at" } else { "from" },
+            Safe(frame)
+        );
+    }
+}
+
+pub fn arguments(out: &mut String, arguments: &[(String, Value)]) {
+    for (name, value) in arguments {
         let _ = match value {
             Value::Text(text) => write!(
                 out,
@@ -66,29 +87,35 @@ fn line(out: &mut String, entry: &Entry) {
             value => write!(out, " {}={value}", Safe(name)),
         };
     }
-    let notes = [
-        entry.group.as_ref().map(|group| format!("group {group}")),
-        entry.interrupt.as_ref().map(|context| format!("in {context}")),
-        entry.polls.map(|polls| {
-            format!("busy {} in {}", compact(polls.busy_ns), counted(polls.polls, "poll"))
-        }),
-        match entry.state {
-            State::Unwound => Some("unwound".into()),
-            State::Unfinished => Some("unfinished".into()),
-            State::Lost => Some("its end was lost".into()),
-            State::Running => Some("still running".into()),
-            _ => None,
-        },
-    ];
-    out.extend(notes.iter().flatten().map(|note| format!(" [{}]", Safe(note))));
-    out.push('\n');
-    for (index, frame) in entry.stack.iter().enumerate() {
-        let _ = writeln!(
-            out,
-            "{:MARGIN$}  {} {}",
-            "",
-            if index == 0 { "  at" } else { "from" },
-            Safe(frame)
-        );
+}
+
+/// What stands in brackets after a call.
+pub struct Remarks<'a> {
+    pub group: Option<&'a str>,
+    pub interrupt: Option<&'a str>,
+    pub polls: Option<Polls>,
+    pub state: State,
+    pub omitted_calls: u64,
+}
+
+impl fmt::Display for Remarks<'_> {
+    fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let notes = [
+            self.group.map(|group| format!("group {group}")),
+            self.interrupt.map(|context| format!("in {context}")),
+            self.polls.map(|polls| {
+                format!("busy {} in {}", compact(polls.busy_ns), counted(polls.polls, "poll"))
+            }),
+            match self.state {
+                State::Unwound => Some("unwound".into()),
+                State::Unfinished => Some("unfinished".into()),
+                State::Lost => Some("its end was lost".into()),
+                State::Running => Some("still running".into()),
+                _ => None,
+            },
+            (self.omitted_calls > 0)
+                .then(|| format!("{} inside not kept", counted(self.omitted_calls, "call"))),
+        ];
+        notes.iter().flatten().try_for_each(|note| write!(out, " [{}]", Safe(note)))
     }
 }

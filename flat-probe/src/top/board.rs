@@ -1,10 +1,10 @@
-//! What `top` shows, as lines of text: a table, and the selected probe's histogram.
+//! What `top` shows, as lines of text: a table, and the selected probe's histogram or slowest calls.
 
 use crate::text::table::{compact, group_label};
 use crate::text::{self, Safe};
 use flat::__private::{Count, Scale};
 use flat_latency::Report;
-use flat_latency::report::Figures;
+use flat_latency::report::{Figures, SlowCall};
 use std::collections::{HashMap, VecDeque};
 
 const COLUMNS: [&str; 6] = ["probe", "calls/s", "p50", "p99", "max", "total"];
@@ -12,7 +12,7 @@ const COLUMN: usize = 9;
 /// The intervals that a trend shows.
 const TREND: usize = 12;
 const BARS: [char; 8] = ['▁', '▂', '▃', '▄', '▅', '▆', '▇', '█'];
-const KEYS: &str = "↑↓ select   ←→ sort   r reverse   c all so far   q quit";
+const KEYS: &str = "↑↓ select   ←→ sort   r reverse   c all so far";
 
 #[derive(Clone, Copy)]
 pub enum Key {
@@ -20,6 +20,7 @@ pub enum Key {
     Sort(isize),
     Reverse,
     Cumulate,
+    SwitchDetail,
     Redraw,
     Quit,
 }
@@ -34,6 +35,7 @@ struct Row<'a> {
     name: String,
     figures: &'a Figures,
     near_floor: bool,
+    slowest: Vec<&'a SlowCall>,
 }
 
 pub struct Board {
@@ -47,6 +49,8 @@ pub struct Board {
     column: usize,
     is_reversed: bool,
     is_cumulative: bool,
+    /// Where slow calls are kept, they are shown unless this is set.
+    prefers_histogram: bool,
     scale: Scale,
 }
 
@@ -60,6 +64,7 @@ impl Board {
             column: COLUMNS.len() - 1,
             is_reversed: false,
             is_cumulative: false,
+            prefers_histogram: false,
             scale,
         }
     }
@@ -92,6 +97,7 @@ impl Board {
             }
             Key::Reverse => self.is_reversed ^= true,
             Key::Cumulate => self.is_cumulative ^= true,
+            Key::SwitchDetail => self.prefers_histogram ^= true,
             Key::Redraw => {}
             Key::Quit => return false,
         }
@@ -125,7 +131,8 @@ impl Board {
         let warning = |warning: &String| plain(&format!("warning: {}", Safe(warning)));
         lines.extend(latest.warnings.iter().take(height / 12).map(warning));
         lines.push(Line { text: self.heading(width), is_marked: true });
-        let detail = rows.get(selected).map(|row| self.detail(row)).unwrap_or_default();
+        let shows_calls = report.slowest_limit.is_some() && !self.prefers_histogram;
+        let detail = rows.get(selected).map_or(Vec::new(), |row| self.detail(row, shows_calls));
         let room = height.saturating_sub(lines.len() + 1);
         let shown = rows.len().min(room.saturating_sub(detail.len()).max(room.div_ceil(3)));
         for (index, row) in
@@ -137,11 +144,16 @@ impl Board {
             });
         }
         // The tail is what a latency is read for, so it is the fast end that gives way.
-        let excess = detail.len().saturating_sub(room - shown);
+        let excess = if shows_calls { 0 } else { detail.len().saturating_sub(room - shown) };
         let kept = detail.iter().take(2).chain(detail.iter().skip(2 + excess));
         lines.extend(kept.take(room - shown).map(|text| plain(text)));
         lines.resize_with(height.saturating_sub(1).max(lines.len()), || plain(""));
-        lines.push(plain(KEYS));
+        let switch = match report.slowest_limit {
+            Some(_) if shows_calls => "   d histogram",
+            Some(_) => "   d slowest",
+            None => "",
+        };
+        lines.push(plain(&format!("{KEYS}{switch}   q quit")));
         lines
     }
 
@@ -179,7 +191,7 @@ impl Board {
         )
     }
 
-    fn detail(&self, Row { name, figures, .. }: &Row) -> Vec<String> {
+    fn detail(&self, Row { name, figures, slowest, .. }: &Row, shows_calls: bool) -> Vec<String> {
         let running = figures.running.map(|running| {
             format!(
                 ", {} running (up to {})",
@@ -197,7 +209,11 @@ impl Board {
             Safe(name),
             running.unwrap_or_default()
         );
-        text::chart(&mut text, &figures.times, self.scale);
+        if shows_calls {
+            text::slowest::draw(&mut text, slowest.iter().copied());
+        } else {
+            text::chart(&mut text, &figures.times, self.scale);
+        }
         text.lines().map(str::to_owned).collect()
     }
 }
@@ -206,14 +222,17 @@ fn rows(report: &Report) -> Vec<Row<'_>> {
     let mut rows = Vec::new();
     for probe in &report.probes {
         let (name, near_floor) = (report.title(probe), probe.near_floor);
-        let groups = probe.groups.iter().map(|group| {
-            (format!("{name} [{}]", group_label(&group.key, group.name.as_deref())), &group.figures)
-        });
-        rows.extend(groups.chain([(name.clone(), &probe.figures)]).map(|(name, figures)| Row {
-            name,
-            figures,
-            near_floor,
-        }));
+        for group in &probe.groups {
+            let is_of_group = |call: &&SlowCall| call.group.as_ref() == Some(&group.key);
+            rows.push(Row {
+                name: format!("{name} [{}]", group_label(&group.key, group.name.as_deref())),
+                figures: &group.figures,
+                near_floor,
+                slowest: probe.slowest.iter().filter(is_of_group).collect(),
+            });
+        }
+        let slowest = probe.slowest.iter().collect();
+        rows.push(Row { name, figures: &probe.figures, near_floor, slowest });
     }
     rows
 }

@@ -51,6 +51,7 @@ impl Terminal for Screen {
             KeyCode::Right | KeyCode::Char('>' | 's') => Key::Sort(1),
             KeyCode::Char('r') => Key::Reverse,
             KeyCode::Char('c') => Key::Cumulate,
+            KeyCode::Char('d') => Key::SwitchDetail,
             _ => Key::Redraw,
         }))
     }

@@ -75,7 +75,9 @@ impl Blueprint {
         let (mut declined, mut outlines) =
             (std::mem::take(&mut wishes.refused), Outlines::default());
         for round in 1.. {
-            declined.keys().for_each(|probe| wishes.remove(*probe));
+            for probe in declined.keys() {
+                wishes.remove(*probe);
+            }
             let recipes = Recipes::new(job, plan, &wishes, has_fallback);
             let injected = injected_for(recipes.mode, files)?;
             let uprobes = uprobes_of(situation, &wishes, &declined, recipes.mode);
@@ -97,7 +99,9 @@ impl Blueprint {
             let is_done = layout.refused.is_empty() || !has_fallback && has_all_points;
             declined.append(&mut layout.refused);
             if is_done {
-                declined.keys().for_each(|probe| wishes.remove(*probe));
+                for probe in declined.keys() {
+                    wishes.remove(*probe);
+                }
                 let tallies = Tallies::new(
                     &wishes,
                     recipes,

@@ -19,8 +19,9 @@ impl Functions<'_, '_> {
     /// Covers all the points of one probe, or none.
     pub fn cover_points(&mut self, points: &[Point]) -> Result<Vec<CoveredPoint>, &'static str> {
         let checkpoints = self.checkpoints();
-        let covered = points.iter().map(|point| self.cover_point(point, points)).collect();
-        if let Err(_) = covered {
+        let covered: Result<Vec<_>, _> =
+            points.iter().map(|point| self.cover_point(point, points)).collect();
+        if covered.is_err() {
             self.roll_back(checkpoints);
         }
         covered

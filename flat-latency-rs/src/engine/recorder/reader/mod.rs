@@ -106,7 +106,9 @@ impl Reader {
     /// Gives the sink all that has been recorded so far.
     pub fn flush(&mut self, arenas: &mut [&mut ScriptedArena], is_final: bool, sink: &mut Sink) {
         if is_final {
-            arenas.iter_mut().for_each(|arena| arena.close());
+            for arena in arenas.iter_mut() {
+                arena.close();
+            }
         }
         let now = self.program.settings.clock.now();
         self.step(arenas, true, true, sink);
@@ -178,7 +180,9 @@ impl Reader {
         self.lost = self.lost.saturating_add(losses.records);
         if self.lane.is_some() {
             let now = self.program.settings.clock.now();
-            changes.into_iter().for_each(|change| self.events.add_change(change, now));
+            for change in changes {
+                self.events.add_change(change, now);
+            }
             losses.blind.into_iter().for_each(|ticks| self.events.add_blindness(ticks));
         }
     }

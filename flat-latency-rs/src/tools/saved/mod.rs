@@ -1,15 +1,17 @@
 //! Reading results back from their JSON.
 
+mod stream;
+
 use crate::model::error::{Error, Result};
 use crate::results::report::{Header, ProbedFile, Report, SCHEMA};
-use crate::results::{diff, locks, stat, trace};
+use crate::results::{count, diff, locks, stat, trace};
 use crate::tools::doctor::Diagnosis;
 use crate::tools::hwlat;
 use crate::tools::list::Listing;
 use serde::de::IgnoredAny;
 use serde::{Deserialize, Serialize};
 use serde_json::from_str;
-use serde_json::value::RawValue;
+use std::io::Read;
 
 /// One saved result. Serialised, it is that JSON again.
 #[derive(Clone, Debug, Serialize)]
@@ -41,34 +43,27 @@ pub enum Document {
     List(Listing),
     Doctor(Diagnosis),
     Diff(Box<diff::Comparison>),
+    Count(count::CallCounts),
 }
 
 /// Every document of a file: one, one after another, or an array of them. Any indentation, line
 /// ending and byte order mark will do.
 pub fn read(bytes: &[u8]) -> Result<Vec<Document>> {
-    let (text, ..) = encoding_rs::UTF_8.decode(bytes);
     let mut documents = Vec::new();
-    for value in serde_json::Deserializer::from_str(&text).into_iter::<&RawValue>() {
-        let value = value.map_err(|cause| match documents.len() {
-            0 if cause.is_eof() => "it is cut short: copy it again, or repeat the run".into(),
-            whole if cause.is_eof() => format!(
-                "it is cut short in its last line, after {whole} whole documents: remove that line"
-            ),
-            0 if !text.trim_start().starts_with(['{', '[']) => {
-                "it is not JSON: save results with --json, or to a name that ends in .json".into()
-            }
-            _ => format!("its JSON is damaged: {cause}"),
-        });
-        let value = value.map_err(Error::Unreadable)?;
-        for value in from_str(value.get()).unwrap_or_else(|_| vec![value]) {
-            documents.push(Document::of(value.get()).map_err(Error::Unreadable)?);
-        }
-    }
-    if documents.is_empty() {
-        Err(Error::Unreadable("it holds no result".into()))
-    } else {
-        Ok(documents)
-    }
+    read_each(bytes, |document| {
+        documents.push(document);
+        Ok::<(), Error>(())
+    })?;
+    Ok(documents)
+}
+
+/// As [`read`], but holds only one document at a time, so that a trace of any length can be read.
+/// It stops at the first error, whether its own or that of `take`.
+pub fn read_each<E: From<Error>>(
+    source: impl Read,
+    mut take: impl FnMut(Document) -> Result<(), E>,
+) -> Result<(), E> {
+    stream::for_each_value(source, |json| take(Document::of(json).map_err(Error::Unreadable)?))
 }
 
 /// What tells one kind of document from another.
@@ -111,6 +106,7 @@ impl Document {
                 let files = from_str::<Files>(json)?.files;
                 Ok(Self::Trace { header, entry: from_str(json)?, files })
             }),
+            "count" => from_str(json).map(Self::Count),
             "stat" => from_str(json).map(Self::Stat),
             "locks" => from_str(json).map(Self::Locks),
             "hwlat" if label.cause.is_some() => {

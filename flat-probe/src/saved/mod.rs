@@ -1,0 +1,136 @@
+//! The views that read saved results: `report` and `diff`.
+
+mod spool;
+
+use crate::latency::{Results, judge};
+use crate::output::{Output, say};
+use crate::{args, html, text};
+use anyhow::{Context, Result, bail};
+use flat::__private::Scale;
+use flat_latency::saved::{self, Document};
+use flat_latency::{Error, Report, Series};
+use spool::Spool;
+use std::fs::File;
+use std::path::Path;
+
+fn read(path: &Path, take: impl FnMut(Document) -> Result<()>) -> Result<()> {
+    let outcome = match path.to_str() {
+        Some("-") => saved::read_each(std::io::stdin(), take),
+        _ => File::open(path).map_err(Into::into).and_then(|file| saved::read_each(file, take)),
+    };
+    outcome.with_context(|| format!("cannot read {}", path.display()))
+}
+
+fn merge(reports: Vec<Report>, series: &mut Series) {
+    if series.add_all(reports) > 0 {
+        say(
+            "warning: a result that was given twice, or beside a merged one that holds it, counts once",
+        );
+    }
+}
+
+/// What is drawn by itself, after the merged latencies.
+enum Part {
+    Document(Box<Document>),
+    /// Lines of a trace that follow one another.
+    Trace(Spool),
+}
+
+/// Nothing is written before every input has been read, since one may be wrong, or be the output.
+fn read_all(paths: &[impl AsRef<Path>], output: &Output) -> Result<(Vec<Report>, Vec<Part>)> {
+    let (mut reports, mut parts) = (Vec::new(), Vec::new());
+    for path in paths {
+        read(path.as_ref(), |document| {
+            match document {
+                Document::Latency(report) => reports.push(report),
+                Document::Trace { ref entry, .. } => {
+                    if !matches!(parts.last(), Some(Part::Trace(_))) {
+                        parts.push(Part::Trace(Spool::new(output)));
+                    }
+                    if let Some(Part::Trace(spool)) = parts.last_mut() {
+                        spool.add(&document, entry)?;
+                    }
+                }
+                _ => parts.push(Part::Document(Box::new(document))),
+            }
+            Ok(())
+        })?;
+    }
+    Ok((reports, parts))
+}
+
+pub fn report(arguments: &args::Report) -> Result<u8> {
+    let output = Output::open_apart(&arguments.output, &arguments.files, true)?;
+    let (reports, parts) = read_all(&arguments.files, &output)?;
+    let mut results = Results::new(output, &arguments.budgets, &arguments.buckets);
+    merge(reports, &mut results.series);
+    if results.series.total().is_none() && !arguments.budgets.limits.is_empty() {
+        bail!(Error::Usage("--budget applies to latency results, and there is none here".into()));
+    }
+    results.conclude(None)?;
+
+    let (mut charts, code) = (results.charts().unwrap_or_default(), judge(results.verdicts()));
+    let mut output = results.output;
+    let mut is_first = results.series.total().is_none();
+    for part in parts {
+        let mut gap = if std::mem::take(&mut is_first) || output.is_json { "" } else { "\n" };
+        let document = match part {
+            Part::Trace(spool) => {
+                charts += &spool.write(gap, &mut output)?;
+                continue;
+            }
+            Part::Document(document) => *document,
+        };
+        let drawn = draw(&document, arguments.buckets.scale());
+        match &document {
+            Document::Gap { .. } => gap = "",
+            _ if !output.has_page() => {}
+            Document::Hwlat(gaps) => charts += &html::hwlat::draw(gaps),
+            _ => charts += &html::verbatim(&drawn),
+        }
+        output.write(&document, |_| gap.to_owned() + &drawn)?;
+    }
+    output.finish(Some(charts)).map(|()| code)
+}
+
+fn draw(document: &Document, scale: Scale) -> String {
+    match document {
+        Document::Count(counts) => text::count::draw(counts),
+        Document::Stat(counts) => text::stat::draw(counts),
+        Document::Locks(waits) => text::locks::draw(waits),
+        Document::Hwlat(gaps) => text::hwlat::draw(gaps, scale),
+        Document::Gap { gap, .. } => text::hwlat::gap(gap),
+        Document::List(listing) => {
+            text::list::draw(listing, text::list::Style { check: false, hide_empty_files: false })
+        }
+        Document::Doctor(diagnosis) => text::doctor::draw(diagnosis),
+        Document::Diff(comparison) => text::diff::draw(comparison),
+        _ => String::new(),
+    }
+}
+
+pub fn diff(arguments: &args::Diff) -> Result<u8> {
+    let total = |path: &Path| {
+        let (mut series, mut reports) = (Series::new(), Vec::new());
+        read(path, |document| {
+            if let Document::Latency(report) = document {
+                reports.push(report);
+            }
+            Ok(())
+        })?;
+        merge(reports, &mut series);
+        series.total().cloned().with_context(|| {
+            format!("{} holds no latency result, and only those can be compared", path.display())
+        })
+    };
+    let comparison = flat_latency::diff::compare(
+        &total(&arguments.old)?,
+        &total(&arguments.new)?,
+        &arguments.fail_above,
+    );
+    let mut output =
+        Output::open_apart(&arguments.output, &[&arguments.old, &arguments.new], false)?;
+    output.write(&comparison, text::diff::draw)?;
+    output.warn(&comparison.warnings);
+    output.finish(None).map(|()| judge(&comparison.verdicts))
+}
