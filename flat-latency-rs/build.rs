@@ -90,8 +90,17 @@ fn rustc(input: &Path, output: &Path) -> Result<Command, env::VarError> {
     Ok(rustc)
 }
 
-fn run(command: &mut Command) -> Outcome {
-    let output = command.output()?;
+/// The compiler copies small structs through vector registers, which the hooks do not save. It warns
+/// that it may one day refuse to turn those off. The engine checks the code that comes out either way.
+fn run(rustc: &mut Command) -> Outcome {
+    let vectors = match env::var("CARGO_CFG_TARGET_ARCH")?.as_str() {
+        "aarch64" => "-Ctarget-feature=-neon",
+        _ => "-Ctarget-feature=-sse,-sse2",
+    };
+    let mut output = Command::new(rustc.get_program()).args(rustc.get_args()).arg(vectors).output()?;
+    if !output.status.success() {
+        output = rustc.output()?;
+    }
     if !output.status.success() {
         return Err(String::from_utf8_lossy(&output.stderr).into());
     }
