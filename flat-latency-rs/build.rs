@@ -97,7 +97,8 @@ fn run(rustc: &mut Command) -> Outcome {
         "aarch64" => "-Ctarget-feature=-neon",
         _ => "-Ctarget-feature=-sse,-sse2",
     };
-    let mut output = Command::new(rustc.get_program()).args(rustc.get_args()).arg(vectors).output()?;
+    let mut output =
+        Command::new(rustc.get_program()).args(rustc.get_args()).arg(vectors).output()?;
     if !output.status.success() {
         output = rustc.output()?;
     }

@@ -78,7 +78,7 @@ pub fn recorded() -> Result<()> {
 
 pub fn span() -> Result<()> {
     let mut workloads = workloads(["", ""])?;
-    let flat = workloads[0].flat_probe(&["--sdt", "bench:begin,end"])?;
+    let flat = workloads[0].flat_probe(&["--engine", "perf", "--sdt", "bench:begin,end"])?;
     let _bpftrace = workloads[1].bpftrace(BEGIN, END, "span")?;
     let [ours, theirs] =
         interleaved(&mut workloads, [0, 1].map(|workload| (workload, "span", SLOW_CALLS, 1)))?;

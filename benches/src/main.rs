@@ -8,16 +8,19 @@ mod patching;
 mod process;
 mod runs;
 mod table;
+mod views;
 
 use anyhow::{Result, ensure};
 
 type Section = fn() -> Result<()>;
 
-const SECTIONS: [(&str, Section); 15] = [
+const SECTIONS: [(&str, Section); 17] = [
     ("idle", calls::idle),
     ("recorded", calls::recorded),
     ("patched", patching::patched),
     ("patching", patching::patching),
+    ("views", views::calls),
+    ("bounds", views::bounds),
     ("span", calls::span),
     ("uprobe", calls::uprobe),
     ("syscall", calls::syscall),

@@ -2,7 +2,7 @@
 
 use crate::calls::{FAST_CALLS, ROUNDS, SLOW_CALLS, interleaved};
 use crate::cost::Redis;
-use crate::process::{Flat, Process, Workload, milliseconds, sibling};
+use crate::process::{Flat, Process, Uftrace, Workload, milliseconds, sibling};
 use crate::runs::many_functions;
 use crate::table::{Goal, figure, row};
 use anyhow::{Context, Result, ensure};
@@ -12,21 +12,16 @@ const SOURCES: &str = env!("CARGO_MANIFEST_DIR");
 const TOOLS: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/../target/tools");
 
 pub fn patched() -> Result<()> {
-    let recording = tempfile::tempdir()?;
-    let recording = recording.path().join("uftrace.data").display().to_string();
-    let uftrace =
-        ["uftrace", "record", "--no-libcall", "--no-event", "-P", "^plain$", "-d", &recording];
-    let mut workloads = [&[][..], &[], &uftrace, &[]]
-        .map(|wrapper| Workload::start_under(wrapper, &[]))
-        .into_iter()
-        .collect::<Result<Vec<_>>>()?;
+    let uftrace = Uftrace::new()?;
+    let mut workloads = vec![Workload::start(&[])?, Workload::start(&[])?];
+    workloads.extend([uftrace.start("plain")?, Workload::start(&[])?]);
     let flat = workloads[0].flat_probe(&["--engine", "patch", "--uprobe", "workload:plain"])?;
     let _bpftrace = workloads[1].bpftrace("uprobe:FILE:plain", "uretprobe:FILE:plain", "plain")?;
     let (python, script) =
         (format!("{TOOLS}/frida/bin/python"), format!("{SOURCES}/frida_peer.py"));
     let mut frida = Process::start(&[&python, &script, &workloads[3].pid()], Stdio::inherit())?;
     frida.line()?;
-    let [ours, clock, on_two, bpftrace, uftrace, frida] = interleaved(
+    let [ours, clock, on_two, bpftrace, recorded, frida] = interleaved(
         &mut workloads,
         [
             (0, "plain", FAST_CALLS, 1),
@@ -38,14 +33,10 @@ pub fn patched() -> Result<()> {
         ],
     )?;
     flat.expect(3 * ROUNDS * FAST_CALLS)?;
-    workloads.swap_remove(2).finish()?;
-    let traced =
-        Command::new("uftrace").args(["report", "-f", "call", "-d", &recording]).output()?;
-    let calls = (5 * SLOW_CALLS * ROUNDS).to_string();
-    ensure!(String::from_utf8_lossy(&traced.stdout).contains(&calls), "uftrace missed calls");
+    uftrace.expect(workloads.swap_remove(2), 5 * SLOW_CALLS * ROUNDS)?;
     row("a call / two reads of the clock", "ns", &ours, &clock, Goal::Ratio(2.0));
     row("a call / bpftrace", "ns", &ours, &bpftrace, Goal::Ratio(0.01));
-    row("a call / uftrace", "ns", &ours, &uftrace, Goal::Ratio(0.25));
+    row("a call / uftrace", "ns", &ours, &recorded, Goal::Ratio(0.25));
     row("a call / frida", "ns", &ours, &frida, Goal::Ratio(0.25));
     row("on two threads / on one", "ns", &on_two, &ours, Goal::Ratio(1.1));
     redis()

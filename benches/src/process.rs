@@ -155,6 +155,38 @@ pub fn bpftrace_script(begin: &str, end: &str) -> String {
     )
 }
 
+/// A recording of uftrace's.
+pub struct Uftrace(TempDir);
+
+impl Uftrace {
+    pub fn new() -> Result<Self> {
+        Ok(Self(tempfile::tempdir()?))
+    }
+
+    fn data(&self) -> String {
+        self.0.path().join("uftrace.data").display().to_string()
+    }
+
+    pub fn start(&self, function: &str) -> Result<Workload> {
+        let (pattern, data) = (format!("^{function}$"), self.data());
+        Workload::start_under(
+            &["uftrace", "record", "--no-libcall", "--no-event", "-P", &pattern, "-d", &data],
+            &[],
+        )
+    }
+
+    pub fn expect(self, workload: Workload, calls: u64) -> Result<()> {
+        workload.finish()?;
+        let report =
+            Command::new("uftrace").args(["report", "-f", "call", "-d", &self.data()]).output()?;
+        ensure!(
+            String::from_utf8_lossy(&report.stdout).contains(&calls.to_string()),
+            "uftrace missed calls"
+        );
+        Ok(())
+    }
+}
+
 pub struct Flat(pub Process);
 
 impl Flat {

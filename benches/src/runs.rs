@@ -12,7 +12,7 @@ const BUSY_TIME: Duration = Duration::from_secs(30);
 
 pub fn busy() -> Result<()> {
     let mut workload = Workload::start(&[])?;
-    let flat = workload.flat_probe(&["--sdt", "bench:begin,end"])?;
+    let flat = workload.flat_probe(&["--engine", "perf", "--sdt", "bench:begin,end"])?;
     let (start, mut calls) = (Instant::now(), 0);
     while start.elapsed() < BUSY_TIME {
         workload.run("span", 200_000, 1)?;
@@ -136,7 +136,7 @@ type Cost = [f64; 2];
 fn cost_of_workload(mode: &[&str], children: u64) -> Result<Cost> {
     let mut workload = Workload::start(mode)?;
     let start = Instant::now();
-    let flat = workload.flat_probe(&["--sdt", "bench:begin,end"])?;
+    let flat = workload.flat_probe(&["--engine", "perf", "--sdt", "bench:begin,end"])?;
     workload.run("new_process", children, 1)?;
     let memory = flat.0.peak_megabytes()?;
     flat.expect(children)?;

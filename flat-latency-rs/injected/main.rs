@@ -23,8 +23,8 @@ use flat_recorder::patch::layout::{self, Site, WAITING_MARK};
 #[cfg(target_arch = "aarch64")]
 global_asm!(
     include_str!("aarch64.s"),
-    enter = sym calls::enter,
-    exit = sym calls::exit,
+    enter = sym enter,
+    exit = sym exit,
     jump = sym jump,
     jump_to = sym jump_to,
     jump_through = sym jump_through,
@@ -39,8 +39,8 @@ global_asm!(
 #[cfg(target_arch = "x86_64")]
 global_asm!(
     include_str!("x86_64.s"),
-    enter = sym calls::enter,
-    exit = sym calls::exit,
+    enter = sym enter,
+    exit = sym exit,
     jump = sym jump,
     jump_to = sym jump_to,
     jump_through = sym jump_through,
@@ -51,15 +51,48 @@ global_asm!(
     waiting_mark = const WAITING_MARK,
 );
 
-// These use the macro and the section of the file above.
+#[cfg(not(scripted))]
+use calls::{enter, exit};
+
 #[cfg(scripted)]
-global_asm!(
-    ".section .text.flat_thunks",
-    "THUNK flat_point, {point}",
-    "THUNK flat_count, {count}",
-    point = sym calls::point,
-    count = sym calls::count,
-);
+unsafe extern "C" {
+    #[link_name = "flat_enter_with_room"]
+    fn enter();
+    #[link_name = "flat_exit_with_room"]
+    fn exit();
+}
+
+/// This uses the macro and the section of the file above. The numbers are offsets in Go's `g`.
+#[cfg(scripted)]
+macro_rules! thunks_of_scripts {
+    ($file:literal) => {
+        global_asm!(
+            include_str!($file),
+            ".globl flat_enter_with_room, flat_exit_with_room",
+            ".hidden flat_enter_with_room, flat_exit_with_room",
+            "WITH_ROOM flat_enter_with_room, {enter}",
+            "WITH_ROOM flat_exit_with_room, {exit}",
+            "WITH_ROOM flat_point_with_room, {point}",
+            "THUNK flat_point, flat_point_with_room",
+            "THUNK flat_count, {count}",
+            enter = sym calls::enter,
+            exit = sym calls::exit,
+            point = sym calls::point,
+            count = sym calls::count,
+            lose = sym calls::lose,
+            flags = const core::mem::offset_of!(Site, flags),
+            has_goroutine = const Site::HAS_GOROUTINE,
+            room = const layout::SCRIPT_STACK_BYTES,
+            guard_for_c = const 24,
+            machine = const 48,
+            saved_stack_pointer = const 56,
+        );
+    };
+}
+#[cfg(all(scripted, target_arch = "aarch64"))]
+thunks_of_scripts!("aarch64_go.s");
+#[cfg(all(scripted, target_arch = "x86_64"))]
+thunks_of_scripts!("x86_64_go.s");
 
 // A stub calls these functions directly. The jumps only show the engine where they are.
 #[cfg(all(target_arch = "x86_64", not(scripted)))]

@@ -2,16 +2,13 @@
 
 use super::{frame_at, home_of};
 use flat_recorder::clock::shard;
-use flat_recorder::patch::accounts::PatchedHit;
+use flat_recorder::patch::accounts::{BELOW_STACK_POINTER, PatchedHit};
 use flat_recorder::patch::hooks::Frame;
 use flat_recorder::patch::layout::Site;
 use flat_recorder::script::CallId;
 
 type Words = [u64; Site::MAX_WORDS];
 
-/// A stub on aarch64 passes the place where it has saved the return address. This is how far that
-/// is below the stack pointer, by which the kernel's probes know the frame.
-const BELOW_STACK_POINTER: u64 = if cfg!(target_arch = "aarch64") { 24 } else { 0 };
 /// Where a goroutine has the top of its stack, and the `m` that it runs on, in words.
 const STACK_TOP: usize = 1;
 const MACHINE: usize = 6;
@@ -42,7 +39,9 @@ fn hit_at<'a>(site: &Site, frame: Frame, place: u64, words: &'a Words, goroutine
             // SAFETY: the flag is set only in functions that are known to have the register valid.
             let [top, machine] = [STACK_TOP, MACHINE].map(|word| unsafe { goroutine.add(word).read_volatile() });
             call = CallId { stack: goroutine.addr() as u64, position: top.wrapping_sub(place) };
-            holder = core::ptr::with_exposed_provenance::<u8>(machine as usize);
+            if site.thread_id_offset != 0 {
+                holder = core::ptr::with_exposed_provenance::<u8>(machine as usize);
+            }
         }
     } else if site.thread_id_offset != 0 {
         holder = thread_pointer();
@@ -93,6 +92,11 @@ pub extern "C" fn returned(site: &Site, place: u64, words: &Words) {
 pub extern "C" fn point(site: &Site, place: u64, words: &Words, goroutine: *const u64) {
     let frame = Frame { stack: 0, position: place, return_address: 0 };
     hit_at(site, frame, place, words, goroutine).pass(site);
+}
+
+/// The hook has no room on its stack.
+pub extern "C" fn lose(site: &Site) {
+    home_of(site).lose();
 }
 
 pub extern "C" fn count(site: &Site) {

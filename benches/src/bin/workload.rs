@@ -35,6 +35,36 @@ functions! {
     #[hotpath::measure] measured_by_hotpath(value) {}
 }
 
+const TENANTS: u64 = 16;
+const REGIONS: [&str; 4] = ["eu-west", "us-east", "ap-southeast", "sa"];
+
+/// The same for a function with arguments to group by. Each has a caller that chooses those.
+macro_rules! keyed_functions {
+    ($($(#[$attribute:meta])* $name:ident($tenant:ident, $region:ident) by $caller:ident;)*) => {$(
+        $(#[$attribute])*
+        #[inline(never)]
+        #[unsafe(no_mangle)]
+        fn $name($tenant: u64, $region: &str) -> u64 {
+            $tenant ^ $region.len() as u64 ^ const { stringify!($name).len() as u64 }
+        }
+
+        fn $caller(value: u64) -> u64 {
+            $name(value % TENANTS, REGIONS[value as usize % REGIONS.len()])
+        }
+    )*};
+}
+
+keyed_functions! {
+    plain_order(tenant, region) by plain_orders;
+    #[flat::probe(args(tenant, region))] annotated_order(tenant, region) by annotated_orders;
+    #[tracing::instrument] instrumented_order(tenant, region) by instrumented_orders;
+}
+
+/// Every call has a key of its own.
+fn endless_keys(value: u64) -> u64 {
+    annotated_order(value, "") ^ plain_order(value, "")
+}
+
 #[cfg(target_arch = "x86_64")]
 fn ticks() -> u64 {
     // SAFETY: every x86-64 has the instruction.
@@ -72,7 +102,7 @@ macro_rules! hundred {
 hundred!(m0 m1 m2 m3 m4 m5 m6 m7 m8 m9);
 
 fn new_thread(value: u64) -> u64 {
-    thread::spawn(move || annotated(value)).join().unwrap()
+    thread::spawn(move || annotated(value) ^ plain(value)).join().unwrap()
 }
 
 fn new_process(value: u64) -> u64 {
@@ -131,7 +161,7 @@ fn main() {
         macro_rules! named {
             ($($name:ident)*) => { match kind { $(stringify!($name) => $name,)* _ => panic!("{kind}") } };
         }
-        let function: fn(u64) -> u64 = named!(plain flat_mark probe_crate_mark flat_lazy_mark probe_crate_lazy_mark span two_clock_reads thousand_clock_reads system_call annotated instrumented measured_by_hotpath hundred new_thread new_process);
+        let function: fn(u64) -> u64 = named!(plain flat_mark probe_crate_mark flat_lazy_mark probe_crate_lazy_mark span two_clock_reads thousand_clock_reads system_call annotated instrumented measured_by_hotpath plain_orders annotated_orders instrumented_orders endless_keys hundred new_thread new_process);
         println!("{}", nanos_per_call(function, calls.parse().unwrap(), threads.parse().unwrap()));
     }
 }

@@ -9,6 +9,7 @@ pub(crate) mod explain;
 mod frames;
 mod futexes;
 mod gate;
+mod landings;
 mod latencies;
 pub(crate) mod locks;
 mod pairing;

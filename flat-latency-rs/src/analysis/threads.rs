@@ -1,6 +1,7 @@
 //! The processes and threads that are known, with their names and open calls.
 
 use super::frames::MarkedFrames;
+use super::landings::Landings;
 use crate::model::event::{CallId, Hit, InterruptLevel};
 use flat::__private::Polls;
 use rustc_hash::{FxHashMap, FxHashSet};
@@ -79,8 +80,7 @@ pub(super) struct Thread<T> {
     pub paid: ThreadOverhead,
     /// The calls that are paired by thread, innermost last.
     pub open: Vec<Open<T>>,
-    /// The latest buffers that `setjmp` has filled, each with its frame.
-    pub jumps: Vec<(u64, u64)>,
+    pub landings: Landings,
 }
 
 impl<T> Default for Thread<T> {
@@ -89,7 +89,7 @@ impl<T> Default for Thread<T> {
             name: Comm::default(),
             paid: ThreadOverhead::default(),
             open: Vec::new(),
-            jumps: Vec::new(),
+            landings: Landings::default(),
         }
     }
 }

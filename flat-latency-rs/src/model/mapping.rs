@@ -34,6 +34,11 @@ impl Mapping {
         self.addresses.contains(&address).then_some(address)
     }
 
+    /// By how much an address exceeds its offset in the file.
+    fn shift(&self) -> u64 {
+        self.addresses.start.wrapping_sub(self.offset)
+    }
+
     pub fn is_patch_code(&self) -> bool {
         self.is_memory_file(PATCH_CODE)
     }
@@ -48,25 +53,48 @@ impl Mapping {
 }
 
 /// The mappings that a process has made itself, out of all that it has, by address.
-///
-/// The patch engine keeps a second mapping of each page that it replaces. Those lie back to back,
-/// between two parts of one mapping of its code.
 pub(crate) fn without_patches(all: &[Mapping]) -> impl Iterator<Item = &Mapping> + Clone {
     let mut is_own =
         Vec::from_iter(all.iter().map(|it| !it.is_patch_code() && !it.is_patch_home()));
-    let shift = |mapping: &Mapping| mapping.addresses.start.wrapping_sub(mapping.offset);
+    for (_, parked) in parking_places(all) {
+        is_own[parked].fill(false);
+    }
+    all.iter().zip(is_own).filter(|(_, is_own)| *is_own).map(|(mapping, _)| mapping)
+}
+
+/// What was mapped where the patch engine has put its copies of pages.
+pub(crate) fn replaced_by_patches(all: &[Mapping]) -> Vec<Mapping> {
+    let mut replaced = Vec::new();
+    for (head, parked) in parking_places(all) {
+        for original in &all[parked] {
+            // The copy was moved away from the place where the original is parked.
+            let offset = original.addresses.start.wrapping_sub(head.shift());
+            let mut copies = all.iter().filter(|it| it.file == head.file);
+            if let Some(start) = copies.find_map(|copy| copy.address_of(offset)) {
+                let length = original.addresses.end - original.addresses.start;
+                replaced.push(Mapping { addresses: start..start + length, ..original.clone() });
+            }
+        }
+    }
+    replaced
+}
+
+/// The patch engine keeps a second mapping of each page that it replaces. Those lie back to back,
+/// between two parts of one mapping of its code. Returns each first part, and the indices after it.
+fn parking_places(all: &[Mapping]) -> Vec<(&Mapping, Range<usize>)> {
+    let mut places = Vec::new();
     for (first, head) in all.iter().enumerate().filter(|(_, mapping)| mapping.is_patch_code()) {
         for (index, pair) in all.windows(2).enumerate().skip(first) {
             if pair[0].addresses.end != pair[1].addresses.start || !pair[1].executable {
                 break;
             }
             if pair[1].is_patch_code() {
-                if shift(&pair[1]) == shift(head) {
-                    is_own[first..=index].fill(false);
+                if pair[1].shift() == head.shift() {
+                    places.push((head, first + 1..index + 1));
                 }
                 break;
             }
         }
     }
-    all.iter().zip(is_own).filter(|(_, is_own)| *is_own).map(|(mapping, _)| mapping)
+    places
 }

@@ -17,6 +17,8 @@ pub(crate) enum Step {
     Resume,
     /// Follows a frame across tail calls.
     Tail(Mark),
+    /// An exception or a panic starts from this frame.
+    Throw,
     /// An exception or a panic is caught, so every frame from this one down is gone.
     Catch,
     /// `setjmp` saves this frame in the buffer that is the argument.

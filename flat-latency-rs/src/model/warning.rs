@@ -83,6 +83,8 @@ pub enum WarningCode {
     LateEntry,
     /// A process could not be stopped to take the patches out.
     PatchesLeft,
+    /// Some slow calls lack their arguments or the calls inside them.
+    IncompleteTrees,
     /// Merged results hold the same calls.
     CountedTwice,
     /// The figures come from different engines.

@@ -26,8 +26,11 @@ pub(super) fn summary(
     let mut parts = Vec::new();
     for engine in engines {
         let own = Vec::from_iter(probes.measured().filter(|it| it.assignment.engine == engine));
-        let subject = if view == ViewKind::Locks {
+        let subject = if view == ViewKind::Locks && engine == Engine::Perf {
             "lock waits".into()
+        } else if own.is_empty() && (awaited.is_empty() || engine != Engine::InProcess) {
+            // It has only a gate, or the events that explain a call.
+            continue;
         } else if own.is_empty() {
             format!(
                 "annotated functions named {} in the programs that the command starts",

@@ -137,7 +137,7 @@ pub(super) fn take<A: Analysis>(
     }
     if !begun_early.is_empty() {
         warnings.push(Warning::new(WarningCode::GateMissedCalls, format!(
-            "calls of {} ended that began before the run, or before a fork. The gate did not know of them",
+            "some calls of {} began before the run, or before a fork in whose child they went on. The gate did not know of them there",
             names(&begun_early)
         )));
     }

@@ -190,6 +190,7 @@ pub fn pairing(bytes: &[u8]) {
             Step::Unwind,
             Step::Suspend,
             Step::Resume,
+            Step::Throw,
             Step::Catch,
         ]
         .map(hit);

@@ -179,7 +179,7 @@ fn verbose_says_what_was_resolved_and_which_engine_took_it() {
             "sites): in-process engine, which is the cheapest",
             "getpid (uprobe in /",
             "libc.so.6): patch engine, because the in-process engine times only #[flat::probe] functions",
-            "sites): perf engine, because",
+            "sites): patch engine, because",
         ],
     );
 }

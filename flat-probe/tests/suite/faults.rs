@@ -9,15 +9,16 @@ use std::time::Duration;
 #[harness::test]
 fn a_stopped_reader_loses_events_and_says_so_and_no_pair_spans_the_loss() {
     needs!("root");
+    // The marker that both spans have is one event for the kernel, and two for a patch.
+    for (engine, events_per_call) in [("perf", 2), ("patch", 3)] {
+        lose_events(engine, events_per_call);
+    }
+}
+
+fn lose_events(engine: &str, events_per_call: u64) {
     let mut target = Running::start(&[&subject()]);
-    let tool = target.attach(&[
-        "--sdt",
-        "subject:begin,end",
-        "--sdt",
-        "subject:end,asleep",
-        "--buffer-size",
-        "64K",
-    ]);
+    let spans = ["--sdt", "subject:begin,end", "--sdt", "subject:end,asleep"];
+    let tool = target.attach(&[&spans[..], &["--buffer-size", "64K", "--engine", engine]].concat());
     target.ask("calls 10");
     tool.process.signal(Signal::SIGSTOP);
     eventually("the tool has stopped", || {
@@ -28,8 +29,10 @@ fn a_stopped_reader_loses_events_and_says_so_and_no_pair_spans_the_loss() {
     let report = tool.interrupt();
     let [count, _, unfinished] = report.fates("subject:begin,end");
     assert!(
-        count >= 10 && unfinished == 0 && (2 * count + report.lost()).abs_diff(40_020) <= 4,
-        "{count} and {} lost",
+        count >= 10
+            && unfinished == 0
+            && (count + report.lost() / events_per_call).abs_diff(20_010) <= 2,
+        "{engine}: {count} and {} lost",
         report.lost()
     );
     assert_mentions(&report.warnings(), &["events were lost", "--buffer-size"]);
@@ -215,11 +218,17 @@ fn kill_the_tool_at_random_moments(kills: u32) {
     ];
     let (mut random, mut left_behind) = (7_u64, 0);
     let attaching = std::time::Instant::now();
-    drop(Tool::start(&probes));
+    drop(Tool::start(&[&probes[..], &["--engine", "perf"]].concat()));
     let span = attaching.elapsed().as_micros() as u64;
-    for _ in 0..kills {
-        let tool =
-            Process(command(&probes).stdout(Stdio::null()).stderr(Stdio::null()).spawn().unwrap());
+    for engine in ["auto", "perf"].into_iter().cycle().take(kills as usize) {
+        let mut tool = command(&probes);
+        let tool = Process(
+            tool.args(["--engine", engine])
+                .stdout(Stdio::null())
+                .stderr(Stdio::null())
+                .spawn()
+                .unwrap(),
+        );
         random = random.wrapping_mul(6_364_136_223_846_793_005).wrapping_add(1);
         std::thread::sleep(Duration::from_micros((random >> 33) % span));
         drop(tool);

@@ -207,7 +207,10 @@ fn a_gate_that_cannot_work_is_a_mistake() {
         (&["stat", "-e", "cs", "--start", "off"], "needs an --on"),
         (&["stat", "-e", "malloc"], "is not an event"),
         (&["locks", "--by", "arg0"], "a wait has no arguments"),
-        (&["--within", "f", "--engine", "in-process"], "cannot follow a gate"),
+        (
+            &["stat", "-e", "task-clock", "--within", "f", "--engine", "patch"],
+            "cannot read a counter",
+        ),
     ] {
         let finished = flat_probe(&[words, &["--", "true"]].concat());
         assert_eq!(finished.code, 2, "{finished:?}");

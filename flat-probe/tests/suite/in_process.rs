@@ -100,8 +100,8 @@ fn it_needs_no_privilege_and_leaves_no_thread_or_descriptor() {
         &["3 calls", "skipped subject::shapes::fragile_ungated"],
     );
     assert_mentions(
-        &unprivileged(&["--by", "thread"]).stderr,
-        &["cannot group --by thread", "sudo"],
+        &unprivileged(&["trace", "--stack", "3"]).stderr,
+        &["cannot copy stacks", "sudo"],
     );
 
     let of_root = Running::start(&[&file]);
@@ -212,10 +212,10 @@ fn calls_that_a_full_arena_cannot_hold_are_counted_as_lost() {
     needs_host!();
     let mut target = Running::start(&[&program("crowded")]);
     let tool = target.attach(&["--engine", "in-process"]);
-    // The first run has the first standing arena. Three of its four MiB are marked as used.
+    // The first run has the first standing arena. Seven of its eight MiB are marked as used.
     let (memory, block) = control_block(&target.pid());
     let used = word(&memory, block + 8 * 74) + 8 * 8;
-    memory.write_all_at(&((3_u64 << 20) / 8).to_ne_bytes(), used).unwrap();
+    memory.write_all_at(&((7_u64 << 20) / 8).to_ne_bytes(), used).unwrap();
     target.send("twice\nover");
     target.finish();
     let report = tool.report();

@@ -91,7 +91,9 @@ fn promtool_accepts_a_targets_text_and_idle_clients_hold_nothing_up() {
     let metrics = answer.split_once("\r\n\r\n").unwrap().1;
     assert_mentions(
         metrics,
-        &[r#"_count{probe="subject::shapes::run",kind="probe",engine="perf",group="select 1"} 2"#],
+        &[
+            r#"_count{probe="subject::shapes::run",kind="probe",engine="in-process",group="select 1"} 2"#,
+        ],
     );
     assert!(
         !metrics.contains(|letter: char| letter.is_control() && letter != '\n')

@@ -74,10 +74,8 @@ fn a_thread_alone_and_groups() {
     let alone = Tool::start(&[FLAT_PROBE, "work", "-t", &tid]);
     let [by_thread, by_process, by_cpu] =
         ["thread", "process", "cpu"].map(|by| target.attach(&["work", "--by", by]));
-    assert_mentions(
-        &by_cpu.announcement,
-        &["perf engine, because the in-process engine cannot group --by cpu"],
-    );
+    let engine = if cfg!(target_arch = "x86_64") { "in-process engine" } else { "perf engine" };
+    assert_mentions(&by_cpu.announcement, &[engine]);
     target.ask("wake 100");
     target.ask("forks 1 7");
     assert_eq!(alone.report().fates("work"), [100, 0, 0]);

@@ -190,7 +190,7 @@ fn the_system_calls_through_which_probes_are_entered_are_left_out() {
     const ENDS: [&str; 2] = ["raw_syscalls:sys_enter", "raw_syscalls:sys_exit"];
     let target = [&*subject(), "requests 5"];
     for gate in [
-        &["--within", "probe:handle_request"][..],
+        &["--within", "probe:handle_request", "--engine", "perf"][..],
         &["--within", "uprobe:handle_request", "--return-probe", "trampoline"],
     ] {
         for events in [&ENDS[..1], &ENDS[1..], &ENDS] {

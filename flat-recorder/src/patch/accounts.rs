@@ -42,6 +42,10 @@ impl Accounts for Home<'_> {
     }
 }
 
+/// A stub on aarch64 passes the place where it has saved the return address. This is how far that
+/// is below the stack pointer, by which the kernel's probes know the frame.
+pub const BELOW_STACK_POINTER: u64 = if cfg!(target_arch = "aarch64") { 24 } else { 0 };
+
 /// What a hook of a run with scripts knows.
 pub struct PatchedHit<'a> {
     pub home: Home<'a>,
@@ -71,11 +75,22 @@ impl Hit for PatchedHit<'_> {
         self.call
     }
 
-    /// Nothing tells a fork its id, but its first thread has the same one.
+    #[inline(always)]
+    fn is_under_way(&self, position: u64, start: u64) -> bool {
+        // A goroutine's calls are in a tree of its own, whichever thread runs it.
+        self.call.stack != 0
+            || self
+                .home
+                .start_of(position.wrapping_sub(BELOW_STACK_POINTER))
+                .is_some_and(|it| it <= start)
+    }
+
     #[inline(always)]
     fn task(&self) -> u64 {
         if self.home.get(home::PID) == 0 {
-            self.home.fixed[home::PID].store(self.thread_id.into(), Relaxed);
+            let tag = self.home.get(home::PROCESS) % u64::from(u32::MAX >> home::PID_BITS) + 1;
+            let guess = tag << home::PID_BITS | u64::from(self.thread_id);
+            let _ = self.home.fixed[home::PID].compare_exchange(0, guess, Relaxed, Relaxed);
         }
         self.home.get(home::PID) << 32 | u64::from(self.thread_id)
     }

@@ -46,7 +46,7 @@ impl<'a> Home<'a> {
     /// It is 0 in a fork that has not asked for its task yet.
     #[inline(always)]
     pub fn process_id(self) -> u32 {
-        self.get(home::PID) as u32
+        self.get(home::PID) as u32 % (1 << home::PID_BITS)
     }
 
     #[inline(always)]
@@ -62,6 +62,13 @@ impl<'a> Home<'a> {
             return None;
         }
         Some(Key::of(process, frame.stack, frame.position))
+    }
+
+    /// When the first call in the frame at this address began, if that is under way.
+    #[inline(always)]
+    pub(super) fn start_of(self, position: u64) -> Option<u64> {
+        let head = self.table()?.find(Key::of(self.get(home::PROCESS), 0, position))?;
+        Some(head.get(slot::START)).filter(|start| *start != 0)
     }
 
     /// Gives a fork its number. Returns whether this process is part of the run.
@@ -148,31 +155,32 @@ impl<'a> Home<'a> {
         }
     }
 
-    pub(super) fn lose(self) -> Option<()> {
+    pub fn lose(self) -> Option<()> {
         self.fixed[home::LOST].fetch_add(1, Relaxed);
         None
     }
 
     /// Counts the calls of a frame that ended at some earlier time.
     #[inline(always)]
-    fn give_up(self, key: Key, head: Slot, accounts: impl Accounts) {
+    fn give_up(self, key: Key, head: Slot<'a>, accounts: impl Accounts) {
         let was_watched = head.get(slot::DESTINATION) == destination::NONE;
-        self.release_frame(key, head, |tally, start| accounts.give_up(tally, start, was_watched));
+        for (tally, start) in self.release_frame(key, head) {
+            accounts.give_up(tally, start, was_watched);
+        }
     }
 
-    /// Frees a frame's slots, and gives `count` each call's tally and start.
+    /// Frees a frame's slots one by one, and gives each call's tally and start.
     #[inline(always)]
-    fn release_frame(self, key: Key, head: Slot, count: impl Fn(u64, u64)) {
-        let Some(table) = self.table() else { return };
-        for key in (0..followers_of(head) + 1).rev().map(|rank| key.follower(rank)) {
-            let Some(call) = table.find(key) else { continue };
+    fn release_frame(self, key: Key, head: Slot<'a>) -> impl Iterator<Item = (u64, u64)> {
+        let keys = (0..followers_of(head) + 1).rev().map(move |rank| key.follower(rank));
+        keys.filter_map(move |key| {
+            let table = self.table()?;
+            let call = table.find(key)?;
             let (tally, start) = (call.get(slot::TALLY), call.get(slot::START));
             table.release(key, call);
             // A signal handler may have jumped out of the hook that was filling the slot.
-            if start != 0 {
-                count(tally, start);
-            }
-        }
+            (start != 0).then_some((tally, start))
+        })
     }
 
     /// The head of this frame, if the function of `site` is running in it.
@@ -270,13 +278,13 @@ impl<'a> Home<'a> {
     }
 
     #[inline(always)]
-    fn complete(self, key: Key, head: Slot, site: &Site, accounts: impl Accounts) {
+    fn complete(self, key: Key, head: Slot<'a>, site: &Site, accounts: impl Accounts) {
         let is_kept = self.table().is_some_and(|table| table.kept(key).is_some());
         let has_end = is_kept && head.get(slot::END) > head.get(slot::START);
         let now = if has_end { head.get(slot::END) } else { counter() };
-        self.release_frame(key, head, |tally, start| {
+        for (tally, start) in self.release_frame(key, head) {
             accounts.complete(site, tally, start, now, is_kept.then_some(key));
-        });
+        }
     }
 
     /// Adds a call to its function's one histogram. `kept` is its key, if that keeps its slot.

@@ -11,8 +11,10 @@ pub const PROCESS: usize = 0;
 pub const WAITING: usize = 1;
 /// 1 while the tool is stepping this process through its loader, when waiting would be of no use.
 pub const IS_FOLLOWED: usize = 2;
-/// The process's id in its own namespace, for scripts.
+/// The process's id in its own namespace, for scripts. Nothing tells a fork its id. It takes that of
+/// its first thread to make a call, and puts a part of its number above it, by which the tool finds it.
 pub const PID: usize = 3;
+pub const PID_BITS: u32 = 22;
 
 /// The first word that is shared.
 pub const SHARED: usize = PAGE_WORDS;
@@ -167,6 +169,9 @@ impl Site {
         bytes
     }
 }
+
+/// The most stack that the hook of a script may take.
+pub const SCRIPT_STACK_BYTES: u64 = 2048;
 
 /// While a thread waits for the tool, a register holds this.
 pub const WAITING_MARK: u64 = u64::from_le_bytes(*b"flatwait");

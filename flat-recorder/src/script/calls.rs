@@ -199,8 +199,10 @@ impl<'a> Program<'a> {
             let is_due = group == 0 || self.count(group, hit).is_multiple_of(COUNTS_PER_CHECK);
             return if is_due { hit.now() } else { 0 };
         }
-        let buffer = read(hit, Source(script.get(script::BEGIN + reading::GROUP))).bits;
-        self.land(flags, buffer, hit);
+        if flags & (script::CATCHES | script::SETS_JUMP | script::JUMPS) != 0 {
+            let buffer = read(hit, Source(script.get(script::BEGIN + reading::GROUP))).bits;
+            self.land(flags, buffer, hit);
+        }
         hit.now()
     }
 

@@ -43,6 +43,14 @@ pub mod program {
     pub const RULES: usize = START + 16;
     /// How many groups have been made.
     pub const GROUPS: usize = START + 24;
+    /// What has gone wrong with trees since the tool last looked.
+    pub const MISHAPS: usize = START + 25;
+    /// A slow call was handed over without one.
+    pub const HAD_NO_TREE: u64 = 1;
+    /// A call has ended that was no longer in its thread's.
+    pub const LEFT_ITS_TREE: u64 = 2;
+    /// A call was not seen to end, so later ones may have been put inside it.
+    pub const ENDED_UNSEEN: u64 = 4;
     /// The heads of the hash chains of [`super::node`]s.
     pub const CHAINS: usize = START + 32;
     pub const CHAIN_COUNT: usize = 4096;

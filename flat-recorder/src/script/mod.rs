@@ -98,6 +98,11 @@ pub trait Hit {
 
     fn call(&self) -> CallId;
 
+    /// Whether the call on this stack that has begun at this position and tick has not ended yet.
+    fn is_under_way(&self, _position: u64, _start: u64) -> bool {
+        true
+    }
+
     /// The process's id in the high half, and the thread's in the low, in their own namespace.
     fn task(&self) -> u64;
 

@@ -142,7 +142,12 @@ impl Program<'_> {
     /// Sets some of a node's flags.
     #[inline(always)]
     pub fn flag(self, at: usize, flags: u64) {
-        if let Some(word) = self.0.0.get(at + node::FLAGS)
+        self.set_bits(at + node::FLAGS, flags);
+    }
+
+    #[inline(always)]
+    pub(in crate::script) fn set_bits(self, at: usize, flags: u64) {
+        if let Some(word) = self.0.0.get(at)
             && word.load(Relaxed) & flags != flags
         {
             word.fetch_or(flags, Relaxed);

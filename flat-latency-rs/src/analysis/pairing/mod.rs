@@ -24,9 +24,6 @@ pub(crate) const MAX_OPEN_CALLS: usize = 200_000;
 
 /// Holds the calls that may end in any process.
 const MACHINE: u32 = u32::MAX;
-/// A frame further than this below a landing is on another stack.
-const STACK_REACH: u64 = 8 << 20;
-const JUMP_BUFFERS: usize = 64;
 /// A CPU's events see a task run on for a moment after its exit. It is swept up this many exits later.
 const LINGERING_EXITS: usize = 256;
 
@@ -35,7 +32,7 @@ const LINGERING_EXITS: usize = 256;
 pub(crate) struct PairingStats {
     /// Calls whose place another took.
     pub displaced: u64,
-    /// The ends of calls that were never seen to begin.
+    /// The calls that were not seen to begin: they have ended, or a fork has inherited them.
     pub orphans: u64,
     /// Calls that may have left by a tail call that nothing followed.
     pub unseen: u64,
@@ -102,6 +99,10 @@ impl<A: Analysis> CallMatcher<A> {
         match event.kind {
             EventKind::Hit(ref hit) => return self.hit(at, hit),
             EventKind::Started { parent } => {
+                let forked = self.processes.get(&parent.pid).filter(|_| parent.pid != task.pid);
+                for open in forked.into_iter().flat_map(Process::open_calls) {
+                    self.stats[open.probe].orphans += u64::from(open.tid == parent.tid);
+                }
                 self.name(task, self.context(Moment { task: parent, ..at }).names.thread)
             }
             EventKind::Named(name) => self.name(task, Comm::new(name)),
@@ -162,7 +163,7 @@ impl<A: Analysis> CallMatcher<A> {
             Step::Abandon { was_unwound } => self.abandon(at, hit, was_unwound),
             Step::Suspend | Step::Resume => self.poll(at, hit),
             Step::Tail(mark) => self.pass_mark(at, hit, mark, paid),
-            Step::Catch | Step::SetJump | Step::LongJump => self.land(at, hit),
+            Step::Throw | Step::Catch | Step::SetJump | Step::LongJump => self.land(at, hit),
         }
     }
 
@@ -306,26 +307,14 @@ impl<A: Analysis> CallMatcher<A> {
     }
 
     fn land(&mut self, at: Moment, hit: &Hit) {
-        let CallId::Frame { position: mut landing, .. } = hit.call else { return };
+        let CallId::Frame { position: here, .. } = hit.call else { return };
         let process = self.processes.entry(at.task.pid).or_default();
-        if let Some(Reading::Number(buffer, _)) = hit.argument {
-            let jumps = &mut process.threads.entry(at.task.tid).or_default().jumps;
-            let known = jumps.iter().position(|(known, _)| *known == buffer);
-            if hit.step == Step::SetJump {
-                if let Some(known) = known {
-                    jumps.remove(known);
-                } else if jumps.len() == JUMP_BUFFERS {
-                    jumps.remove(0);
-                }
-                jumps.push((buffer, landing));
-                return;
-            }
-            let Some(known) = known else { return };
-            landing = jumps[known].1;
-        }
+        let thread = process.threads.entry(at.task.tid).or_default();
+        let Some(gone) = thread.landings.pass(hit, here, at.time) else { return };
         let is_gone = |open: &Open<_>| {
-            let is_below = matches!(open.id, CallId::Frame { stack: 0, position } if landing.wrapping_sub(position) < STACK_REACH);
-            is_below && open.tid == at.task.tid && self.rules[open.probe].is_plain_function
+            matches!(open.id, CallId::Frame { stack: 0, position } if gone.has(position, open.start))
+                && open.tid == at.task.tid
+                && self.rules[open.probe].is_plain_function
         };
         for open in process.extract_shared(is_gone) {
             // A call that may have ended unseen long ago is not known to end here.

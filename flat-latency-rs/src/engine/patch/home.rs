@@ -115,6 +115,7 @@ impl Home {
 
         let scripted = tallies.program.clone().map(|(program, geometry)| {
             ScriptedArena::new(words.skip(home::ARENA), program, geometry, tallies.arena_words())
+                .in_home_at(address)
         });
         let mut start = scripted.as_ref().map_or(settings.header().into(), ScriptedArena::image);
         start[arena::USED] = tallies.end() as u64;

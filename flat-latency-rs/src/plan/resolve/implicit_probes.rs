@@ -17,7 +17,8 @@ use crate::spec::{Arg, ArgName, Interrupt, Options, ViewKind};
 use crate::symbols::decode::{FunctionSites, Location};
 
 /// Where control lands, or is about to, when frames are left without a return.
-const LANDINGS: [(&str, Step); 8] = [
+const LANDINGS: [(&str, Step); 9] = [
+    ("_Unwind_RaiseException", Step::Throw),
     ("__cxa_begin_catch", Step::Catch),
     ("std::panicking::try::cleanup", Step::Catch),
     ("std::panicking::catch_unwind::cleanup", Step::Catch),
@@ -332,7 +333,8 @@ impl Resolver<'_> {
                 };
                 let probe = self.probe_for(Purpose::Landing, name, Kind::Uprobe)?;
                 let mut action = Action::new(probe, step, values::frame(false));
-                action.arguments.group = buffer.clone().filter(|_| step != Step::Catch);
+                action.arguments.group =
+                    buffer.clone().filter(|_| matches!(step, Step::SetJump | Step::LongJump));
                 self.add_action(&entry, action)?;
             }
         }

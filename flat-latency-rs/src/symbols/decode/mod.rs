@@ -19,7 +19,7 @@ pub(crate) use code::{Code, Reserved};
 pub(crate) use function_sites::{FunctionSites, choices};
 pub(crate) use go::{GoFrame, goroutine_list};
 pub(crate) use prologue::Spills;
-pub(crate) use thread_ids::{ThreadId, ThreadIds};
+pub(crate) use thread_ids::{ThreadId, ThreadIds, knows_goroutine, moves_thread_pointer};
 
 use crate::model::cost::TrapCost;
 use sdt_reader::Architecture;

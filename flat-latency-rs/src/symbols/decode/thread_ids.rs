@@ -3,6 +3,7 @@
 use super::body::Body;
 use super::{Code, GoFrame, Location};
 use crate::symbols::binaries::Binary;
+use sdt_reader::Import;
 use std::os::unix::fs::FileExt;
 
 const IS_X86: bool = cfg!(target_arch = "x86_64");
@@ -53,19 +54,50 @@ impl ThreadIds {
     /// For code that is at this place.
     pub fn at(&self, files: &[Code], Location { file, address }: Location) -> Option<ThreadId> {
         let code = &files[file];
-        if !code.binary.is_go() {
-            return self.in_c.map(ThreadId::InThread);
-        }
-        let start = code.extent(address)?.start;
-        let is_compiled = |symbol: &str| symbol.contains('.') && !symbol.ends_with(".abi0");
-        match GoFrame::of(code, start, &Body::around(code, start)?) {
-            None => self.in_c.map(ThreadId::InThread),
-            Some(GoFrame::Goroutine) if code.at(start).iter().all(|it| is_compiled(it.symbol)) => {
-                self.in_go.map(ThreadId::InGoMachine)
-            }
-            Some(_) => None,
+        if knows_goroutine(code, address) {
+            self.in_go.map(ThreadId::InGoMachine)
+        } else if code.binary.is_go() && go_frame_at(code, address)?.is_some() {
+            None
+        } else {
+            self.in_c.map(ThreadId::InThread)
         }
     }
+}
+
+/// Whether the register in which Go keeps the goroutine is valid throughout this function.
+pub(crate) fn knows_goroutine(code: &Code, address: u64) -> bool {
+    let is_compiled = |symbol: &str| symbol.contains('.') && !symbol.ends_with(".abi0");
+    code.binary.is_go()
+        && matches!(go_frame_at(code, address), Some(Some(GoFrame::Goroutine)))
+        && code
+            .extent(address)
+            .is_some_and(|it| code.at(it.start).iter().all(|it| is_compiled(it.symbol)))
+}
+
+/// `None` if no function is known there.
+fn go_frame_at(code: &Code, address: u64) -> Option<Option<GoFrame>> {
+    let start = code.extent(address)?.start;
+    Some(GoFrame::of(code, start, &Body::around(code, start)?))
+}
+
+/// Whether the file may point a thread at a block that is not its C library's, as an emulator does.
+pub(crate) fn moves_thread_pointer(code: &Code) -> bool {
+    let binary = code.binary;
+    let text = binary.elf.section_data(".text").ok().flatten().unwrap_or_default();
+    if IS_X86 {
+        // These are the bytes of `wrfsbase`, with its prefix for any register.
+        let is_write = |at: usize| {
+            matches!(
+                text.get(at.wrapping_sub(2)..at + 3),
+                Some([0xf3, 0x48 | 0x49, _, _, 0xd0..=0xd7])
+            )
+        };
+        let imports_call = code.imports().values().any(|it| *it == Import::Symbol("arch_prctl"));
+        return imports_call || memchr::memmem::find_iter(text, &[0x0f, 0xae]).any(is_write);
+    }
+    // `msr tpidr_el0`, with which a loader or a static program also sets up the first thread.
+    let is_write = |word: &[u8; 4]| u32::from_le_bytes(*word) & !31 == 0xd51b_d040;
+    !binary.needed_libraries().is_empty() && text.as_chunks().0.iter().any(is_write)
 }
 
 fn library_of(binary: &Binary) -> Option<Library> {

@@ -5,7 +5,7 @@
 mod module;
 
 use crate::model::event::{Event, EventKind, Registers, Stack};
-use crate::model::mapping::{MappedFile, Mapping};
+use crate::model::mapping::{MappedFile, Mapping, replaced_by_patches, without_patches};
 use crate::model::stack::{Frame, Symbolizer};
 use crate::os::procfs;
 use crate::symbols::kallsyms::Symbols;
@@ -60,11 +60,11 @@ impl Stacks {
     pub fn load(&mut self, pid: u32) {
         if let Entry::Vacant(space) = self.spaces.entry(pid) {
             space.insert(Vec::new());
-            procfs::mappings(pid)
-                .iter()
-                .flatten()
-                .filter(|mapping| mapping.executable)
-                .for_each(|mapping| self.map(pid, mapping));
+            let all = procfs::all_mappings(pid).unwrap_or_default();
+            let replaced = replaced_by_patches(&all);
+            for mapping in without_patches(&all).chain(&replaced).filter(|it| it.executable) {
+                self.map(pid, mapping);
+            }
         }
     }
 
@@ -98,7 +98,8 @@ impl Symbolizer for Stacks {
     fn observe(&mut self, event: &Event) {
         let task = event.at.task;
         match event.kind {
-            EventKind::Mapped(mapping) => {
+            // A patched copy of a page has the same frames and names as the page.
+            EventKind::Mapped(mapping) if !mapping.is_patch_code() => {
                 self.load(task.pid);
                 self.map(task.pid, mapping);
             }

@@ -18,6 +18,10 @@ pub enum Kind {
     MissedReturns,
     ExtraUnwinds,
     WrongDuration,
+    /// The groups or the slowest calls of a row do not agree with the row.
+    Inconsistent,
+    /// No call has had the calls inside it that a slow one is shown with.
+    WrongTree,
 }
 
 #[derive(Debug)]
@@ -130,18 +134,13 @@ pub fn judge_counts(
     finding
 }
 
-fn row<'a>(report: &'a Value, name: &str) -> Option<&'a Value> {
+pub fn row<'a>(report: &'a Value, name: &str) -> Option<&'a Value> {
     list(&report["probes"]).iter().find(|row| row["name"] == name)
 }
 
 /// Each duration in the histogram must fit a call of its own, and the exact figures must fit too.
 fn check_durations(times: &Value, calls: &[Bounds]) -> Result<(), String> {
-    // An engine's clock may be calibrated against the program's, rather than be the same one.
-    let widen = |call: &Bounds| Bounds {
-        least: call.least - call.least / 1000,
-        most: call.most + call.most / 1000,
-    };
-    let mut calls = Vec::from_iter(calls.iter().map(widen));
+    let mut calls = Vec::from_iter(calls.iter().map(Bounds::widened));
     calls.sort_by_key(|call| call.most);
 
     // Buckets ascend, so taking the fitting call with the lowest limit never spoils a later match.
@@ -197,7 +196,7 @@ fn each_kind_of_wrong_row_is_caught_and_a_flag_excuses_only_missing_calls() {
         returned: vec![bounds(10, 20), bounds(100, 200)],
         unwound: vec![bounds(0, 50)],
         unfinished: 1,
-        reentries: Vec::new(),
+        ..Truth::default()
     };
     // The kinds of fault, and whether the row is flagged.
     let judged = |times: &[u64], unwound: u64, unfinished: u64, unmeasured: &str, warning: &str| {

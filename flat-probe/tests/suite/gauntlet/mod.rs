@@ -10,7 +10,9 @@ mod real;
 mod recipe;
 mod seeds;
 mod tool;
+mod trees;
 mod truth;
+mod views;
 
 pub use random::Random;
 

@@ -5,6 +5,7 @@ use super::generate::{File, Program};
 use super::judge::{self, Fault, Finding, Kind};
 use super::recipe::{Feature, Library, Probed, Recipe};
 use super::tool::{Behaviour, Tool};
+use super::trees::TreeJudge;
 use super::{MAX_FLAGGED_PERCENT, say, truth};
 use crate::support::*;
 use std::collections::{BTreeMap, BTreeSet};
@@ -15,6 +16,15 @@ const HOST_SEEDS: &str = "1-60";
 /// A guest runs what the last run outside it built, so these are among the host's.
 const GUEST_SEEDS: &str = "1-6,13";
 const SLOW_SEEDS: &str = "61-1000";
+
+/// A patch that is alone keeps its trees in the target. Beside a system call, its hits are events.
+const TOOLS: [&str; 5] = [
+    "perf --by thread --slowest 5",
+    "patch",
+    "auto",
+    "patch --by thread --slowest 5",
+    "auto --syscall getpgid --slowest 5",
+];
 
 /// Parses a list such as `7,20-29`.
 fn parse(list: &str) -> Vec<u64> {
@@ -37,6 +47,8 @@ struct Verdict {
     calls: usize,
     unwound: usize,
     unwound_reported: usize,
+    /// How many slow calls were compared with a true tree.
+    trees: usize,
 }
 
 struct Gauntlet {
@@ -125,9 +137,16 @@ impl Gauntlet {
 
         let mut verdict = Verdict::default();
         let truths = truth::read(&log, program.functions.len());
-        for (function, truth) in program.functions.iter().zip(truths) {
+        let slowest = tool.slowest();
+        let trees =
+            TreeJudge { report: &report, program, truths: &truths, refused: &refused, slowest };
+        for (number, (function, truth)) in program.functions.iter().zip(&truths).enumerate() {
             if !function.is_probed {
                 continue;
+            }
+            match trees.judge(number) {
+                Ok(compared) => verdict.trees += compared,
+                Err(fault) => verdict.faults.push(fault),
             }
             let finding = if refused.contains(&function.name) {
                 Finding {
@@ -135,7 +154,7 @@ impl Gauntlet {
                     ..Finding::default()
                 }
             } else {
-                judge::judge(&report, &function.name, &truth)
+                judge::judge(&report, &function.name, truth)
             };
             verdict.faults.extend(finding.faults);
             let calls: usize = truth.fates().iter().sum();
@@ -239,7 +258,7 @@ fn run(seeds: &[u64]) {
         compilers.into_iter().for_each(require);
     }
     let gauntlet = Gauntlet {
-        tools: Tool::for_engines(&["perf", "patch", "auto"]),
+        tools: Tool::for_engines(&TOOLS),
         toolchain: Toolchain::new(Machine::This),
         cross_toolchain: Toolchain::new(Machine::Arm64),
     };
@@ -269,17 +288,21 @@ fn sum_up(tool: &Tool, verdicts: &BTreeMap<u64, &Verdict>) -> Result<(), String>
     let unwound_reported = sum(|verdict| verdict.unwound_reported);
     say(&format!(
         "gauntlet, {}: {} of {} seeds failed; {} calls in {rows} rows, of which {flagged} were flagged; \
-         {unwound_reported} of {unwound} unwound calls were told from unfinished ones",
+         {unwound_reported} of {unwound} unwound calls were told from unfinished ones; {} trees were compared",
         tool.name(),
         sum(|verdict| usize::from(!verdict.faults.is_empty())),
         verdicts.len(),
         sum(|verdict| verdict.calls),
+        sum(|verdict| verdict.trees),
     ));
     if !failures.is_empty() {
         return Err(format!("the seeds of each kind of fault: {failures:?}"));
     }
     if rows == 0 {
         return Err("no probed function was called".into());
+    }
+    if tool.slowest() > 0 && verdicts.len() >= 20 && sum(|verdict| verdict.trees) < verdicts.len() {
+        return Err("hardly any tree could be compared".into());
     }
     if flagged * 100 > rows * MAX_FLAGGED_PERCENT {
         let flagging = verdicts.iter().filter(|(_, verdict)| !verdict.flags.is_empty());

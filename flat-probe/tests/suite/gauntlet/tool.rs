@@ -53,7 +53,7 @@ pub struct Tool {
 }
 
 impl Tool {
-    /// One for each of these engines, unless the environment gives other flags.
+    /// One for each of these engines, which other flags may follow, unless the environment gives other flags.
     pub fn for_engines(engines: &[&str]) -> Vec<Self> {
         let all_flags = match std::env::var("GAUNTLET_FLAGS") {
             Ok(flags) => vec![flags],
@@ -67,7 +67,13 @@ impl Tool {
     }
 
     pub fn name(&self) -> String {
-        self.flags[..self.flags.len().min(2)].join(" ")
+        self.flags.join(" ")
+    }
+
+    /// How many of each row's slowest calls it is asked for.
+    pub fn slowest(&self) -> usize {
+        let flag = self.flags.windows(2).find(|pair| pair[0] == "--slowest");
+        flag.map_or(0, |pair| pair[1].parse().unwrap())
     }
 
     /// Whether it has no engine to fall back on.

@@ -7,6 +7,7 @@
 use std::collections::HashMap;
 use std::fs::File;
 use std::io::{BufReader, Read};
+use std::rc::Rc;
 
 /// The least and the most nanoseconds that a call can have taken.
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -15,10 +16,19 @@ pub struct Bounds {
     pub most: u64,
 }
 
+/// A call, and the calls that its own flow has made inside it.
+#[derive(Debug, PartialEq)]
+pub struct Tree {
+    pub function: usize,
+    pub children: Vec<Rc<Tree>>,
+}
+
 /// The calls of one function.
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct Truth {
     pub returned: Vec<Bounds>,
+    /// One for each of those.
+    pub trees: Vec<Rc<Tree>>,
     /// Those that were left by an exception, a jump or a thread's end, or whose stack was freed.
     pub unwound: Vec<Bounds>,
     /// Those that were still open when their process ended.
@@ -26,6 +36,18 @@ pub struct Truth {
     /// The jumps back to the function's entry within one call, each bounded up to that call's end.
     /// An engine that says that it lost sight of the call may take one for a call.
     pub reentries: Vec<Bounds>,
+}
+
+impl Bounds {
+    /// An engine's clock may be calibrated against the program's, rather than be the same one.
+    pub fn widened(&self) -> Self {
+        Self { least: self.least - self.least / 1000, most: self.most + self.most / 1000 }
+    }
+
+    pub fn admit(&self, duration: u64) -> bool {
+        let Self { least, most } = self.widened();
+        (least..=most).contains(&duration)
+    }
 }
 
 impl Truth {
@@ -53,6 +75,7 @@ struct OpenCall {
     before_entry: u64,
     after_entry: Option<u64>,
     is_reentry: bool,
+    children: Vec<Rc<Tree>>,
 }
 
 #[derive(Default)]
@@ -71,12 +94,8 @@ impl Flow {
             }
             Event::Enter { function, frame } => self.enter(function, frame),
             Event::Clock { time } => self.note_time(time),
-            Event::Return { time } => {
-                self.close(self.depth - 1, time, truths, |truth| &mut truth.returned);
-            }
-            Event::Land { time, depth } => {
-                self.close(depth, time, truths, |truth| &mut truth.unwound)
-            }
+            Event::Return { time } => self.close(self.depth - 1, time, truths, true),
+            Event::Land { time, depth } => self.close(depth, time, truths, false),
         }
     }
 
@@ -99,22 +118,30 @@ impl Flow {
             before_entry,
             after_entry: None,
             is_reentry,
+            children: Vec::new(),
         });
     }
 
     /// Ends the calls that are deeper than `depth`, and adds each to the list of its fate.
-    fn close(
-        &mut self,
-        depth: usize,
-        time: u64,
-        truths: &mut [Truth],
-        fate: fn(&mut Truth) -> &mut Vec<Bounds>,
-    ) {
+    fn close(&mut self, depth: usize, time: u64, truths: &mut [Truth], have_returned: bool) {
         while let Some(call) = self.open.pop_if(|call| call.depth > depth) {
             let least = call.after_entry.map_or(0, |start| self.latest - start);
-            let truth = &mut truths[call.function];
-            let list = if call.is_reentry { &mut truth.reentries } else { fate(truth) };
-            list.push(Bounds { least, most: time - call.before_entry });
+            let bounds = Bounds { least, most: time - call.before_entry };
+            let (truth, mut trees) = (&mut truths[call.function], call.children);
+            if call.is_reentry {
+                truth.reentries.push(bounds);
+            } else {
+                trees = vec![Rc::new(Tree { function: call.function, children: trees })];
+                if have_returned {
+                    truth.returned.push(bounds);
+                    truth.trees.extend(trees.clone());
+                } else {
+                    truth.unwound.push(bounds);
+                }
+            }
+            if let Some(parent) = self.open.last_mut() {
+                parent.children.extend(trees);
+            }
         }
         self.depth = depth;
         self.note_time(time);
@@ -179,16 +206,23 @@ fn a_tail_cycle_is_one_call_and_recursion_is_many() {
         enter(1, 64),
     ];
     let bounds = |least, most| vec![Bounds { least, most }];
+    let tree = |function, children| vec![Rc::new(Tree { function, children })];
     assert_eq!(
         replay(events.into_iter().map(|event| (1, event)), 2),
         [
             Truth {
                 returned: bounds(40, 90),
+                trees: tree(0, tree(1, tree(0, vec![]))),
                 unwound: bounds(0, 20),
                 unfinished: 0,
                 reentries: bounds(20, 80)
             },
-            Truth { returned: bounds(20, 80), unwound: vec![], unfinished: 1, reentries: vec![] },
+            Truth {
+                returned: bounds(20, 80),
+                trees: tree(1, tree(0, vec![])),
+                unfinished: 1,
+                ..Truth::default()
+            },
         ]
     );
 }

@@ -37,10 +37,16 @@ impl Program<'_> {
         let (ending, threshold) = (ended.ending, self.get(program::THRESHOLD));
         let is_traced = threshold != 0 && ending.step < step::GONE && ending.ticks >= threshold - 1;
         let is_among_slowest = self.is_among_slowest(ended);
+        if !had_no_room && ending.step < step::GONE {
+            self.set_bits(program::MISHAPS, program::LEFT_ITS_TREE);
+        }
         // One that is too deep for its tree is counted there, and that tree is slow too.
         let is_counted = || had_no_room && ending.polls.is_none() && self.is_inside_call(hit);
         if !is_among_slowest && (!is_traced || ended.group == 0 || is_counted()) {
             return;
+        }
+        if had_no_room {
+            self.set_bits(program::MISHAPS, program::HAD_NO_TREE);
         }
         let Some(mut record) = self.reserve(hit.shard(), record::ENTRIES + entry::WORDS) else {
             return;

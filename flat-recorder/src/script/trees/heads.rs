@@ -1,7 +1,7 @@
 //! Taking and giving back the heads of trees, and the buffers that large trees move to.
 
 use super::Entry;
-use crate::script::layout::{BUFFER_WORDS, head, program};
+use crate::script::layout::{BUFFER_WORDS, entry, head, program};
 use crate::script::{Block, Hit, Program, mix};
 use core::sync::atomic::{AtomicU64, Ordering::*, compiler_fence};
 
@@ -63,6 +63,17 @@ impl<'a> Program<'a> {
         Some(tree)
     }
 
+    /// A signal handler jumps out of a hook that holds this thread's head, and leaves it half done.
+    pub(super) fn abandon_thread(self, hit: &impl Hit) -> Option<()> {
+        let key = mix(hit.strand()) | 1;
+        let (keys, heads) = self.bucket(key)?;
+        let index = keys.iter().position(|word| word.load(Relaxed) == key)?;
+        let tree = self.tree_at(heads + index * head::WORDS)?;
+        tree.head.set(head::POLLED, 0);
+        tree.release();
+        Some(())
+    }
+
     pub(super) fn take_for_future(self, hit: &impl Hit) -> Option<Tree<'a>> {
         let mut hash = hit.call().position ^ hit.strand();
         for _ in 0..TRIES {
@@ -81,7 +92,12 @@ impl<'a> Program<'a> {
 
     /// From now on, the thread's calls are inside the future whose head this is.
     pub(in crate::script) fn enter_poll(self, future: usize, hit: &impl Hit) {
-        let Some(thread) = self.hold_thread(hit, true) else { return };
+        let Some(thread) = self.hold_thread(hit, true) else {
+            if let Some(root) = self.tree_at(future).and_then(|tree| tree.entry(0)) {
+                root.mark(entry::PARTIAL);
+            }
+            return;
+        };
         self.set(
             future + head::POLLER,
             (thread.position as u64) << 32 | thread.head.get(head::POLLED),

@@ -146,6 +146,9 @@ impl<'a> Program<'a> {
             tree.finish(offset, ended, hit)?;
             tree.leave(offset, hit)
         });
+        if self.get(program::THRESHOLD) != 0 {
+            tree.drop_strayed_calls(hit);
+        }
         thread.let_go();
         closed
     }
@@ -290,6 +293,11 @@ impl<'a> Tree<'a> {
         let (age, threshold) = (now.saturating_sub(parents_start), program.get(program::THRESHOLD));
         let is_crowded = self.is_crowded(parent) && self.grow().is_none();
         if threshold != 0 && age >= threshold - 1 {
+            let around = self.entry(parent)?;
+            if !hit.is_under_way(around.get(entry::POSITION), parents_start) {
+                around.mark(step::UNSEEN.into());
+                return Some(());
+            }
             let waited = now.saturating_sub(parents_start.max(self.head.get(head::HANDED_AT)));
             if is_crowded || waited >= program.get(program::PART_TICKS) {
                 return self.hand_over_part(now, hit);
@@ -310,8 +318,12 @@ impl<'a> Tree<'a> {
     /// Takes in the tree of a future that has ended, if that began inside the innermost call here.
     fn adopt(self, future: Tree, root: Entry, hit: &impl Hit) -> Option<()> {
         let parent = self.head.position(head::INNERMOST).checked_sub(1)?;
-        let has_parts = future.head.get(head::HANDED_AT) != 0;
-        if self.entry(parent)?.get(entry::START) > root.get(entry::START) || has_parts {
+        if self.entry(parent)?.get(entry::START) > root.get(entry::START) {
+            return None;
+        }
+        // One whose first parts have been handed over stays a tree of its own.
+        if future.head.get(head::HANDED_AT) != 0 {
+            self.entry(parent)?.absorb(root);
             return None;
         }
         let (offset, mut length) = (self.used(), future.used());

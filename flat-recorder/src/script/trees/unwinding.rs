@@ -3,7 +3,7 @@
 
 use super::Entry;
 use super::heads::Tree;
-use crate::script::layout::{entry, head, script, step};
+use crate::script::layout::{entry, head, program, script, step};
 use crate::script::{Hit, Program, mix};
 
 /// A frame further than this below a landing is on another stack.
@@ -13,7 +13,12 @@ impl Program<'_> {
     /// The thread catches an exception, or calls `setjmp` or `longjmp` with this buffer.
     #[inline(never)]
     pub(in crate::script) fn land(self, flags: u64, buffer: u64, hit: &impl Hit) {
-        let Some(thread) = self.hold_thread(hit, false) else { return };
+        let Some(thread) = self.hold_thread(hit, false) else {
+            if flags & script::JUMPS != 0 {
+                self.abandon_thread(hit);
+            }
+            return;
+        };
         let (tree, bit) = (thread.current(), 1 << (mix(buffer) >> 58));
         if flags & script::SETS_JUMP == 0 {
             let (landing, jumps) = (hit.call().position, flags & script::JUMPS != 0);
@@ -69,6 +74,7 @@ impl<'a> Tree<'a> {
             offset = entry.parent().checked_sub(1).filter(|parent| *parent < offset)?;
             entry = self.entry(offset)?;
         }
+        self.program.set_bits(program::MISHAPS, program::ENDED_UNSEEN);
         // Handing a part over moves the open calls, so it is found anew.
         self.end_while(step::UNSEEN, hit, |_, entry| !is_it(entry));
         Some(self.innermost()?.0)
@@ -78,6 +84,12 @@ impl<'a> Tree<'a> {
     #[inline(always)]
     pub(super) fn abandon_inside(self, offset: usize, hit: &impl Hit) {
         self.end_while(step::UNSEEN, hit, |innermost, _| innermost > offset);
+    }
+
+    /// Ends the innermost calls that were found to have ended on another thread.
+    #[inline(always)]
+    pub(super) fn drop_strayed_calls(self, hit: &impl Hit) {
+        self.end_while(step::UNSEEN, hit, |_, entry| entry.has(entry::STEP_MASK));
     }
 
     /// A goroutine has one stack, so a call that is deeper than a new one has been unwound.

@@ -2,7 +2,7 @@
 
 use super::PAGE;
 use super::machine::{QuickHooks, STUB_STACK_BYTES, is_self_contained, stack_bytes};
-use flat_recorder::patch::layout::Site;
+use flat_recorder::patch::layout::{SCRIPT_STACK_BYTES, Site};
 use std::collections::HashMap;
 use std::sync::LazyLock;
 
@@ -39,7 +39,8 @@ impl Injected {
     fn checked(is_scripted: bool) -> Result<Self, &'static str> {
         let injected =
             Self::load(is_scripted).ok_or("flat-probe was built without the code to inject")?;
-        if !is_self_contained(&injected.bytes) {
+        if !is_self_contained(&injected.bytes) || injected.stack_bytes() > SCRIPT_STACK_BYTES as i64
+        {
             return Err("the compiler that built flat-probe made code that cannot be injected");
         }
         Ok(injected)
@@ -62,7 +63,21 @@ impl Injected {
 
     /// The most stack that any hook takes. It depends on the compiler.
     pub fn stack_bytes(&self) -> i64 {
-        let each = self.thunks.values().map(|offset| stack_bytes(&self.bytes, *offset as u64));
+        self.stack_bytes_without(&[])
+    }
+
+    /// The same where the goroutine is known, so that scripts can leave its stack. On the way they
+    /// take no more than the other hooks do.
+    pub fn goroutine_stack_bytes(&self) -> i64 {
+        self.stack_bytes_without(&["enter", "exit", "returned", "point"])
+    }
+
+    fn stack_bytes_without(&self, names: &[&str]) -> i64 {
+        let is_left_out = |known: &str| {
+            names.iter().any(|name| known == symbol(name, false) || known == symbol(name, true))
+        };
+        let offsets = self.thunks.iter().filter(|(known, _)| !is_left_out(known));
+        let each = offsets.map(|(_, offset)| stack_bytes(&self.bytes, *offset as u64));
         let words = if self.is_scripted { 8 * Site::MAX_WORDS as i64 } else { 0 };
         STUB_STACK_BYTES + words + each.max().unwrap_or(0)
     }
@@ -86,8 +101,7 @@ mod tests {
     fn a_hook_takes_no_more_stack_than_a_goroutine_is_checked_for() {
         let bytes = Injected::get(false).unwrap().stack_bytes();
         assert!((200..=HOOK_STACK_BYTES).contains(&bytes), "{bytes}");
-        // A goroutine's whole reserve is 800 bytes.
-        let bytes = Injected::get(true).unwrap().stack_bytes();
-        assert!((200..=800).contains(&bytes), "{bytes}");
+        let bytes = Injected::get(true).unwrap().goroutine_stack_bytes();
+        assert!((200..=HOOK_STACK_BYTES).contains(&bytes), "{bytes}");
     }
 }

@@ -84,7 +84,7 @@ impl Blueprint {
             let is_alone = uprobes.is_empty() || wishes.probes().next().is_none();
             let copies_pages = is_alone || !(situation.uprobes_spare_patches)();
 
-            let demands = Demands::new(files, injected.stack_bytes());
+            let demands = Demands::new(files, injected);
             let check = |place| function_site(&demands, recipes, place, Site::default()).map(drop);
             let reserved = |file| uprobes.reserved_in(file, copies_pages);
             let mut functions = Functions::new(files, &mut outlines, faults, reserved);
@@ -151,6 +151,10 @@ impl Blueprint {
             calls.filter(|(_, all)| all.iter().any(|it| functions.patched[it].begins_late()));
         let late = Vec::from_iter(late.map(|(probe, _)| name(probe)));
         self.warnings.extend((!late.is_empty()).then(|| late_entries(&late)));
+
+        // A patch raises a semaphore in time, whenever its library is loaded.
+        let of_sites = wishes.points.keys().flat_map(|probe| &plan.probes[*probe].site_warnings);
+        self.warnings.extend(of_sites.filter(|it| it.code != WarningCode::LateSemaphore).cloned());
 
         let needed = needed_libraries(files);
         for (index, mut hooks) in hooks.into_iter().enumerate() {

@@ -3,6 +3,7 @@
 
 use super::functions::{Functions, describe};
 use super::wishes::Point;
+use crate::model::step::Step;
 use crate::symbols::decode::Location;
 use crate::symbols::decode::patching::Destination;
 
@@ -30,7 +31,11 @@ impl Functions<'_, '_> {
     fn cover_point(&mut self, point: &Point, all: &[Point]) -> Result<CoveredPoint, &'static str> {
         let Location { file, address } = point.location;
         if !point.is_entry {
-            self.windows[file].cover_site(address).map_err(describe)?;
+            match point.step {
+                Step::SetJump => self.windows[file].cover_sound_site(address),
+                _ => self.windows[file].cover_site(address),
+            }
+            .map_err(describe)?;
             return Ok(CoveredPoint { address, restarts: Vec::new() });
         }
         let outline = self.outline(point.location)?;

@@ -43,11 +43,13 @@ impl<'a> Recipes<'a> {
         let mode = if self.mode == Mode::Counts { Mode::Counts } else { Mode::Events };
         let recipe = Recipe::new(mode, self.job, point.reads.clone(), Reads::default());
         let flags = match point.step {
-            _ if self.mode != Mode::Trees => recipe.flags,
+            _ if self.mode != Mode::Trees => return recipe,
             Step::SetJump => script::SETS_JUMP,
             Step::LongJump => script::JUMPS,
-            _ => script::CATCHES,
+            Step::Catch => script::CATCHES,
+            _ => 0,
         };
-        Recipe { flags, ..recipe }
+        // In the place of a group, a landing has its buffer.
+        Recipe { flags, begin: point.reads.clone(), ..recipe }
     }
 }

@@ -15,7 +15,7 @@ use std::ops::Range;
 use std::os::unix::fs::MetadataExt;
 
 /// The last byte is the version of this format. A run leaves alone what it does not know.
-const MAGIC: u64 = u64::from_le_bytes(*b"flatpat1");
+const MAGIC: u64 = u64::from_le_bytes(*b"flatpat2");
 const HEADER_WORDS: usize = 14;
 const ENTRY_WORDS: usize = 4;
 /// The target can write anything here.

@@ -8,19 +8,19 @@ use crate::engine::recorder::program::{Geometry, Program};
 use crate::engine::recorder::remote_memory::RemoteMemory;
 use crate::engine::recorder::snapshot::{ArenaParser, ArenaSnapshot, WritablePositions};
 use flat_recorder::layout::arena;
-use flat_recorder::script::layout::{BUFFER_WORDS, head};
-use std::collections::HashSet;
+use flat_recorder::script::layout::{BUFFER_WORDS, head, program};
+use std::collections::{HashMap, HashSet};
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use std::time::{Duration, Instant};
 
-const REAPING_PERIOD: Duration = Duration::from_secs(1);
+const REAPING_PERIOD: Duration = Duration::from_millis(100);
 
 /// A tree whose outermost call will not be seen to end.
 pub(super) struct OpenTree {
     pub task: RawTask,
     pub entries: Vec<u64>,
-    /// The tick at which it was given up.
+    /// Its calls were under way at least until this tick, or until the latest that it holds.
     pub until: u64,
 }
 
@@ -43,9 +43,12 @@ pub(in crate::engine) struct ScriptedArena {
     pub(super) nodes: Nodes,
     pub(super) tasks: Tasks,
     pub(super) open_trees: Vec<OpenTree>,
+    pub(super) mishaps: u64,
     /// The heads that had a dead task at the last look.
     orphans: HashSet<(usize, RawTask)>,
-    last_reaping: Instant,
+    /// The tick at which each task that has a head was last known to be alive.
+    alive_at: HashMap<RawTask, u64>,
+    next_reaping: Instant,
     is_closed: bool,
 }
 
@@ -67,8 +70,10 @@ impl ScriptedArena {
             nodes: Nodes::default(),
             tasks: Tasks::new(),
             open_trees: Vec::new(),
+            mishaps: 0,
             orphans: HashSet::new(),
-            last_reaping: Instant::now(),
+            alive_at: HashMap::new(),
+            next_reaping: Instant::now(),
             is_closed: false,
         }
     }
@@ -81,6 +86,12 @@ impl ScriptedArena {
     /// The processes that record here, as far as the engine knows.
     pub fn set_members(&mut self, pids: &[u32]) {
         self.tasks.set_members(pids);
+    }
+
+    /// For the arena of patched processes, which have their home at this address.
+    pub fn in_home_at(mut self, address: u64) -> Self {
+        self.tasks.pid_address = Some(address + 8 * flat_recorder::patch::layout::PID as u64);
+        self
     }
 
     pub fn label(&self, node: usize) -> Option<&Label> {
@@ -100,7 +111,10 @@ impl ScriptedArena {
 
     /// Whether it is closed, and all that it held has been taken.
     pub fn is_spent(&self) -> bool {
-        self.is_closed && self.rings.earliest().is_none() && self.open_trees.is_empty()
+        self.is_closed
+            && self.rings.earliest().is_none()
+            && self.open_trees.is_empty()
+            && self.mishaps == 0
     }
 
     /// Empties the rings, unless too much of their earlier contents is still waiting.
@@ -149,23 +163,36 @@ impl ScriptedArena {
             self.collect();
         }
         self.read();
-        for (index, task) in self.taken_heads() {
+        self.read_mishaps();
+        let heads = self.taken_heads();
+        self.find_dead(&heads);
+        for (index, task) in heads {
             self.give_up_tree(index, task);
         }
         self.rings.close();
         self.is_closed = true;
     }
 
-    /// A thread that dies in a call leaves its head taken.
-    pub(super) fn reap_heads(&mut self) {
-        if self.geometry.heads == 0 || self.last_reaping.elapsed() < REAPING_PERIOD {
+    /// Takes over the [`program::MISHAPS`] that the target has noted.
+    pub(super) fn read_mishaps(&mut self) {
+        if self.is_closed || self.words.get(arena::RUN) != Some(self.program.settings.run) {
             return;
         }
-        self.last_reaping = Instant::now();
+        if let Some(mishaps @ 1..) = self.words.get(program::MISHAPS) {
+            self.mishaps |= mishaps;
+            self.words.set(program::MISHAPS, 0);
+        }
+    }
+
+    /// A thread that dies in a call leaves its head taken.
+    pub(super) fn reap_heads(&mut self) {
+        let start = Instant::now();
+        if self.geometry.heads == 0 || start < self.next_reaping {
+            return;
+        }
         let mut orphans = self.taken_heads();
-        let tasks = HashSet::<_>::from_iter(orphans.iter().map(|(_, task)| *task));
-        let dead =
-            HashSet::<_>::from_iter(tasks.into_iter().filter(|task| self.tasks.has_ended(*task)));
+        let dead = self.find_dead(&orphans);
+        self.next_reaping = start + REAPING_PERIOD.max(20 * start.elapsed());
         orphans.retain(|(_, task)| dead.contains(task));
         // A head that has just been taken still names its last owner, so each is seen twice.
         let before = std::mem::replace(&mut self.orphans, orphans.iter().copied().collect());
@@ -177,6 +204,21 @@ impl ScriptedArena {
             self.words.set(self.geometry.keys + index, 0);
             self.orphans.remove(&(index, task));
         }
+    }
+
+    /// Returns those of the heads' tasks that have ended, and notes that the others are alive.
+    fn find_dead(&mut self, heads: &[(usize, RawTask)]) -> HashSet<RawTask> {
+        let now = self.program.settings.clock.now();
+        let mut tasks = HashSet::<_>::from_iter(heads.iter().map(|(_, task)| *task));
+        self.alive_at.retain(|task, _| tasks.contains(task));
+        tasks.retain(|task| {
+            let has_ended = self.tasks.has_ended(*task);
+            if !has_ended {
+                self.alive_at.insert(*task, now);
+            }
+            has_ended
+        });
+        tasks
     }
 
     /// The index and the task of each.
@@ -203,7 +245,7 @@ impl ScriptedArena {
         if self.program.limits.threshold.is_some() {
             let start = buffer.map_or(position + head::ENTRIES, |buffer| buffer + 1);
             let entries = self.words.read(start, BUFFER_WORDS[1].min(words[head::USED] as usize));
-            let until = self.program.settings.clock.now();
+            let until = self.alive_at.get(&task).copied().unwrap_or(0);
             self.open_trees.extend(entries.map(|entries| OpenTree { task, entries, until }));
         }
         buffer

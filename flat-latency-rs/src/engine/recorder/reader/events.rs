@@ -11,6 +11,7 @@ use crate::model::event::{CallId, Moment, Task};
 use crate::model::kind::Engine;
 use crate::model::queued::{OwnedReading, QueuedArguments, QueuedEvent, QueuedHit, QueuedKind};
 use crate::model::step::Step;
+use crate::os::clock::Clock;
 use crate::os::procfs;
 use crate::plan::PlannedProbe;
 use flat_recorder::script::layout::{UNKNOWN_CPU, record, step};
@@ -18,6 +19,8 @@ use rustc_hash::FxHashMap;
 use std::collections::HashMap;
 use std::ops::Range;
 use std::sync::Arc;
+
+const MAX_SKEW_NANOS: u64 = 1000;
 
 /// An event whose time is still in ticks.
 struct Pending {
@@ -39,13 +42,15 @@ pub(super) struct Events {
     arenas: FxHashMap<u32, u64>,
     /// Every event before this tick has been released.
     released_until: u64,
+    /// A hit may come this many ticks too late.
+    skew: u64,
     pub hits: u64,
     /// The hits that were dropped, since others around them were lost or they made no sense.
     pub discarded: u64,
 }
 
 impl Events {
-    pub fn new(engine: Engine, overhead: RecorderOverhead) -> Self {
+    pub fn new(engine: Engine, overhead: RecorderOverhead, clock: Clock) -> Self {
         let (pending, blind, found, arenas) = Default::default();
         Self {
             engine,
@@ -55,6 +60,7 @@ impl Events {
             found,
             arenas,
             released_until: 0,
+            skew: clock.ticks(MAX_SKEW_NANOS),
             hits: 0,
             discarded: 0,
         }
@@ -171,6 +177,11 @@ impl Events {
             match (arena, &event.kind) {
                 (Some(_), _) if self.blind.iter().any(|it| it.start < ticks && ticks <= it.end) => {
                     self.discarded += 1;
+                }
+                // Its arena could not be read for a while. The ticks of two CPUs may differ a little.
+                (Some(_), _) if ticks.saturating_add(self.skew) < self.released_until => {
+                    self.discarded += 1;
+                    events.push(QueuedEvent { kind: QueuedKind::Gap, ..event });
                 }
                 (Some(arena), _) => {
                     if self.arenas.insert(pid, arena).is_some_and(|before| before != arena) {

@@ -25,7 +25,7 @@ use crate::model::warning::{Warning, WarningCode};
 use anchors::Anchors;
 use events::Events;
 use flat::__private::Count;
-use flat_recorder::script::layout::record;
+use flat_recorder::script::layout::{program, record};
 use rings::Piece;
 use std::collections::BTreeMap;
 use std::sync::Arc;
@@ -36,6 +36,21 @@ use trees::RawTree;
 const PERIOD: Duration = Duration::from_millis(1);
 /// While so many events wait for another engine, no more are decoded.
 const MAX_QUEUED: usize = 500_000;
+
+const MISHAPS: [(u64, &str); 3] = [
+    (
+        program::ENDED_UNSEEN,
+        "some calls ended unseen, so what came after them may be shown as inside them",
+    ),
+    (
+        program::HAD_NO_TREE,
+        "some slow calls are shown without their arguments and the calls inside them, since too many calls were under way at once, or a signal came during a hook. --engine perf has no such limit",
+    ),
+    (
+        program::LEFT_ITS_TREE,
+        "some calls did not end in the order of their thread's stack, as a coroutine's may not. The histograms are right, but such a call may be shown as unfinished, or without the calls inside it",
+    ),
+];
 
 /// The slowest calls of one function or site.
 pub(in crate::engine) struct SlowestOf {
@@ -56,20 +71,23 @@ pub(in crate::engine) struct Reader {
     /// Records that were lost, and calls in trees that nobody took in time.
     lost: u64,
     dropped: u64,
+    /// The [`program::MISHAPS`] of this interval.
+    mishaps: u64,
 }
 
 impl Reader {
     pub fn new(program: Arc<Program>, engine: Engine, overhead: RecorderOverhead) -> Self {
         Self {
             anchors: Anchors::new(program.settings.clock),
+            events: Events::new(engine, overhead, program.settings.clock),
             program,
-            events: Events::new(engine, overhead),
             lane: None,
             queued: 0,
             cut: u64::MAX,
             slowest: BTreeMap::new(),
             lost: 0,
             dropped: 0,
+            mishaps: 0,
         }
     }
 
@@ -111,6 +129,7 @@ impl Reader {
             }
         }
         let now = self.program.settings.clock.now();
+        arenas.iter_mut().for_each(|arena| arena.read_mishaps());
         self.step(arenas, true, true, sink);
         // A tree has no time, so this must not go on for as long as the target adds more.
         let mut pieces: usize = arenas.iter().map(|arena| arena.rings.pieces()).sum();
@@ -166,18 +185,16 @@ impl Reader {
             arena.tasks.sweep();
             arena.reap_heads();
             for open in std::mem::take(&mut arena.open_trees) {
-                let tree = RawTree {
-                    task: open.task,
-                    words: &open.entries,
-                    base: 0,
-                    until: Some(open.until),
-                };
+                let mut tree =
+                    RawTree { task: open.task, words: &open.entries, base: 0, until: None };
+                tree.until = Some(open.until.max(tree.latest()));
                 self.add_tree(&tree, arena, &mut true, sink);
             }
         }
         let (losses, changes) =
             (std::mem::take(&mut arena.rings.losses), std::mem::take(&mut arena.tasks.changes));
         self.lost = self.lost.saturating_add(losses.records);
+        self.mishaps |= std::mem::take(&mut arena.mishaps);
         if self.lane.is_some() {
             let now = self.program.settings.clock.now();
             for change in changes {
@@ -227,7 +244,11 @@ impl Reader {
         if tree.has_new_nodes(arena) && std::mem::take(may_read) {
             arena.read();
         }
-        let Some((subject, ticks)) = tree.root(arena) else { return };
+        let Some((subject, ticks)) = tree.root(arena) else {
+            // A thread that is polling a future has a head without entries.
+            self.lost += u64::from(!tree.words.is_empty());
+            return;
+        };
         let (limits, nanos) =
             (&self.program.limits, ticks.map(|it| self.program.settings.clock.nanos(it)));
         if limits.threshold.is_none() {
@@ -259,6 +280,10 @@ impl Reader {
             .saturating_add(std::mem::take(&mut self.events.discarded));
         let (dropped, limits) = (std::mem::take(&mut self.dropped), &self.program.limits);
         health.overhead += std::mem::take(&mut self.events.hits) * cost / 2;
+        let mishaps = std::mem::take(&mut self.mishaps);
+        for (_, text) in MISHAPS.into_iter().filter(|(bit, _)| mishaps & bit != 0) {
+            health.warnings.push(Warning::new(WarningCode::IncompleteTrees, text));
+        }
         let mut warn = |text| health.warnings.push(Warning::new(WarningCode::LostEvents, text));
         if self.lane.is_some() {
             health.ring_overflows = lost;

@@ -5,9 +5,12 @@
 
 use crate::model::event::Task;
 use crate::os::procfs;
+use crate::os::stopping::Memory;
+use flat_recorder::patch::layout::PID_BITS;
 use rustc_hash::FxHashMap;
 use std::time::{Duration, Instant};
 
+const PID_MASK: u32 = (1 << PID_BITS) - 1;
 const SWEEP_PERIOD: Duration = Duration::from_millis(100);
 
 /// The process's id in the high half, and the thread's in the low, as a record has them.
@@ -36,6 +39,9 @@ pub(super) struct Tasks {
     oldest: u64,
     /// Whether all of those are in another PID namespace.
     is_foreign: bool,
+    /// Where patched processes keep the high half of their tasks.
+    pub pid_address: Option<u64>,
+    next_search: Instant,
     pub changes: Vec<Change>,
     next_sweep: Instant,
 }
@@ -50,6 +56,8 @@ impl Tasks {
             members,
             oldest,
             is_foreign: false,
+            pid_address: None,
+            next_search: Instant::now(),
             changes,
             next_sweep: Instant::now(),
         }
@@ -94,13 +102,55 @@ impl Tasks {
     #[cold]
     fn learn(&mut self, raw: RawTask) {
         let own = Task { pid: (raw >> 32) as u32, tid: raw as u32 };
-        let task = self.find_here(own).unwrap_or_else(|| self.find_in_container(own));
+        let task = if own.pid > PID_MASK { self.find_in_fork(own) } else { self.find(own) };
         self.pids.insert(own.pid, task.pid);
         let name = procfs::stat(task.tid).map(|stat| stat.name);
         self.changes.extend(name.clone().map(|name| Change::Named(task, name)));
         self.known.insert(raw, KnownTask { task, name, has_ended: false, is_pinned: false });
         // A process has the name of its first thread.
         self.get(leader_of(raw));
+    }
+
+    fn find(&self, own: Task) -> Task {
+        self.find_here(own).unwrap_or_else(|| self.find_in_container(own))
+    }
+
+    /// A patched fork only guesses its id. If the C library has not made it, even its thread's id is
+    /// that of its parent's thread.
+    fn find_in_fork(&mut self, tagged: Task) -> Task {
+        let guess = self.find(Task { pid: tagged.pid & PID_MASK, ..tagged });
+        let known = self.pids.get(&tagged.pid).copied();
+        let pid = known.or_else(|| self.find_fork(tagged.pid, guess.pid)).unwrap_or_else(|| {
+            let is_anothers = self.members.contains(&guess.pid)
+                || self.pids.values().any(|pid| *pid == guess.pid);
+            if is_anothers { Task::foreign_id(tagged.pid) } else { guess.pid }
+        });
+        if pid == guess.pid {
+            return guess;
+        }
+        let own = procfs::threads(pid).into_iter().find(|tid| procfs::own_id(*tid) == tagged.tid);
+        let is_parents = procfs::is_alive(guess.tid) || self.members.contains(&guess.tid);
+        Task { pid, tid: own.unwrap_or(if is_parents { pid } else { guess.tid }) }
+    }
+
+    fn find_fork(&mut self, tagged: u32, guess: u32) -> Option<u32> {
+        let address = self.pid_address?;
+        let is_it = |pid: &u32| {
+            Memory::open(*pid).is_ok_and(|memory| memory.words(address) == Some([tagged.into()]))
+        };
+        let start = Instant::now();
+        if is_it(&guess) {
+            return Some(guess);
+        }
+        // The search is in vain for each fork that has ended already, and they may be many.
+        if start < self.next_search {
+            return None;
+        }
+        let found = procfs::with_descendants(&self.members).into_iter().rfind(is_it);
+        if found.is_none() {
+            self.next_search = start + 20 * start.elapsed();
+        }
+        found
     }
 
     /// `None` if these do not seem to be ids of our namespace.
@@ -165,5 +215,5 @@ impl Tasks {
 }
 
 pub(super) fn leader_of(raw: RawTask) -> RawTask {
-    raw >> 32 << 32 | raw >> 32
+    raw >> 32 << 32 | raw >> 32 & u64::from(PID_MASK)
 }

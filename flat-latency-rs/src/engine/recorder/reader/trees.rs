@@ -19,7 +19,7 @@ pub(super) struct RawTree<'a> {
     pub words: &'a [u64],
     /// The offset that the first entry had in the target.
     pub base: usize,
-    /// Set if its open calls will not be seen to end, to the tick at which they were given up.
+    /// Set if its open calls will not be seen to end, to a tick at which they were under way.
     pub until: Option<u64>,
 }
 
@@ -48,6 +48,11 @@ impl Entry<'_> {
 
     fn parent(self) -> Option<usize> {
         usize::from((self.words[entry::LABEL] >> entry::PARENT_SHIFT) as u16).checked_sub(1)
+    }
+
+    fn has_ended_before(self, other: Self) -> bool {
+        let end = self.words[entry::START].saturating_add(self.words[entry::TICKS]);
+        self.step() == step::COMPLETED && end < other.words[entry::START]
     }
 
     fn calls_inside(self) -> u64 {
@@ -83,6 +88,15 @@ impl<'a> RawTree<'a> {
             offset += length;
             Some(Entry { offset: offset - length, words })
         })
+    }
+
+    /// The latest tick that any of its calls shows.
+    pub fn latest(&self) -> u64 {
+        let end = |call: Entry| {
+            let ticks = if call.step() == step::BEGUN { 0 } else { call.words[entry::TICKS] };
+            call.words[entry::START].saturating_add(ticks)
+        };
+        self.entries().filter(|entry| !entry.has(entry::ANNEX)).map(end).max().unwrap_or(0)
     }
 
     /// Whether it names a node that has not been read yet.
@@ -122,6 +136,19 @@ impl<'a> RawTree<'a> {
                     add_annex(&mut tree[index], entry, arena.label(owner.site()), clock);
                 }
                 continue;
+            }
+            // A signal handler may run after its parent's end is read, and before that is noted.
+            let mut parent = parent;
+            while let Some((late, fate)) =
+                parent.filter(|(parent, _)| parent.has_ended_before(entry))
+            {
+                parent = late.parent().and_then(find).map(|index| fates[index]);
+                move_time(
+                    &mut tree,
+                    clock.nanos(entry.words[entry::TICKS]),
+                    fate,
+                    parent.map(|it| it.1),
+                );
             }
             let around = match parent {
                 Some((_, Fate::Listed(index) | Fate::Skipped(index))) => Some(index),
@@ -182,6 +209,20 @@ impl<'a> RawTree<'a> {
             polls: None,
             group: key.or_else(|| is_grouped.then(|| NO_KEY_LABEL.into())),
         })
+    }
+}
+
+/// A call of this length was taken to be directly inside one call, and is inside another.
+fn move_time(tree: &mut CallTree, nanos: u64, from: Fate, to: Option<Fate>) {
+    if let Fate::Listed(index) = from {
+        let call = &mut tree[index];
+        call.inside = call.inside.map(|inside| inside.saturating_sub(nanos));
+        call.omitted = call.omitted.saturating_sub(1);
+    }
+    if let Some(Fate::Listed(index)) = to {
+        let call = &mut tree[index];
+        call.inside = call.inside.map(|inside| inside.saturating_add(nanos));
+        call.omitted = call.omitted.saturating_add(1);
     }
 }
 

@@ -161,6 +161,14 @@ impl<'a> Windows<'a> {
         self.cover_in(&body.ok_or(Obstacle::NoRoom)?, address)
     }
 
+    /// The same in a function that faults only in a program that is broken, such as `setjmp`.
+    pub fn cover_sound_site(&mut self, address: u64) -> Result<(), Obstacle> {
+        let faults = std::mem::replace(&mut self.faults, Faults::Move);
+        let outcome = self.cover_site(address);
+        self.faults = faults;
+        outcome
+    }
+
     /// Lets windows take in this instruction, even if it is a marker.
     pub fn free_marker(&mut self, address: u64) {
         self.hooked_markers.insert(address);
