@@ -192,7 +192,7 @@ pub struct Flat(pub Process);
 impl Flat {
     pub fn attach(pid: &str, options: &[&str]) -> Result<Self> {
         let mut process = Process::start(
-            &[&[&*sibling("flat-probe"), "--json", "-p", pid], options].concat(),
+            &[&[&*sibling("flat-probe")], options, &["--json", "-p", pid]].concat(),
             Stdio::piped(),
         )?;
         let mut remark = String::new();

@@ -8,11 +8,15 @@
     tst w4, #{has_goroutine}
     b.eq 2f
     cbz x3, 2f
+    ldp x5, x6, [x3]
+    cmp sp, x5
+    b.lo 2f
+    cmp sp, x6
+    b.hs 2f
     ldr x4, [x3, #{guard_for_c}]
     cmn x4, #1
     b.eq 1f
     sub x4, sp, #{room}
-    ldr x5, [x3]
     cmp x4, x5
     b.hs 2f
     b {lose}

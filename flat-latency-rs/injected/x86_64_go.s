@@ -9,6 +9,11 @@
     jz \hook
     test rcx, rcx
     jz \hook
+    // A signal's handler starts with the goroutine that it has interrupted, on a large stack of its own.
+    cmp rsp, [rcx]
+    jb \hook
+    cmp rsp, [rcx + 8]
+    jae \hook
     // Only a goroutine of the program has no guard for C.
     cmp qword ptr [rcx + {guard_for_c}], -1
     je 1f

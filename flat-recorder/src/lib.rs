@@ -80,6 +80,8 @@ pub const SOURCES: &[(&str, &str)] = {
         "script/trees/heads.rs",
         "script/trees/mod.rs",
         "script/trees/unwinding.rs",
+        "script/trees/usual.rs",
+        "script/usual.rs",
         "script/value.rs",
         "timing/mod.rs",
         "timing/scripted.rs"

@@ -59,6 +59,11 @@ fn check_names(program: &str) {
         [("7", 10), ("8", 10)],
         "{program}"
     );
+    // Each version of the runtime may keep a thread's id at another place.
+    let options = ["--uprobe", &format!("{program}:main.route"), "--slowest", "1"];
+    let (report, finished) = measure(&options, &["sh", "-c", "echo pid=$$; exec \"$0\"", program]);
+    let tid = report.probe("main.route")["slowest"][0]["tid"].as_u64();
+    assert_eq!(tid, Some(value(&finished.stdout, "pid")), "{program}");
     let (report, _) = measure(&["--span", "main.begin,main.end", "--key", "arg0"], &[program]);
     assert_eq!(report.fates("main.begin,main.end"), [10, 0, 0], "{program}");
 }

@@ -45,6 +45,7 @@ mod tails;
 mod top;
 mod trace;
 mod unmeasured;
+mod views;
 
 fn main() -> std::process::ExitCode {
     runner::main()

@@ -96,3 +96,16 @@ fn every_view_makes_a_page_in_which_names_stay_text() {
     let gaps = Lines::parse(&std::fs::read_to_string(sample("hwlat")).unwrap()).0.len() - 1;
     assert_eq!(tags(&document, "circle"), gaps);
 }
+
+#[harness::test]
+fn a_page_has_the_slowest_calls_and_a_targets_text_in_them_stays_text() {
+    needs!("chromium");
+    let scratch = Scratch::new();
+    let (page, saved) = (scratch.path("page.html"), scratch.path("run.json"));
+    let run = std::fs::read_to_string(sample("slowest")).unwrap();
+    std::fs::write(&saved, run.replace("\"id\":77", "\"id\":\"<marquee>\"")).unwrap();
+    succeed(&[FLAT_PROBE, "report", &saved, "--html", &page]);
+    let document = in_browser(&scratch, &page);
+    assert_mentions(&document, &["the slowest calls", "checkouts::pay id=", "&lt;marquee&gt;"]);
+    assert_eq!(tags(&document, "marquee"), 0);
+}

@@ -73,6 +73,12 @@ fn a_service_built_with_the_first_release_is_timed_by_both_engines() {
             [[700, 0, 0], [300, 0, 0]]
         );
     }
+    // Its recorder keeps one histogram for each function, and no more.
+    let options = ["--probe", &format!("{service}:work"), "--by", "thread", "--slowest", "2"];
+    let (report, finished) = measure(&options, &["sh", "-c", "echo 700 | $0", &service]);
+    assert_eq!(report.groups("work")[0].1, 700);
+    assert_eq!(report.probe("work")["slowest"].as_array().unwrap().len(), 2);
+    assert_mentions(&finished.stderr, &["perf engine, because", "earlier flat"]);
 }
 
 #[harness::test(slow)]

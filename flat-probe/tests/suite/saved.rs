@@ -4,7 +4,9 @@ use crate::support::*;
 use std::fs;
 
 /// One file of each view, as schema 1 first wrote it. They never change.
-const VIEWS: [(&str, &str); 8] = [
+const VIEWS: [(&str, &str); 10] = [
+    ("slowest", "checkouts::pay id=77"),
+    ("count", "10,000"),
     ("latency", "The slowest 1% take"),
     ("trace", "neighbours::step [busy"),
     ("stat", "not counted: this machine does not have it"),

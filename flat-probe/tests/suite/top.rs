@@ -67,13 +67,16 @@ fn names<'a>(lines: &[&'a str]) -> Vec<&'a str> {
 fn it_sorts_selects_survives_resizing_and_ends_with_a_report() {
     needs!("tmux");
     let mut target = Running::start(&[&subject()]);
-    let terminal = Terminal::run(&format!("work nap -p {}", target.pid()));
+    let terminal = Terminal::run(&format!("work nap --slowest 2 -p {}", target.pid()));
     terminal.shows("its table", |lines| names(lines).len() == 2);
     target.ask("calls 500");
     target.ask("naps 50");
     let press = |keys: &[&str]| terminal.tmux(&[&["send-keys"], keys].concat());
     let has = |lines: &[&str], text: &str| lines.iter().any(|line| line.contains(text));
     press(&["c"]);
+    terminal
+        .shows("the slowest naps", |lines| has(lines, "the slowest calls") && has(lines, "  2. "));
+    press(&["d"]);
     terminal.shows("the naps first, with their histogram", |lines| {
         names(lines) == [">subject::nap", "subject::work"]
             && has(lines, "subject::nap: 50 calls")
@@ -94,7 +97,7 @@ fn it_sorts_selects_survives_resizing_and_ends_with_a_report() {
             height < 5 || lines.len() == height && lines[height - 1].contains("select")
         });
     }
-    terminal.tmux(&["resize-window", "-x", "100", "-y", "80"]);
+    terminal.tmux(&["resize-window", "-x", "100", "-y", "120"]);
     press(&["q"]);
     terminal.is_restored(0);
     terminal.shows("the whole run's report", |lines| has(lines, "500 calls, min"));

@@ -117,12 +117,31 @@ impl Hit for PatchedHit<'_> {
     }
 }
 
+/// The subject and the call that a slot's tally stands for.
+#[inline(always)]
+fn unpack(tally: u64) -> (Subject, Call) {
+    let node = tally as u32 as usize;
+    (
+        Subject { node, site: node },
+        Call { group: slot::group_of(tally), tree: (tally >> 32) as u32 & 1 },
+    )
+}
+
 impl PatchedHit<'_> {
-    #[inline(always)]
-    fn end(&self, tally: u64, ending: Ending) {
-        let node = tally as u32 as usize;
-        let call = Call { group: slot::group_of(tally), tree: (tally >> 32) as u32 & 1 };
-        Program(self.home.arena).end(Subject { node, site: node }, call, ending, self);
+    #[inline(never)]
+    fn begin_unusually(&self, node: usize) -> Begun {
+        Program(self.home.arena).begin(Subject { node, site: node }, false, self)
+    }
+
+    #[inline(never)]
+    fn end(&self, tally: u64, step: u8, start: u64, ticks: u64) {
+        let (subject, call) = unpack(tally);
+        Program(self.home.arena).end(
+            subject,
+            call,
+            Ending { step, start, ticks, polls: None },
+            self,
+        );
     }
 
     /// A site is passed that has no end of its own.
@@ -140,8 +159,8 @@ impl Accounts for &PatchedHit<'_> {
     #[inline(always)]
     fn begin(self, site: &Site, slot: Slot) -> u64 {
         let node = site.tally as usize;
-        let Begun { call, start } =
-            Program(self.home.arena).begin(Subject { node, site: node }, false, self);
+        let usual = Program(self.home.arena).begin_usually(Subject { node, site: node }, self);
+        let Begun { call, start } = usual.unwrap_or_else(|| self.begin_unusually(node));
         let rest = call.map_or(0, |call| call.group | call.tree);
         slot.set(slot::TALLY, u64::from(rest) << 32 | u64::from(site.tally));
         start
@@ -149,13 +168,14 @@ impl Accounts for &PatchedHit<'_> {
 
     #[inline(always)]
     fn complete(self, _: &Site, tally: u64, start: u64, end: u64, _: Option<Key>) {
-        let ticks = end.saturating_sub(start);
-        self.end(tally, Ending { step: step::COMPLETED, start, ticks, polls: None });
+        let ((subject, call), ticks) = (unpack(tally), end.saturating_sub(start));
+        if Program(self.home.arena).end_usually(subject, call, ticks, self).is_none() {
+            self.end(tally, step::COMPLETED, start, ticks);
+        }
     }
 
-    #[inline(never)]
+    #[inline(always)]
     fn give_up(self, tally: u64, start: u64, was_watched: bool) {
-        let step = if was_watched { step::GONE } else { step::UNSEEN };
-        self.end(tally, Ending { step, start, ticks: 0, polls: None });
+        self.end(tally, if was_watched { step::GONE } else { step::UNSEEN }, start, 0);
     }
 }

@@ -55,7 +55,7 @@ pub(super) type Script<'a> = Block<'a, { script::WORDS }>;
 
 impl<'a> Program<'a> {
     #[inline(always)]
-    fn script_of(self, subject: Subject) -> Option<Script<'a>> {
+    pub(super) fn script_of(self, subject: Subject) -> Option<Script<'a>> {
         let at = self.position(subject.node + node::SCRIPT);
         if at < program::END { None } else { self.block(at) }
     }

@@ -260,6 +260,8 @@ pub mod head {
     /// For a future that is being polled, its thread's head in the high half, and in the low what
     /// that was polling before.
     pub const POLLER: usize = 3;
+    /// Not 0 for a thread that keeps it between its calls.
+    pub const IS_KEPT: usize = POLLER;
     /// Where its entries are if they have outgrown the head, and the room there in the high half.
     pub const BUFFER: usize = 4;
     /// The words of its entries.

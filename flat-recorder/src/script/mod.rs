@@ -21,6 +21,7 @@ pub mod layout;
 pub mod nodes;
 pub mod rings;
 pub mod trees;
+mod usual;
 pub mod value;
 
 use crate::arena::Arena;

@@ -164,7 +164,12 @@ impl Program<'_> {
 
     /// Calls `take` with the value of each source in the list.
     #[inline(always)]
-    pub(super) fn each_value(self, list: usize, hit: &impl Hit, mut take: impl FnMut(Value)) {
+    pub(in crate::script) fn each_value(
+        self,
+        list: usize,
+        hit: &impl Hit,
+        mut take: impl FnMut(Value),
+    ) {
         for source in self.items(list, LONGEST_LIST).map(Source) {
             let value = read(hit, source).cut();
             if value.kind == kind::MISSING && source.kind() == source::ARGUMENT {

@@ -71,23 +71,29 @@ impl<'a> Timing<'a> {
 
     #[inline(always)]
     pub fn begin(&mut self, host: impl Host<'a>, function: &impl Function, args: impl Arguments) {
-        if self.begin_quickly(host, function).is_none() {
+        let runs = host.control().enabled_runs();
+        let run = runs.trailing_zeros() as usize / 8;
+        let begun = if !runs.is_power_of_two() {
+            None
+        } else if host.control().has_program(run) {
+            self.begin_usually(host, run, function, args)
+        } else {
+            self.begin_quickly(host, run, function)
+        };
+        if begun.is_none() {
             self.begin_slowly(host, function, args);
         }
     }
 
     /// With `None`, it has left the arena as it was.
     #[inline(always)]
-    fn begin_quickly(&mut self, host: impl Host<'a>, function: &impl Function) -> Option<()> {
+    fn begin_quickly(
+        &mut self,
+        host: impl Host<'a>,
+        run: usize,
+        function: &impl Function,
+    ) -> Option<()> {
         let control = host.control();
-        let runs = control.enabled_runs();
-        if !runs.is_power_of_two() {
-            return None;
-        }
-        let run = runs.trailing_zeros() as usize / 8;
-        if control.has_program(run) {
-            return None;
-        }
         let epoch = control.slot(run, slot::EPOCH);
         let present_epoch = epoch.load(Relaxed) as u32;
         let block = function.positions().get(run, present_epoch)?;
@@ -240,8 +246,13 @@ impl<'a> Timing<'a> {
         unwound: bool,
         result: impl Arguments,
     ) {
-        if is_future || unwound || self.end_quickly().is_none() {
-            self.end_slowly(host, is_future, unwound, result);
+        let is_usual = !is_future && !unwound;
+        if !self.is_active() || is_usual && self.end_quickly().is_some() {
+            return;
+        }
+        let ticks = self.elapsed(host);
+        if !is_usual || self.end_usually(host, ticks).is_none() {
+            self.end_slowly(host, ticks, is_future, unwound, result);
         }
     }
 
@@ -265,14 +276,11 @@ impl<'a> Timing<'a> {
     fn end_slowly(
         &mut self,
         host: impl Host<'a>,
+        ticks: u64,
         is_future: bool,
         unwound: bool,
         result: impl Arguments,
     ) {
-        if !self.is_active() {
-            return;
-        }
-        let ticks = self.elapsed(host);
         if is_future {
             self.polls.add(ticks.saturating_sub(self.polled_since));
         }

@@ -72,7 +72,31 @@ impl<'a, H: Host<'a>, A: Arguments> Hit for AnnotatedHit<'_, H, A> {
     }
 }
 
-impl<H, A> AnnotatedHit<'_, H, A> {
+impl<'a, H: Host<'a>, A> AnnotatedHit<'_, H, A> {
+    /// Lists the call as open, and returns where.
+    #[inline(always)]
+    fn list(&self, call: Call, start: u64) -> usize {
+        let arena = self.program.0;
+        let (tally, shard) = (call.group as usize + node::TALLY, self.shard & arena.shard_mask());
+        let first = arena.first_place(shard, self.call);
+        match arena.open_at(first, tally, start) {
+            Some(()) => first,
+            None => list_elsewhere(arena, tally, shard, self.call, start),
+        }
+    }
+
+    #[inline(always)]
+    fn ticket(&self, epoch: u32, call: Call, listed_at: usize) -> Ticket {
+        Ticket {
+            epoch,
+            cell: call.group,
+            listed_at: listed_at as u32,
+            run_id: self.host.control().slot(self.run, slot::RUN).load(Relaxed) as u32,
+            binding: self.binding as u32,
+            tree: call.tree,
+        }
+    }
+
     #[inline(always)]
     fn subject(&self) -> Subject {
         let owner = self.program.get(self.binding + node::IDENTITY) >> 32;
@@ -100,6 +124,46 @@ impl<'a> Timing<'a> {
             shard: shard(host.control().slot(run, slot::FLAGS).load(Relaxed)),
             task: Cell::new(0),
         }
+    }
+
+    /// Begins the usual call of a function that a single run has seen before.
+    #[inline(never)]
+    pub(super) fn begin_usually(
+        &mut self,
+        host: impl Host<'a>,
+        run: usize,
+        function: &impl Function,
+        arguments: impl Arguments,
+    ) -> Option<()> {
+        let (control, arena) = (host.control(), Arena(host.arena(run)?));
+        let epoch = control.slot(run, slot::EPOCH).load(Relaxed) as u32;
+        let binding = function.positions().get(run, epoch)?;
+        if !control.owns(run, arena) || function.flags() & function::FLAG_FUTURE != 0 {
+            return None;
+        }
+        let hit = self.hit(host, run, arena, binding, arguments);
+        let Begun { call, start } = Program(arena).begin_usually(hit.subject(), &hit)?;
+        if start != 0 {
+            control.check_heartbeat_if_due(run, arena, start);
+        }
+        self.start = start;
+        self.tickets = match call {
+            Some(call) => Tickets::Single(run, hit.ticket(epoch, call, hit.list(call, start))),
+            None => Tickets::None,
+        };
+        Some(())
+    }
+
+    /// Ends the usual call that has returned. With `None`, it has done nothing.
+    #[inline(always)]
+    pub(super) fn end_usually(&self, host: impl Host<'a>, ticks: u64) -> Option<()> {
+        let Tickets::Single(run, _) = self.tickets else { return None };
+        let (arena, ticket) = self.valid_ticket(host, run).filter(|it| it.1.binding != 0)?;
+        let hit = self.hit(host, run, arena, ticket.binding as usize, ());
+        let call = Call { group: ticket.cell, tree: ticket.tree };
+        Program(arena).end_usually(hit.subject(), call, ticks, &hit)?;
+        unlist(arena, ticket);
+        Some(())
     }
 
     #[inline(always)]
@@ -130,25 +194,10 @@ impl<'a> Timing<'a> {
         if start != 0 {
             control.check_heartbeat_if_due(run, arena, start);
         }
-        let Call { group, tree } = call?;
+        let call = call?;
         self.start = start;
-        let mut listed_at = 0;
-        if group != 0 && !program.streams(subject) {
-            let (tally, shard) = (group as usize + node::TALLY, hit.shard & arena.shard_mask());
-            let first = arena.first_place(shard, hit.call);
-            listed_at = match arena.open_at(first, tally, start) {
-                Some(()) => first,
-                None => list_elsewhere(arena, tally, shard, hit.call, start),
-            };
-        }
-        Some(Ticket {
-            epoch,
-            cell: group,
-            listed_at: listed_at as u32,
-            run_id: control.slot(run, slot::RUN).load(Relaxed) as u32,
-            binding: binding as u32,
-            tree,
-        })
+        let is_listed = call.group != 0 && !program.streams(subject);
+        Some(hit.ticket(epoch, call, if is_listed { hit.list(call, start) } else { 0 }))
     }
 
     #[inline(always)]
@@ -164,11 +213,7 @@ impl<'a> Timing<'a> {
         let hit = self.hit(host, run, arena, ticket.binding as usize, result);
         let call = Call { group: ticket.cell, tree: ticket.tree };
         Program(arena).end(hit.subject(), call, ending, &hit);
-        match ticket.listed_at as usize {
-            0 => {}
-            at @ ..arena::FIRST_BLOCK => arena.close(at),
-            cell => arena.add(cell + cell::UNLISTED, u64::MAX),
-        }
+        unlist(arena, ticket);
     }
 
     #[inline]
@@ -184,6 +229,15 @@ impl<'a> Timing<'a> {
                 Program(arena).poll(hit.subject(), call, is_resumed, &hit);
             }
         }
+    }
+}
+
+#[inline(always)]
+fn unlist(arena: Arena, ticket: &Ticket) {
+    match ticket.listed_at as usize {
+        0 => {}
+        at @ ..arena::FIRST_BLOCK => arena.close(at),
+        cell => arena.add(cell + cell::UNLISTED, u64::MAX),
     }
 }
 

@@ -11,7 +11,7 @@ pub(crate) use tails::{ReturnSite, Traffic, Usage};
 use super::frames::{MarkedFrame, MarkedFrames, is_trampoline};
 use super::threads::{Comm, Names, Open, Process, ThreadOverhead};
 use super::{Analysis, CallEnd, CallOutcome, EventContext, ProbeRules};
-use crate::model::event::{CallId, Event, EventKind, Hit, Moment, Reading, Task};
+use crate::model::event::{CallId, Event, EventKind, Hit, Moment, Task};
 use crate::model::purpose::{Observes, Purpose, SlowCause};
 use crate::model::step::Step;
 use crate::plan::PlannedProbe;

@@ -54,8 +54,7 @@ impl<'a> Frames<'a> {
         self.rule(address).is_some_and(|rule| rule != self.rule_at_entry)
     }
 
-    /// Whether the function finds its frame through `rbp` at `address`.
-    #[cfg(target_arch = "x86_64")]
+    /// Whether the function finds its frame through x86-64's `rbp` at `address`.
     pub fn uses_frame_pointer(&self, address: u64) -> bool {
         let is_frame_pointer = |register| register == gimli::X86_64::RBP;
         matches!(self.rule(address), Some(CfaRule::RegisterAndOffset { register, .. }) if is_frame_pointer(register))

@@ -61,6 +61,15 @@ fn static_musl_and_stripped_programs() {
             ([77, 0, 0], "".into()),
             "{program}"
         );
+        // Each C library keeps a thread's id at a place of its own.
+        let options = ["--uprobe", &format!("{program}:asked"), "--by", "thread"];
+        let (report, finished) =
+            measure(&options, &["sh", "-c", "echo pid=$$; exec $0 <<end\ncall 7\nend", &program]);
+        assert_eq!(
+            report.groups("asked"),
+            [(&*value(&finished.stdout, "pid").to_string(), 7)],
+            "{program}"
+        );
     }
 }
 
@@ -70,8 +79,11 @@ fn go_collects_profiles_and_faults_as_before() {
     let program = go_program("patching/busy.go");
     let mut target = Running::start(&[&program]);
     let expected = target.ask("");
-    for pattern in ["main.*", "*", "main.*"] {
-        let tool = target.attach(&[&PATCH[..], &["--uprobe", pattern]].concat());
+    let script = ["--by", "thread", "--slowest", "3", "--show", "arg0"];
+    for (pattern, view) in
+        [("main.*", &[][..]), ("*", &[]), ("main.*", &script), ("*", &script[..4])]
+    {
+        let tool = target.attach(&[&PATCH[..], &["--uprobe", pattern], view].concat());
         for _ in 0..5 {
             assert_eq!(target.ask(""), expected);
             std::thread::sleep(std::time::Duration::from_millis(if in_guest() {
@@ -82,6 +94,14 @@ fn go_collects_profiles_and_faults_as_before() {
         }
         let report = tool.interrupt();
         assert_eq!(report.fates("main.asked"), [500, 0, 0]);
+        if !view.is_empty() {
+            for (tid, _) in report.groups("main.asked") {
+                assert!(
+                    std::fs::exists(format!("/proc/{}/task/{tid}", target.pid())).unwrap(),
+                    "{tid}"
+                );
+            }
+        }
         assert!(
             report.get("main.deep", "count") > 0 && report.get("main.deep", "unwound") == 0,
             "{}",

@@ -9,13 +9,18 @@ use core::sync::atomic::Ordering::*;
 impl Program<'_> {
     /// Whether a call is slower than the fastest of those that are kept for its function.
     #[inline(always)]
-    pub(super) fn is_among_slowest(self, ended: &Ended) -> bool {
-        let list = self.position(ended.subject.node + node::SLOWEST);
-        let is_slow = match list {
+    pub(in crate::script) fn is_slow(self, function: usize, ticks: u64) -> bool {
+        match self.position(function + node::SLOWEST) {
             0 => self.get(program::SLOWEST) != 0,
-            list => ended.ending.ticks >= self.get(list),
-        };
-        is_slow && ended.group != 0 && ended.ending.step == step::COMPLETED
+            list => ticks >= self.get(list),
+        }
+    }
+
+    #[inline(always)]
+    pub(super) fn is_among_slowest(self, ended: &Ended) -> bool {
+        self.is_slow(ended.subject.node, ended.ending.ticks)
+            && ended.group != 0
+            && ended.ending.step == step::COMPLETED
     }
 
     /// Every duration in the list is that of a call in a ring. So whatever races there are, the

@@ -11,11 +11,11 @@ const KEYS_FOR_THREADS: usize = 2;
 const TRIES: usize = 8;
 
 #[derive(Clone, Copy)]
-pub(super) struct Tree<'a> {
+pub(in crate::script) struct Tree<'a> {
     pub program: Program<'a>,
     /// The position of its head.
     pub position: usize,
-    pub head: Block<'a, { head::ENTRIES }>,
+    pub(super) head: Block<'a, { head::ENTRIES }>,
 }
 
 #[inline(always)]
@@ -60,6 +60,7 @@ impl<'a> Program<'a> {
         let index = keys.iter().position(|word| may_take && take(word, key))?;
         let tree = self.tree_at(heads + index * head::WORDS)?;
         tree.head.set(head::TASK, task_of_head(hit));
+        tree.head.set(head::IS_KEPT, (index == 0).into());
         Some(tree)
     }
 
@@ -146,8 +147,17 @@ impl<'a> Tree<'a> {
     #[inline(always)]
     pub fn let_go(self) {
         if self.head.get(head::USED) | self.head.get(head::POLLED) == 0 {
-            return self.release();
+            let has_grown = self.head.get(head::BUFFER) | self.head.get(head::HANDED_AT) != 0;
+            if has_grown || self.head.get(head::IS_KEPT) == 0 {
+                return self.release();
+            }
         }
+        self.keep();
+    }
+
+    /// Ends a hook's work on a thread's head.
+    #[inline(always)]
+    pub fn keep(self) {
         compiler_fence(SeqCst);
         self.head.set(head::IS_READY, 1);
     }
@@ -199,7 +209,7 @@ impl<'a> Tree<'a> {
     }
 
     #[inline(always)]
-    pub fn entry(self, offset: usize) -> Option<Entry<'a>> {
+    pub(super) fn entry(self, offset: usize) -> Option<Entry<'a>> {
         self.program.block(self.start() + offset)
     }
 

@@ -1,7 +1,8 @@
 //! Holds the calls inside a call, until that one is known to be slow or fast.
 //!
 //! A thread takes a *head* when its outermost call begins, and gives it back when that call ends. So
-//! threads that come and go cost no memory. A future has a head of its own, which stands in for its
+//! threads that come and go cost no memory. The first head of each bucket stays with its thread, which
+//! spares a busy one the taking. A future has a head of its own, which stands in for its
 //! thread's during each poll. When it ends, its calls join the tree of whoever was polling it.
 //!
 //! Only one flow of control works on a tree at a time, so only taking a head or a buffer needs an
@@ -10,6 +11,7 @@
 mod handover;
 mod heads;
 mod unwinding;
+mod usual;
 
 use super::calls::{Ending, Subject};
 use super::layout::{entry, head, program, step};
@@ -63,6 +65,23 @@ impl Entry<'_> {
     #[inline(always)]
     fn add(self, word: usize, amount: u64) {
         self.set(word, self.get(word).wrapping_add(amount));
+    }
+
+    /// Writes all of a new call's words but its label and its start.
+    #[inline(always)]
+    fn fill(self, group: usize, hit: &impl Hit) {
+        self.set(entry::TICKS, 0);
+        self.set(entry::INSIDE, 0);
+        self.set(entry::THREAD, u64::from(hit.cpu()) << 32 | hit.task() as u32 as u64);
+        self.set(entry::GROUP, group as u64);
+        self.set(entry::POSITION, hit.call().position);
+    }
+
+    /// Whether it is the call of this site that is ending.
+    #[inline(always)]
+    fn is(self, site: usize, hit: &impl Hit) -> bool {
+        self.get(entry::POSITION) == hit.call().position
+            && self.get(entry::LABEL) >> 32 == site as u64
     }
 
     /// Takes the time and the number of a call that has ended directly inside it. One that is left
@@ -186,11 +205,7 @@ impl<'a> Tree<'a> {
         if group == 0 {
             entry.mark(entry::UNWANTED);
         }
-        entry.set(entry::TICKS, 0);
-        entry.set(entry::INSIDE, 0);
-        entry.set(entry::THREAD, u64::from(hit.cpu()) << 32 | hit.task() as u32 as u64);
-        entry.set(entry::GROUP, group as u64);
-        entry.set(entry::POSITION, hit.call().position);
+        entry.fill(group, hit);
         self.head.set(head::INNERMOST, offset as u64 + 1);
         Some(entry)
     }

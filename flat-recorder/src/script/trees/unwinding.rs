@@ -40,7 +40,7 @@ impl Program<'_> {
 
 impl<'a> Tree<'a> {
     #[inline(always)]
-    fn innermost(self) -> Option<(usize, Entry<'a>)> {
+    pub(super) fn innermost(self) -> Option<(usize, Entry<'a>)> {
         let offset = self.head.position(head::INNERMOST).checked_sub(1)?;
         Some((offset, self.entry(offset)?))
     }
@@ -62,10 +62,7 @@ impl<'a> Tree<'a> {
     /// The offset of the call that is ending. Whatever is still open inside it has ended unseen.
     #[inline(always)]
     pub(super) fn reach_call(self, site: usize, hit: &impl Hit) -> Option<usize> {
-        let is_it = |entry: Entry| {
-            entry.get(entry::POSITION) == hit.call().position
-                && entry.get(entry::LABEL) >> 32 == site as u64
-        };
+        let is_it = |entry: Entry| entry.is(site, hit);
         let (mut offset, mut entry) = self.innermost()?;
         if is_it(entry) {
             return Some(offset);

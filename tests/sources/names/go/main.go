@@ -30,6 +30,9 @@ func begin(id int) {
 //go:noinline
 func end(id int) { sink += id }
 
+// So main runs on the process's first thread.
+func init() { runtime.LockOSThread() }
+
 func main() {
 	route(&request{-3, "/cart"}, "example", -300)
 	route(&request{}, "", 1)

@@ -129,7 +129,9 @@ impl Reader {
             }
         }
         let now = self.program.settings.clock.now();
-        arenas.iter_mut().for_each(|arena| arena.read_mishaps());
+        for arena in arenas.iter_mut() {
+            arena.read_mishaps();
+        }
         self.step(arenas, true, true, sink);
         // A tree has no time, so this must not go on for as long as the target adds more.
         let mut pieces: usize = arenas.iter().map(|arena| arena.rings.pieces()).sum();

@@ -37,7 +37,9 @@ pub(super) struct Tasks {
     /// The processes that the engine knows to record here, and when the oldest of all has started.
     members: Vec<u32>,
     oldest: u64,
-    /// Whether all of those are in another PID namespace.
+    /// The names of the threads that were there at first. One may end as soon as it has made a call.
+    first_names: FxHashMap<u32, String>,
+    /// Whether all of the members are in another PID namespace.
     is_foreign: bool,
     /// Where patched processes keep the high half of their tasks.
     pub pid_address: Option<u64>,
@@ -55,6 +57,7 @@ impl Tasks {
             pids,
             members,
             oldest,
+            first_names: FxHashMap::default(),
             is_foreign: false,
             pid_address: None,
             next_search: Instant::now(),
@@ -66,6 +69,11 @@ impl Tasks {
     pub fn set_members(&mut self, members: &[u32]) {
         if members.is_empty() || self.members == members {
             return;
+        }
+        if self.members.is_empty() {
+            let threads = members.iter().flat_map(|pid| procfs::threads(*pid));
+            self.first_names =
+                threads.filter_map(|tid| Some((tid, procfs::stat(tid)?.name))).collect();
         }
         self.members = members.to_vec();
         let living =
@@ -104,7 +112,8 @@ impl Tasks {
         let own = Task { pid: (raw >> 32) as u32, tid: raw as u32 };
         let task = if own.pid > PID_MASK { self.find_in_fork(own) } else { self.find(own) };
         self.pids.insert(own.pid, task.pid);
-        let name = procfs::stat(task.tid).map(|stat| stat.name);
+        let first_name = self.first_names.remove(&task.tid);
+        let name = procfs::stat(task.tid).map(|stat| stat.name).or(first_name);
         self.changes.extend(name.clone().map(|name| Change::Named(task, name)));
         self.known.insert(raw, KnownTask { task, name, has_ended: false, is_pinned: false });
         // A process has the name of its first thread.
