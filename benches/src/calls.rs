@@ -11,7 +11,7 @@ const BEGIN: &str = "usdt:FILE:bench:begin";
 const END: &str = "usdt:FILE:bench:end";
 
 /// One contender: which workload, which function, how many calls and on how many threads.
-type Entry = (usize, &'static str, u64, u32);
+pub type Entry = (usize, &'static str, u64, u32);
 
 /// Runs the entries in turn, round after round, and returns each one's figures.
 pub fn interleaved<const N: usize>(

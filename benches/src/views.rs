@@ -1,6 +1,6 @@
 //! Groups, slow calls and counts in the target: what a call costs, and how much memory they take.
 
-use crate::calls::{FAST_CALLS, ROUNDS, SLOW_CALLS};
+use crate::calls::{Entry, FAST_CALLS, ROUNDS, SLOW_CALLS};
 use crate::process::{Flat, Process, Uftrace, Workload, sibling};
 use crate::table::{Goal, row};
 use anyhow::{Context, Result, ensure};
@@ -18,13 +18,16 @@ fn attach(workload: &Workload, engine: usize, view: &[&str]) -> Result<Flat> {
     workload.flat_probe(&[view, &["--engine", name], &function].concat())
 }
 
+/// A figure for each round.
+type Figures = Vec<f64>;
+
 /// What a call costs under this view, two reads of the clock, and the peers' calls of the same rounds.
 fn measure<const N: usize>(
     workloads: &mut Vec<Workload>,
     engine: usize,
     view: &[&str],
-    peers: [(usize, &'static str, u64, u32); N],
-) -> Result<(Vec<f64>, Vec<f64>, [Vec<f64>; N])> {
+    peers: [Entry; N],
+) -> Result<(Figures, Figures, [Figures; N])> {
     workloads.push(Workload::start(&[])?);
     let (index, flat) =
         (workloads.len() - 1, attach(&workloads[workloads.len() - 1], engine, view)?);
