@@ -160,8 +160,8 @@ pub mod filter {
     pub const GREATER: u64 = 4;
     /// Bit `n` is set if some number of the style `n` passes.
     pub const STYLES: usize = 2;
-    /// For each style, the first [rank](super::value::rank) that passes, and how many follow it.
-    /// Ranks wrap around.
+    /// For each style, the first rank that passes, and how many follow it.
+    /// Ranks are those of `value::rank`, and wrap around.
     pub const RANGES: usize = 3;
     pub const TEXT: usize = RANGES + 2 * super::kind::STYLES;
 }
