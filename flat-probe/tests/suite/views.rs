@@ -162,7 +162,8 @@ fn the_kernels_events_fall_inside_calls_that_have_no_trap() {
 
         let (report, finished) =
             measure(&["stat", "-v", "-e", "raw_syscalls:sys_enter", "--within", &gate], &target);
-        assert_eq!(report.counted("raw_syscalls:sys_enter")[0], 50);
+        // Each request writes once, and one of them also sleeps.
+        assert_eq!(report.counted("raw_syscalls:sys_enter")[0], 51);
         assert_mentions(&finished.stderr, &[&format!("for the gate): {engine} engine")]);
     }
 }
