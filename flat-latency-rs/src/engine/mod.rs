@@ -25,6 +25,7 @@ use crate::model::kind::{Engine, Kind};
 use crate::os::target::Scope;
 use crate::plan::{Claim, Plan, PlannedProbe};
 use crate::spec::Options;
+use crate::symbols::binaries::OpenFile;
 use crate::symbols::decode::Code;
 use std::ops::Range;
 use std::process::Command;
@@ -56,6 +57,12 @@ pub(crate) struct HiddenCode {
     pub pid: u32,
     pub inode: u64,
     pub offsets: Range<u64>,
+}
+
+impl HiddenCode {
+    pub fn hides(&self, file: &OpenFile, offset: u64) -> bool {
+        file.has_inode(self.inode) && self.offsets.contains(&offset)
+    }
 }
 
 /// The functions of a plan, before their sites are chosen, and the sites that it has so far.

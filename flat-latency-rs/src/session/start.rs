@@ -140,6 +140,7 @@ impl<R> Starter<'_, R> {
             inherit: scope.follows(),
             has_shadow_stack,
             loaded_in: &loaded_in,
+            is_hidden: &|file, offset| hidden_code.iter().any(|code| code.hides(file, offset)),
         };
         let plan = resolve(&request, &binaries)?;
         drop(binaries);

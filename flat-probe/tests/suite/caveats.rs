@@ -47,10 +47,10 @@ fn an_ifunc_stands_for_the_implementation_in_use() {
     let options = ["--uprobe", "libc:memmove", "--where", "arg2=7777"];
     for (report, _) in before_and_after_exec(&options, &[&program]) {
         assert_eq!(report.fates("memmove"), [20, 0, 0]);
-        assert_mentions(
-            &report.warnings(),
-            &["memmove is an IFUNC, and stands for", "which the process uses"],
-        );
+        // On aarch64, the C library has no slot of its own that shows the choice.
+        let choice =
+            if cfg!(target_arch = "x86_64") { "which the process uses" } else { "the process" };
+        assert_mentions(&report.warnings(), &["memmove is an IFUNC, and stands for", choice]);
     }
     let [(started, _), (attached, _)] = before_and_after_exec(&["--uprobe", "pick"], &[&program]);
     assert_eq!([started.fates("pick"), attached.fates("pick")], [[20, 0, 0]; 2]);

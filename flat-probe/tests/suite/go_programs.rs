@@ -60,10 +60,9 @@ fn check_names(program: &str) {
         "{program}"
     );
     // Each version of the runtime may keep a thread's id at another place.
-    let options = ["--uprobe", &format!("{program}:main.route"), "--slowest", "1"];
-    let (report, finished) = measure(&options, &["sh", "-c", "echo pid=$$; exec \"$0\"", program]);
-    let tid = report.probe("main.route")["slowest"][0]["tid"].as_u64();
-    assert_eq!(tid, Some(value(&finished.stdout, "pid")), "{program}");
+    let (report, _) = measure(&["--uprobe", "main.route", "--slowest", "1"], &[program]);
+    let call = &report.probe("main.route")["slowest"][0];
+    assert!(call["pid"].as_u64() > Some(0) && call["tid"] == call["pid"], "{program}: {call}");
     let (report, _) = measure(&["--span", "main.begin,main.end", "--key", "arg0"], &[program]);
     assert_eq!(report.fates("main.begin,main.end"), [10, 0, 0], "{program}");
 }

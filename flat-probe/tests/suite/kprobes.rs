@@ -11,11 +11,13 @@ pub fn entry(syscall: &str) -> String {
 fn a_function_its_system_call_and_the_kernel_function_below_agree_and_nest() {
     needs_guest!();
     let options = ["--uprobe", "handle_request", "--syscall", "pwrite64", "-T", "vfs_write"];
-    let mut target = Running::start(&[&subject()]);
+    let mut targets = [(); 2].map(|()| Running::start(&[&subject()]));
     let within = [&options[..], &["--within", "uprobe:handle_request"]].concat();
     let (timing, tracing) =
-        (target.attach(&within), target.attach(&[&["trace"], &within[..]].concat()));
-    target.ask("requests 7");
+        (targets[0].attach(&within), targets[1].attach(&[&["trace"], &within[..]].concat()));
+    for target in &mut targets {
+        target.ask("requests 7");
+    }
     let report = timing.interrupt();
     assert_eq!(
         ["handle_request", "pwrite64", "vfs_write"].map(|name| report.fates(name)),

@@ -268,3 +268,16 @@ fn saved_runs_merge_their_slowest_calls() {
     let merged = Report::parse(&succeed(&[FLAT_PROBE, "report", "--json", &files[0], &files[1]]));
     assert_eq!(Vec::from_iter(slowest(&merged, "order").iter().map(summary)), expected[..4]);
 }
+
+#[harness::test]
+fn two_runs_keep_trees_in_different_files_of_one_process() {
+    needs!("root");
+    let mut target = Running::start(&[&subject()]);
+    let tools = ["handle_request", "libc:pwrite64"]
+        .map(|name| target.attach(&["--uprobe", name, "--slowest", "2"]));
+    target.ask("requests 5");
+    for report in tools.map(Tool::interrupt) {
+        let probe = &report.list("probes")[0];
+        assert_eq!((&probe["count"], probe["slowest"].as_array().unwrap().len()), (&json!(5), 2));
+    }
+}

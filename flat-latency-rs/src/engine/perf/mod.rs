@@ -68,8 +68,7 @@ impl Backend for PerfBackend {
 fn refuse_hidden_sites(plan: &Plan, hidden: &[HiddenCode]) -> Result<()> {
     for site in &plan.sites {
         let Place::User { file, offset, .. } = &site.place else { continue };
-        let hides_it =
-            |code: &&HiddenCode| file.has_inode(code.inode) && code.offsets.contains(offset);
+        let hides_it = |code: &&HiddenCode| code.hides(file, *offset);
         if let (Some(code), Some(action)) = (hidden.iter().find(hides_it), site.actions.first()) {
             return Err(Error::Unsupported(format!(
                 "another run of flat has patched the code around {} in process {}, so no probe would fire there: end that run first, or give both --engine perf",

@@ -59,6 +59,7 @@ pub(crate) fn interrupts() -> Result<Plan> {
         inherit: None,
         has_shadow_stack: false,
         loaded_in: &[],
+        is_hidden: &|_, _| false,
     };
     let mut resolver = Resolver::new(&request, &[], 0);
     resolver.kernel.tracefs()?;
@@ -324,6 +325,18 @@ impl Resolver<'_> {
         let buffer =
             values::function_argument(&Arg::plain(ArgName::Index(0)), Convention::C, false).ok();
         let everywhere = Vec::from_iter(0..self.files.len());
+        // Another run may have patched them. This one then notices unwinding later, and says so.
+        let mut all = LANDINGS.iter().flat_map(|(name, _)| self.addresses_of(name, &everywhere));
+        if all.any(|(file, address)| {
+            let binary = self.files[file].binary;
+            binary
+                .elf
+                .file_offset(address)
+                .is_some_and(|it| (self.request.is_hidden)(&binary.open, it))
+        }) {
+            return Ok(());
+        }
+        drop(all);
         for (name, step) in LANDINGS {
             for (file, address) in self.addresses_of(name, &everywhere) {
                 let Ok(FunctionSites { entry, .. }) =

@@ -32,7 +32,7 @@ use crate::model::warning::{Warning, WarningCode};
 use crate::os::sys::perf::Inherit;
 use crate::plan::{Claim, Plan};
 use crate::spec::{Options, Point, PointKind, Probe, ProbeKind, ViewKind};
-use crate::symbols::binaries::{Binaries, Binary, FileId};
+use crate::symbols::binaries::{Binaries, Binary, FileId, OpenFile};
 use crate::symbols::decode::{Code, Reserved};
 use crate::symbols::kernel::Kernel;
 use builder::Builder;
@@ -56,6 +56,8 @@ pub(crate) struct Request<'a> {
     pub has_shadow_stack: bool,
     /// Processes whose loaders have picked the same implementations as the target's.
     pub loaded_in: &'a [u32],
+    /// Whether another run has patched the code at this offset of a file.
+    pub is_hidden: &'a dyn Fn(&OpenFile, u64) -> bool,
     /// It is called once every function is known, and before their sites are chosen.
     pub offer_functions: &'a dyn for<'b> Fn(&Plan, &'b [Code<'b>]) -> Claim,
 }

@@ -26,6 +26,10 @@ const TOOLS: [&str; 5] = [
     "auto --syscall getpgid --slowest 5",
 ];
 
+/// On aarch64, clang starts a leaf with a load and then the log's exclusive loop. Neither may move in
+/// a program that recovers from faults, so such a leaf cannot be patched.
+const MAX_FLAGGED_IN_ARM_PATCHES: usize = 20;
+
 /// Parses a list such as `7,20-29`.
 fn parse(list: &str) -> Vec<u64> {
     let number = |text: &str| -> u64 {
@@ -304,12 +308,12 @@ fn sum_up(tool: &Tool, verdicts: &BTreeMap<u64, &Verdict>) -> Result<(), String>
     if tool.slowest() > 0 && verdicts.len() >= 20 && sum(|verdict| verdict.trees) < verdicts.len() {
         return Err("hardly any tree could be compared".into());
     }
-    if flagged * 100 > rows * MAX_FLAGGED_PERCENT {
+    let is_restricted = cfg!(target_arch = "aarch64") && tool.only_patches();
+    let limit = if is_restricted { MAX_FLAGGED_IN_ARM_PATCHES } else { MAX_FLAGGED_PERCENT };
+    if flagged * 100 > rows * limit {
         let flagging = verdicts.iter().filter(|(_, verdict)| !verdict.flags.is_empty());
         let seeds = Vec::from_iter(flagging.map(|(seed, _)| seed));
-        return Err(format!(
-            "over {MAX_FLAGGED_PERCENT}% of the rows were flagged, in the seeds {seeds:?}"
-        ));
+        return Err(format!("over {limit}% of the rows were flagged, in the seeds {seeds:?}"));
     }
     Ok(())
 }
