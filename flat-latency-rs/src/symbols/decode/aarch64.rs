@@ -147,9 +147,15 @@ fn cost(word: u32, flow: Flow) -> Option<TrapCost> {
 /// The return address is in a register here, so any instruction that may name that counts.
 fn moves_stack(word: u32, flow: Flow) -> bool {
     let fields = [0, 5, 10, 16].map(|shift| word >> shift & 31);
+    // Go checks its stack with a move and a subtraction, whose constants fill the later fields.
+    let registers = match word >> 23 & 0x3f {
+        0x25 => 1,
+        0x22 => 2,
+        _ => fields.len(),
+    };
     flow == Flow::Next
         && !is_hint(word)
-        && (fields.contains(&LINK_REGISTER) || sets_stack_pointer(word))
+        && (fields[..registers].contains(&LINK_REGISTER) || sets_stack_pointer(word))
 }
 
 pub(super) fn sets_stack_pointer(word: u32) -> bool {

@@ -15,7 +15,7 @@ pub(super) const SHORT_JUMP_BYTES: u64 = JUMP_BYTES;
 /// A call leaves the stack pointer as it is.
 pub(crate) const RETURN_ADDRESS_BYTES: i64 = 0;
 /// What a stub and the recorder take at most. The engine checks the injected code against this.
-pub(crate) const HOOK_STACK_BYTES: i64 = 448;
+pub(crate) const HOOK_STACK_BYTES: i64 = 512;
 
 const SVC: u32 = 0xd400_0001;
 /// `ldr x16, [x28, #16]`, with which most Go functions begin.
