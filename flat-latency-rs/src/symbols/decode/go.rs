@@ -94,6 +94,6 @@ pub(super) fn makes_calls(body: &Body) -> bool {
 }
 
 fn is_call(instruction: &Instruction) -> bool {
-    // A system call moves no stack.
-    matches!(instruction.flow, Flow::Call(_)) && instruction.moves_stack
+    // A system call moves no stack. Nor does any call on aarch64, so there only direct ones count.
+    matches!(instruction.flow, Flow::Call(target) if target.is_some() || instruction.moves_stack)
 }
