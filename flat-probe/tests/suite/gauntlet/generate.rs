@@ -301,6 +301,6 @@ impl Writer<'_> {
 
 const POINTERS: [&str; 2] = ["FROM_TABLE", "c->hook"];
 
-/// The volatile pointer keeps the call virtual.
-const DELETION: &str = "if (begin_call(c)) { g_object *volatile object = new g_object; \
+/// The volatile pointer keeps the call virtual. A tick may have interrupted the allocator.
+const DELETION: &str = "if (!c->is_asynchronous && begin_call(c)) { g_object *volatile object = new g_object; \
     object->c = c; object->x = x; delete object; x = end_call(c, x); }";

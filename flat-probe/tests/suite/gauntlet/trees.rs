@@ -2,7 +2,7 @@
 
 use super::generate::Program;
 use super::judge::{Fault, Kind, list, number, row, why_unmeasured};
-use super::recipe::Feature;
+use super::recipe::{Feature, Library};
 use super::truth::{Tree, Truth};
 use serde_json::Value;
 use std::rc::Rc;
@@ -57,10 +57,10 @@ impl TreeJudge<'_> {
             return false;
         }
         let (shown, made) = (self.shown_inside(call), self.made_inside(tree));
-        // A handler or a cleanup is a flow of its own, and runs inside whatever call is under way.
-        let may_have_more = [Feature::Signals, Feature::Ticks, Feature::Cleanups]
-            .into_iter()
-            .any(|feature| self.program.recipe.has(feature));
+        // Each of these runs a flow of its own, inside whatever call is under way.
+        let features = [Feature::Signals, Feature::Ticks, Feature::Cleanups, Feature::Forks];
+        let may_have_more = self.program.recipe.library == Library::Opened
+            || features.into_iter().any(|feature| self.program.recipe.has(feature));
         let mut rest = shown.iter();
         (may_have_more || shown.len() == made.len())
             && made.iter().all(|child| rest.any(|call| self.fits(call, child)))
