@@ -5,10 +5,12 @@
 //! that is certain, and otherwise as unfinished.
 
 mod tails;
+mod unwinding;
 
 pub(crate) use tails::{ReturnSite, Traffic, Usage};
 
 use super::frames::{MarkedFrame, MarkedFrames, is_trampoline};
+use super::landings::Visit;
 use super::threads::{Comm, Names, Open, Process, ThreadOverhead};
 use super::{Analysis, CallEnd, CallOutcome, EventContext, ProbeRules};
 use crate::model::event::{CallId, Event, EventKind, Hit, Moment, Task};
@@ -155,7 +157,16 @@ impl<A: Analysis> CallMatcher<A> {
     fn hit(&mut self, at: Moment, hit: &Hit) {
         let process = self.processes.get_mut(&at.task.pid);
         let thread = process.and_then(|process| process.threads.get_mut(&at.task.tid));
-        let paid = thread.map(|thread| thread.paid.add(hit.cost)).unwrap_or_default();
+        let mut paid = ThreadOverhead::default();
+        if let Some(thread) = thread {
+            paid = thread.paid.add(hit.cost);
+            if let CallId::Frame { stack: 0, position } = hit.call
+                && self.rules[hit.probe].is_plain_function
+                && matches!(hit.step, Step::Begin | Step::End)
+            {
+                thread.landings.visit(Visit { position, time: at.time });
+            }
+        }
         match hit.step {
             Step::Point => self.analysis.point(&self.context(at), hit),
             Step::Begin => self.begin(at, hit, paid.total),
@@ -304,24 +315,6 @@ impl<A: Analysis> CallMatcher<A> {
             time,
             None,
         );
-    }
-
-    fn land(&mut self, at: Moment, hit: &Hit) {
-        let CallId::Frame { position: here, .. } = hit.call else { return };
-        let process = self.processes.entry(at.task.pid).or_default();
-        let thread = process.threads.entry(at.task.tid).or_default();
-        let Some(gone) = thread.landings.pass(hit, here, at.time) else { return };
-        let is_gone = |open: &Open<_>| {
-            matches!(open.id, CallId::Frame { stack: 0, position } if gone.has(position, open.start))
-                && open.tid == at.task.tid
-                && self.rules[open.probe].is_plain_function
-        };
-        for open in process.extract_shared(is_gone) {
-            // A call that may have ended unseen long ago is not known to end here.
-            let outcome =
-                if open.is_watched { CallOutcome::Unwound } else { CallOutcome::Unfinished };
-            self.end(open, outcome, at.time, None);
-        }
     }
 
     #[cold]

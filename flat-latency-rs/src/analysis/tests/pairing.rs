@@ -104,6 +104,41 @@ fn a_landing_unwinds_the_frames_below_it_on_its_own_stack() {
 }
 
 #[test]
+fn an_exception_from_a_signal_stack_unwinds_the_handlers_calls_too() {
+    let top = 1 << 30;
+    for signal_stack in [top + 5000, top + (64 << 20), top - (64 << 20)] {
+        let events = [
+            step(0, 1, Begin, frame(top + 9000)),
+            step(1, 1, Begin, frame(top)),
+            step(2, 1, Begin, frame(top - 200)),
+            step(3, 1, Begin, frame(signal_stack)),
+            step(4, 1, Throw, frame(signal_stack - 100)),
+            step(9, 1, Catch, frame(top - 100)),
+        ];
+        let tally = run(PLAIN, &events);
+        assert_eq!((tally.unwound, tally.unwound_times.total(), tally.unfinished), (2, 7 + 6, 2));
+    }
+}
+
+#[test]
+fn a_destroyed_coroutines_call_is_not_unwound_by_the_next_on_its_stack() {
+    let (own_stack, shared) = (1 << 40, 1 << 30);
+    let events = [
+        step(0, 1, Begin, frame(own_stack)),
+        step(1, 1, Begin, frame(shared - 200)),
+        step(2, 1, End, frame(own_stack)),
+        step(50, 1, Begin, frame(shared - 300)),
+        step(51, 1, Throw, frame(shared - 400)),
+        // This is a cleanup.
+        step(52, 1, Begin, frame(shared - 250)),
+        step(53, 1, End, frame(shared - 250)),
+        step(55, 1, Catch, frame(shared - 100)),
+    ];
+    let tally = run(PLAIN, &events);
+    assert_eq!((tally.unwound, tally.unwound_times.total(), tally.unfinished), (1, 5, 1));
+}
+
+#[test]
 fn futures_keep_their_own_polls() {
     let (first, second) = (frame(8), frame(16));
     let script = [

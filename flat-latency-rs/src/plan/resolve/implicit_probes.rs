@@ -325,31 +325,29 @@ impl Resolver<'_> {
         let buffer =
             values::function_argument(&Arg::plain(ArgName::Index(0)), Convention::C, false).ok();
         let everywhere = Vec::from_iter(0..self.files.len());
+        let mut landings = Vec::new();
+        for (name, step) in LANDINGS {
+            let places = self.addresses_of(name, &everywhere).into_iter();
+            landings.extend(places.map(|(file, address)| (name, step, Location { file, address })));
+        }
         // Another run may have patched them. This one then notices unwinding later, and says so.
-        let mut all = LANDINGS.iter().flat_map(|(name, _)| self.addresses_of(name, &everywhere));
-        if all.any(|(file, address)| {
-            let binary = self.files[file].binary;
-            binary
-                .elf
-                .file_offset(address)
-                .is_some_and(|it| (self.request.is_hidden)(&binary.open, it))
-        }) {
+        let is_hidden = |place: &Location| {
+            let binary = self.files[place.file].binary;
+            let offset = binary.elf.file_offset(place.address);
+            offset.is_some_and(|offset| (self.request.is_hidden)(&binary.open, offset))
+        };
+        if landings.iter().any(|(.., place)| is_hidden(place)) {
             return Ok(());
         }
-        drop(all);
-        for (name, step) in LANDINGS {
-            for (file, address) in self.addresses_of(name, &everywhere) {
-                let Ok(FunctionSites { entry, .. }) =
-                    FunctionSites::of(self.files, Location { file, address }, true)
-                else {
-                    continue;
-                };
-                let probe = self.probe_for(Purpose::Landing, name, Kind::Uprobe)?;
-                let mut action = Action::new(probe, step, values::frame(false));
-                action.arguments.group =
-                    buffer.clone().filter(|_| matches!(step, Step::SetJump | Step::LongJump));
-                self.add_action(&entry, action)?;
-            }
+        for (name, step, place) in landings {
+            let Ok(FunctionSites { entry, .. }) = FunctionSites::of(self.files, place, true) else {
+                continue;
+            };
+            let probe = self.probe_for(Purpose::Landing, name, Kind::Uprobe)?;
+            let mut action = Action::new(probe, step, values::frame(false));
+            action.arguments.group =
+                buffer.clone().filter(|_| matches!(step, Step::SetJump | Step::LongJump));
+            self.add_action(&entry, action)?;
         }
         Ok(())
     }

@@ -118,7 +118,7 @@ impl Gauntlet {
         assert!(expected.status < 99, "the program fails unprobed: {expected:?}");
 
         let (mut probes, mut refused) = (probes(program, directory), Vec::new());
-        let mut report = loop {
+        let report = loop {
             let outcome = if program.recipe.attaches {
                 tool.attach(&probes, &target, directory)
             } else {
@@ -138,14 +138,6 @@ impl Gauntlet {
             };
             return Verdict { faults: vec![fault], ..Verdict::default() };
         };
-
-        // A known limit of a run that looks for landings: see "Where a probe cannot fire" in limits.md.
-        let has_unseen_ends = judge::list(&report["warning_codes"]).contains(&"unseen-ends".into());
-        if tool.slowest() > 0 && program.recipe.has(Feature::Coroutines) && has_unseen_ends {
-            for row in report["probes"].as_array_mut().into_iter().flatten() {
-                row["unwound_times"].take();
-            }
-        }
 
         let mut verdict = Verdict::default();
         let truths = truth::read(&log, program.functions.len());
