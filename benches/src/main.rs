@@ -9,12 +9,13 @@ mod process;
 mod runs;
 mod table;
 mod views;
+mod why;
 
 use anyhow::{Result, ensure};
 
 type Section = fn() -> Result<()>;
 
-const SECTIONS: [(&str, Section); 17] = [
+const SECTIONS: [(&str, Section); 18] = [
     ("idle", calls::idle),
     ("recorded", calls::recorded),
     ("patched", patching::patched),
@@ -25,6 +26,7 @@ const SECTIONS: [(&str, Section); 17] = [
     ("uprobe", calls::uprobe),
     ("syscall", calls::syscall),
     ("cost", cost::cost),
+    ("why", why::cost),
     ("hwlat", gaps::hwlat),
     ("busy", runs::busy),
     ("memory", runs::memory),

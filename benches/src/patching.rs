@@ -64,7 +64,7 @@ fn redis() -> Result<()> {
 }
 
 /// Of a process's first thread.
-fn cpu_nanoseconds(pid: &str) -> Result<f64> {
+pub fn cpu_nanoseconds(pid: &str) -> Result<f64> {
     let times = std::fs::read_to_string(format!("/proc/{pid}/schedstat"))?;
     Ok(times.split(' ').next().context("no time")?.parse()?)
 }

@@ -31,7 +31,7 @@ pub use model::error::Error;
 pub use os::target::Target;
 pub use results::merge::Series;
 pub use results::report::{Engine, Report};
-pub use results::{budget, count, diff, explain, locks, prometheus, report, stat, trace};
+pub use results::{budget, causes, count, diff, explain, locks, prometheus, report, stat, trace};
 pub use session::{CallCount, Latency, Locks, Measurement, Session, Stat, Trace};
 pub use spec::{Arg, By, Filter, Gate, Interrupt, Point, Probe, ReturnProbe, parse_duration};
 #[cfg(any(test, fuzzing))]

@@ -3,6 +3,7 @@
 use crate::output::json_line;
 use crate::trace::finished;
 use anyhow::Result;
+use flat_latency::causes::Stretch;
 use flat_latency::trace::{Batch, Entry, State};
 use serde_json::{Map, Value, json};
 use std::collections::HashMap;
@@ -64,8 +65,28 @@ impl Timeline {
                 events.push(event("X", entry.at_ns, "dur", microseconds(length).into()))
             }
         }
+        if let Some(explanation) = &entry.explain {
+            let track = json!({ "local": format!("{:#x}.explain", self.events) });
+            let slice = |phase: &str, name: &str, category: &str, offset: u64| json!({ "name": name, "cat": "explain", "ph": phase, "ts": microseconds(entry.at_ns + offset), "pid": pid, "tid": tid, "id2": track, "args": { "flat.part": category } });
+            let title = format!("why {}", entry.name);
+            events.push(slice("b", &title, "call", 0));
+            for stretch in &explanation.timeline {
+                let layers = layers_of(stretch);
+                let (start, end) = (stretch.offset_ns, stretch.offset_ns + stretch.duration_ns);
+                events.extend(layers.iter().map(|(name, part)| slice("b", name, part, start)));
+                events.extend(layers.iter().rev().map(|(name, part)| slice("e", name, part, end)));
+            }
+            events.push(slice("e", &title, "call", entry.duration_ns.unwrap_or(0)));
+        }
         events
     }
+}
+
+/// The state of a stretch, and below that its stack from the outermost function in.
+fn layers_of(stretch: &Stretch) -> Vec<(String, &'static str)> {
+    let wait = stretch.wait.as_ref().map(|wait| format!(": {wait}")).unwrap_or_default();
+    let functions = stretch.functions.iter().rev().map(|function| (function.clone(), "function"));
+    std::iter::once((format!("{}{wait}", stretch.state), "state")).chain(functions).collect()
 }
 
 fn microseconds(nanos: u64) -> f64 {
@@ -80,6 +101,9 @@ fn arguments(entry: &Entry) -> Map<String, Value> {
         entry.polls.map(|polls| ("polls", json!(polls))),
         entry.group.as_ref().map(|group| ("group", json!(group))),
         (entry.omitted_calls > 0).then(|| ("omitted_calls", json!(entry.omitted_calls))),
+        entry.explain.as_ref().map(|explanation| {
+            ("causes", explanation.causes.causes.iter().map(|it| &*it.summary).collect())
+        }),
         (!entry.stack.is_empty()).then(|| ("stack", json!(entry.stack))),
     ];
     let own = entry.args.iter().map(|(name, value)| (name.clone(), json!(value)));

@@ -1,6 +1,7 @@
-//! The `latency` view, and how any latency result is concluded.
+//! The views `latency` and `why`, and how any latency result is concluded.
 
 use crate::output::{Output, say};
+use crate::profiles::Profiles;
 use crate::run::{self, Progress};
 use crate::{BROKEN_LIMIT, args, html, text};
 use anyhow::{Result, bail};
@@ -21,15 +22,32 @@ pub fn options(arguments: &args::Timing) -> Latency {
 
 pub fn run(args::Latency { timing, explain, prometheus, .. }: &args::Latency) -> Result<u8> {
     let options = if *explain { options(timing).explain() } else { options(timing) };
+    measure(options, timing, prometheus.as_deref(), &args::Profiles::default())
+}
+
+pub fn why(args::Why { timing, slower_than, profiles }: &args::Why) -> Result<u8> {
+    measure(options(timing).why(*slower_than), timing, None, profiles)
+}
+
+fn measure(
+    options: Latency,
+    timing: &args::Timing,
+    prometheus: Option<&str>,
+    profiles: &args::Profiles,
+) -> Result<u8> {
+    let mut profiles = Profiles::open(profiles, &timing.run.output, &[])?;
     let mut results =
         Results::new(Output::open(&timing.run.output)?, &timing.budgets, &timing.buckets);
-    let server = prometheus.as_deref().map(Server::bind).transpose()?;
+    let server = prometheus.map(Server::bind).transpose()?;
     let is_series = timing.run.interval.is_some();
     let interval = timing.run.interval.or(server.as_ref().map(|_| PUBLISH_EVERY));
     let mut to_announce = server.as_ref().map(Server::address);
     let code = run::follow(options, &timing.run, interval, results.output.streams(), |progress| {
         if let Some(address) = to_announce.take() {
             say(format_args!("serving http://{address}/metrics"));
+        }
+        if let Progress::Interval(report) | Progress::Last(report) = progress {
+            profiles.add(report);
         }
         match progress {
             Progress::Tick => {}
@@ -51,7 +69,8 @@ pub fn run(args::Latency { timing, explain, prometheus, .. }: &args::Latency) ->
         }
         Ok(!results.output.is_closed())
     })?;
-    results.finish(code)
+    let outcome = results.finish(code);
+    profiles.finish().and(outcome)
 }
 
 /// Latency reports on their way out, with the budgets that their sum is held to.

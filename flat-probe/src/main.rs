@@ -9,6 +9,7 @@ mod hwlat;
 mod latency;
 mod list;
 mod output;
+mod profiles;
 mod run;
 mod saved;
 #[cfg(test)]
@@ -29,6 +30,7 @@ fn main() -> ExitCode {
     let outcome = match args::parse(std::env::args_os().collect()) {
         View::Latency(arguments) if arguments.count => views::count(&arguments.timing),
         View::Latency(arguments) => latency::run(&arguments),
+        View::Why(arguments) => latency::why(&arguments),
         View::Top(arguments) => top::run(&arguments),
         View::Trace(arguments) => trace::run(&arguments),
         View::Stat(arguments) => views::stat(&arguments),

@@ -32,6 +32,9 @@ pub fn run(arguments: &args::Trace) -> Result<u8> {
     if let Some(threshold) = arguments.slower_than {
         options = options.slower_than(threshold);
     }
+    if arguments.explain {
+        options = options.explain();
+    }
     if let Some(frames) = arguments.stack {
         options = options.stack(frames);
     }

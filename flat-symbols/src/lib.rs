@@ -10,9 +10,10 @@ mod go;
 mod storage;
 
 pub use dwarf::{
-    Bits, DebugInfo, Files, Inlining, NumberKind, Prologue, Request, Root, Step, Value, Word,
+    Bits, DebugInfo, Files, Inlining, NumberKind, Prologue, Request, Root, SourceFrame, Step,
+    Value, Word,
 };
-pub use go::GoTable;
+pub use go::{GoPosition, GoTable};
 pub use storage::Storage;
 
 use sdt_reader::{Elf, Function};

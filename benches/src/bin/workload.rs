@@ -101,6 +101,14 @@ macro_rules! hundred {
 
 hundred!(m0 m1 m2 m3 m4 m5 m6 m7 m8 m9);
 
+/// It computes for some tens of microseconds, and one call in 500 for a hundred times as long.
+#[inline(never)]
+#[unsafe(no_mangle)]
+fn request(value: u64) -> u64 {
+    let rounds = if value % 500 == 499 { 2_000_000 } else { 20_000 };
+    (0..rounds).fold(value, |sum, round| black_box(sum ^ round))
+}
+
 fn new_thread(value: u64) -> u64 {
     thread::spawn(move || annotated(value) ^ plain(value)).join().unwrap()
 }
@@ -161,7 +169,7 @@ fn main() {
         macro_rules! named {
             ($($name:ident)*) => { match kind { $(stringify!($name) => $name,)* _ => panic!("{kind}") } };
         }
-        let function: fn(u64) -> u64 = named!(plain flat_mark probe_crate_mark flat_lazy_mark probe_crate_lazy_mark span two_clock_reads thousand_clock_reads system_call annotated instrumented measured_by_hotpath plain_orders annotated_orders instrumented_orders endless_keys hundred new_thread new_process);
+        let function: fn(u64) -> u64 = named!(plain flat_mark probe_crate_mark flat_lazy_mark probe_crate_lazy_mark span two_clock_reads thousand_clock_reads system_call annotated instrumented measured_by_hotpath plain_orders annotated_orders instrumented_orders endless_keys request hundred new_thread new_process);
         println!("{}", nanos_per_call(function, calls.parse().unwrap(), threads.parse().unwrap()));
     }
 }

@@ -211,6 +211,11 @@ impl<A: Analysis> Analysis for Gated<A> {
         }
     }
 
+    #[inline]
+    fn next_derived_hit(&mut self) -> Option<Hit<'static>> {
+        self.inner.next_derived_hit()
+    }
+
     fn add_probe(&mut self, probe: &PlannedProbe) {
         self.purposes.push(probe.purpose);
         self.inner.add_probe(probe);

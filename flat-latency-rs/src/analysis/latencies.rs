@@ -71,6 +71,11 @@ impl Analysis for Latencies {
         }
     }
 
+    #[inline]
+    fn next_derived_hit(&mut self) -> Option<Hit<'static>> {
+        self.explainer.as_mut()?.next_derived_hit()
+    }
+
     fn add_probe(&mut self, probe: &PlannedProbe) {
         self.purposes.push(probe.purpose);
         self.aggregator.probes.push(Default::default());

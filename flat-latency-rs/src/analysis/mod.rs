@@ -19,6 +19,7 @@ mod tests;
 mod threads;
 pub(crate) mod tree;
 mod waits;
+pub(crate) mod why;
 
 pub(crate) use aggregator::{Aggregator, Grouping, MAX_GROUPS, NO_KEY_LABEL, OTHER_LABEL};
 pub(crate) use counts::EventCounter;
@@ -144,6 +145,12 @@ pub(crate) trait Analysis {
     fn end(&mut self, call: Self::Call, ending: &CallEnd);
 
     fn point(&mut self, _context: &EventContext, _hit: &Hit) {}
+
+    /// A hit that the latest event stands for, of a probe that has no place of its own.
+    #[inline]
+    fn next_derived_hit(&mut self) -> Option<Hit<'static>> {
+        None
+    }
 
     /// A program that has started later has another function, which takes the next index.
     fn add_probe(&mut self, _probe: &PlannedProbe) {}

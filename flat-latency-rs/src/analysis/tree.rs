@@ -4,6 +4,8 @@
 //! on its thread's stack only during its polls. A tree that grows old or large is given out in
 //! parts, in which its open calls are marked as running.
 
+use super::explain::{ExplainedCall, Explainer};
+use super::why::CallRecord;
 use super::{Aggregator, Analysis, CallEnd, CallOutcome, EventContext, ProbeLabel};
 use crate::model::call::add_end_arguments;
 use crate::model::event::{Event, Hit, InterruptLevel, Moment};
@@ -19,6 +21,8 @@ const PART_ENTRIES: usize = 10_000;
 const PART_AGE: u64 = 1_000_000_000;
 /// The most entries that wait for their trees, and the most that wait for the caller.
 pub(crate) const MAX_ENTRIES: usize = 250_000;
+/// The most calls of one batch that are explained.
+pub(crate) const MAX_EXPLAINED: usize = 100;
 
 struct Node {
     /// Ids grow with time, so a tree's nodes are sorted by them.
@@ -28,6 +32,8 @@ struct Node {
     is_open: bool,
     /// The arguments at its end have filtered it out.
     is_rejected: bool,
+    /// If it is slow and is to be explained, its probe and what was seen of it.
+    slow: Option<Box<(usize, CallRecord)>>,
 }
 
 struct Tree {
@@ -81,18 +87,31 @@ pub(crate) struct TracedCall {
     group: usize,
     /// The thread whose stack it is on.
     thread: Option<u32>,
+    explained: Option<ExplainedCall>,
+}
+
+/// What names the frames of a stack.
+pub(crate) enum Symbols {
+    Unneeded,
+    Own(Box<dyn Symbolizer>),
+    OfExplainer(Box<Explainer>),
 }
 
 pub(crate) struct Trees {
     pub aggregator: Aggregator,
     /// What the caller has not yet taken.
     pub ready: Vec<Entry>,
+    /// The slow calls among those, each with its index there and its probe.
+    pub to_explain: Vec<(usize, usize, CallRecord)>,
+    /// The slow calls that came too fast to be explained.
+    pub unexplained: u64,
     /// Entries that found no room.
     pub dropped: u64,
     labels: Vec<ProbeLabel>,
     slower_than: Option<u64>,
-    /// What names the frames of a stack, and how many callers to show.
-    stacks: Option<(Box<dyn Symbolizer>, usize)>,
+    symbols: Symbols,
+    /// How many callers to show.
+    callers: usize,
     /// The time that is 0 in an entry.
     origin: u64,
     threads: FxHashMap<u32, Vec<StackEntry>>,
@@ -107,21 +126,37 @@ impl Trees {
         probes: &[PlannedProbe],
         aggregator: Aggregator,
         slower_than: Option<u64>,
-        stacks: Option<(Box<dyn Symbolizer>, usize)>,
+        symbols: Symbols,
+        callers: usize,
         origin: u64,
     ) -> Self {
         Self {
             aggregator,
             ready: Vec::new(),
+            to_explain: Vec::new(),
+            unexplained: 0,
             dropped: 0,
             labels: probes.iter().map(ProbeLabel::of).collect(),
             slower_than,
-            stacks,
+            symbols,
+            callers,
             origin,
             threads: FxHashMap::default(),
             trees: FxHashMap::default(),
             held: 0,
             next_id: 0,
+        }
+    }
+
+    pub fn explainer(&mut self) -> Option<&mut Explainer> {
+        if let Symbols::OfExplainer(explainer) = &mut self.symbols { Some(explainer) } else { None }
+    }
+
+    fn symbolizer(&mut self) -> Option<&mut dyn Symbolizer> {
+        match &mut self.symbols {
+            Symbols::Unneeded => None,
+            Symbols::Own(symbolizer) => Some(&mut **symbolizer),
+            Symbols::OfExplainer(explainer) => Some(&mut *explainer.stacks),
         }
     }
 
@@ -199,8 +234,9 @@ impl Trees {
             group: self.aggregator.key(hit.probe, group).map(str::to_owned),
             stack: Vec::new(),
             omitted_calls: 0,
+            explain: None,
         };
-        let stack = || self.stacks.as_ref().map(|_| SavedStack::of(task.pid, hit.stack));
+        let stack = || (self.callers > 0).then(|| SavedStack::of(task.pid, hit.stack));
         let tree = self.trees.entry(tree).or_insert_with(|| Tree {
             nodes: Vec::new(),
             open: 0,
@@ -215,6 +251,7 @@ impl Trees {
             entry,
             is_open: is_call,
             is_rejected: false,
+            slow: None,
         });
         tree.open += usize::from(is_call);
         self.held += 1;
@@ -253,12 +290,15 @@ impl Trees {
         let Some(mut tree) = self.trees.remove(&id) else { return };
         self.held -= tree.nodes.len() - tree.open;
         if tree.open > 0 || tree.is_slow || self.slower_than.is_none() {
-            if let Some(((stacks, depth), saved)) = self.stacks.as_mut().zip(tree.stack.take()) {
-                tree.nodes[0].entry.stack = saved.callers(&mut **stacks, *depth);
+            let callers = self.callers;
+            if let Some((saved, symbolizer)) = tree.stack.take().zip(self.symbolizer()) {
+                tree.nodes[0].entry.stack = saved.callers(symbolizer, callers);
             }
             let order = tree.in_order();
             if self.ready.len() < MAX_ENTRIES {
-                self.ready.extend(order.into_iter().map(|index| tree.nodes[index].entry.clone()));
+                for index in order {
+                    self.hand_over(&mut tree.nodes[index]);
+                }
             } else {
                 self.dropped +=
                     order.into_iter().filter(|index| !tree.nodes[*index].is_open).count() as u64;
@@ -269,6 +309,17 @@ impl Trees {
             self.trees.insert(id, Tree { waiting_since: now, is_slow: true, ..tree });
         }
     }
+
+    fn hand_over(&mut self, node: &mut Node) {
+        match node.slow.take() {
+            Some(slow) if self.to_explain.len() < MAX_EXPLAINED => {
+                self.to_explain.push((self.ready.len(), slow.0, slow.1));
+            }
+            Some(_) => self.unexplained += 1,
+            None => {}
+        }
+        self.ready.push(node.entry.clone());
+    }
 }
 
 impl Analysis for Trees {
@@ -276,7 +327,9 @@ impl Analysis for Trees {
 
     fn begin(&mut self, context: &EventContext, hit: &Hit) -> Option<TracedCall> {
         let (frame, group) = self.add(context, hit, true)?;
-        let mut call = TracedCall { frame, group, thread: None };
+        let explainer = self.explainer().filter(|_| frame.tree.is_some());
+        let explained = explainer.and_then(|explainer| explainer.begin(context, hit));
+        let mut call = TracedCall { frame, group, thread: None, explained };
         if !hit.call.is_keyed() {
             self.enter(&mut call, context.at.task.tid);
         }
@@ -284,6 +337,9 @@ impl Analysis for Trees {
     }
 
     fn poll(&mut self, call: &mut TracedCall, at: Moment, is_resumed: bool) {
+        if let Some((explainer, explained)) = self.explainer().zip(call.explained.as_mut()) {
+            explainer.poll(explained, at, is_resumed);
+        }
         self.leave(call);
         if is_resumed {
             self.enter(call, at.task.tid);
@@ -292,6 +348,10 @@ impl Analysis for Trees {
 
     fn end(&mut self, mut call: TracedCall, ending: &CallEnd) {
         let overlaps = self.leave(&mut call);
+        let slow_call = self.explainer().zip(call.explained).and_then(|(explainer, explained)| {
+            explainer.end(explained, ending);
+            explainer.take_slow_call()
+        });
         let Some(id) = call.frame.tree else { return };
         let group = self.aggregator.record(call.group, ending);
         let key =
@@ -302,7 +362,8 @@ impl Analysis for Trees {
         tree.is_slow |= is_timed
             && group.is_some()
             && self.slower_than.is_some_and(|threshold| ending.length >= threshold);
-        if let Some(Node { entry, is_open, is_rejected, .. }) = tree.node(call.frame.id) {
+        if let Some(Node { entry, is_open, is_rejected, slow, .. }) = tree.node(call.frame.id) {
+            *slow = slow_call.map(|call| Box::new((ending.probe, call)));
             (*is_open, *is_rejected) = (false, group.is_none());
             (entry.duration_ns, entry.group) = (is_timed.then_some(ending.length), key);
             entry.state = ending.outcome.state();
@@ -313,7 +374,14 @@ impl Analysis for Trees {
         self.release_if_due(id, ending.time);
     }
 
+    fn next_derived_hit(&mut self) -> Option<Hit<'static>> {
+        self.explainer()?.next_derived_hit()
+    }
+
     fn point(&mut self, context: &EventContext, hit: &Hit) {
+        if let Some(explainer) = self.explainer() {
+            explainer.point(context, hit);
+        }
         if let Some((StackEntry { tree: Some(tree), .. }, _)) = self.add(context, hit, false) {
             self.release_if_due(tree, context.at.time);
         }
@@ -324,9 +392,11 @@ impl Analysis for Trees {
         self.aggregator.probes.push(Default::default());
     }
 
-    fn observe(&mut self, _: &EventContext, event: &Event) {
-        if let Some((stacks, _)) = &mut self.stacks {
-            stacks.observe(event);
+    fn observe(&mut self, context: &EventContext, event: &Event) {
+        match &mut self.symbols {
+            Symbols::Unneeded => {}
+            Symbols::Own(symbolizer) => symbolizer.observe(event),
+            Symbols::OfExplainer(explainer) => explainer.observe(context, event),
         }
     }
 }

@@ -174,7 +174,7 @@ impl Wait {
 }
 
 /// How many frames are the lock's own, and what they say that it is.
-fn classify(frames: &[Frame]) -> (usize, Option<(&'static str, Option<Waiting>)>) {
+pub(super) fn classify(frames: &[Frame]) -> (usize, Option<(&'static str, Option<Waiting>)>) {
     let mut known = None;
     let is_locking = |frame: &&Frame| {
         let kind = KINDS.iter().find(|(pattern, ..)| matches(pattern, &frame.label));

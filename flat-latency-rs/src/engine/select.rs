@@ -67,7 +67,11 @@ impl<'a> Selector<'a> {
     /// Fails if an engine was asked for that can never do the job.
     pub fn new(mut backends: Vec<Box<dyn Backend>>, job: Job<'a>) -> Result<Self> {
         let asked_for = job.options.engine;
-        backends.retain(|backend| asked_for.is_none_or(|engine| backend.engine() == engine));
+        // Whichever engine times the calls, the perf engine samples their stacks.
+        let samples = |engine| engine == Engine::Perf && job.options.finds_causes;
+        backends.retain(|it| {
+            asked_for.is_none_or(|engine| it.engine() == engine) || samples(it.engine())
+        });
         let candidates = backends.into_iter().map(|backend| Candidate { backend, failure: None });
         let selector = Self { candidates: candidates.collect(), job };
         if asked_for.is_some() {
@@ -159,10 +163,24 @@ impl<'a> Selector<'a> {
         let mut skipped = BTreeMap::<String, Vec<String>>::new();
         let mut warnings = Vec::new();
         for (probe, choice) in plan.probes.iter().zip(&mut choices) {
+            let is_unasked =
+                self.job.options.engine.is_some_and(|asked| choice.engine != Some(asked));
+            if is_unasked && probe.purpose == Purpose::Measured {
+                (choice.candidate, choice.engine) = (None, None);
+            }
             // Shared marks serve only probes that need the same engine. Without a landing, an unwound
             // call is noticed later, and the result says so.
             let is_dispensable = matches!(probe.purpose, Purpose::Shared | Purpose::Landing);
             if choice.candidate.is_some() || is_dispensable {
+                continue;
+            }
+            if probe.purpose.follows_tasks() {
+                let text = format!(
+                    "{} is not probed, so a task's wait for its turn counts as suspended: {}. --engine perf probes it",
+                    probe.name,
+                    choice.reason().unwrap_or_default()
+                );
+                warnings.push(Warning::new(WarningCode::IncompleteCauses, text));
                 continue;
             }
             let may_skip = matches!(probe.kind, Kind::Probe | Kind::Uprobe)

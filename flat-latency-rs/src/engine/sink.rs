@@ -76,6 +76,9 @@ pub(crate) trait EventSink: Send {
     /// Every event so far has been given.
     fn caught_up(&mut self);
 
+    /// Whether a call that is already slow is asleep, so that it matters who wakes it.
+    fn has_overdue_sleeper(&self) -> bool;
+
     /// These probes fire no more, so their open calls are unfinished.
     fn detached(&mut self, time: u64, probes: &[usize]);
 

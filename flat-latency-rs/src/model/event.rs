@@ -169,25 +169,43 @@ impl InterruptLevel {
 /// Where a thread was, as far as the plan asked for that.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub(crate) struct Stack<'a> {
-    /// Return addresses, innermost first, among perf's marks of context.
-    pub kernel: &'a [[u8; 8]],
+    /// Return addresses, innermost first, among perf's marks of context. The kernel's own come first,
+    /// and then perhaps those that it has found by the user's frame pointers.
+    pub chain: &'a [[u8; 8]],
     pub registers: Option<Registers>,
     /// A copy of the user stack, from its pointer up.
     pub user: &'a [u8],
 }
 
 impl Stack<'_> {
-    pub const NONE: Self = Self { kernel: &[], registers: None, user: &[] };
+    pub const NONE: Self = Self { chain: &[], registers: None, user: &[] };
+    /// Perf marks the parts of a chain with the highest addresses.
+    const FIRST_MARK: u64 = -4095_i64 as u64;
+    const USER_MARK: u64 = -512_i64 as u64;
+
+    pub fn kernel_chain(&self) -> impl Iterator<Item = u64> {
+        let words = self.chain.iter().map(|word| u64::from_ne_bytes(*word));
+        words
+            .take_while(|word| *word != Self::USER_MARK)
+            .filter(|it| (1..Self::FIRST_MARK).contains(it))
+    }
+
+    pub fn user_chain(&self) -> &[[u8; 8]] {
+        let mark = self.chain.iter().position(|word| *word == Self::USER_MARK.to_ne_bytes());
+        mark.map_or(&[], |mark| &self.chain[mark + 1..])
+    }
 }
 
 /// What unwinding starts from.
-#[derive(Clone, Copy, Debug, PartialEq)]
+#[derive(Clone, Copy, Debug, Default, PartialEq)]
 pub(crate) struct Registers {
     pub instruction: u64,
     pub stack: u64,
     pub frame: u64,
     /// The link register, which only aarch64 has.
     pub link: u64,
+    /// In a system call, its first argument.
+    pub argument: u64,
 }
 
 /// Which call of a probe a hit belongs to. The plan's `Pairing` says how it is found.

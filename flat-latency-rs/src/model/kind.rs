@@ -24,6 +24,8 @@ pub enum Kind {
     Counter,
     /// A span from the entry of one function to that of another.
     Span,
+    /// The time for which a thread is busy between two idle waits.
+    Busy,
 }
 
 impl Kind {

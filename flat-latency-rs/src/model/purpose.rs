@@ -21,6 +21,13 @@ pub(crate) enum Purpose {
     Cause(SlowCause),
 }
 
+impl Purpose {
+    /// Without such a probe, a suspension is not split into the times before and after its wake-up.
+    pub fn follows_tasks(self) -> bool {
+        matches!(self, Self::Cause(SlowCause::TaskPoll | SlowCause::TaskWake))
+    }
+}
+
 /// What a thread may spend its time on.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub(crate) enum SlowCause {
@@ -34,7 +41,20 @@ pub(crate) enum SlowCause {
     /// Go's scheduler takes the thread from a goroutine, or gives it to the one in `arg0`.
     GoroutineOut,
     GoroutineIn,
+    /// The goroutine that is about to leave the thread cannot run on.
+    GoroutinePark,
+    /// An async runtime polls the task in `arg0`.
+    TaskPoll,
+    /// The task or goroutine in `arg0` can run again.
+    TaskWake,
     KernelLock,
+    /// A timer interrupts the thread, and its stacks are copied. The argument is the timer's period.
+    Sample,
+    /// The thread leaves its CPU to sleep, and its stacks are copied.
+    Sleep,
+    /// The thread asks the kernel for more work, as by `epoll_wait`; or by `poll` or `select`.
+    EventLoop,
+    Poll,
 }
 
 /// What a probe reports of a function.

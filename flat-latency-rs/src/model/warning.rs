@@ -117,6 +117,8 @@ pub enum WarningCode {
     IndirectFunction,
     /// Descriptors were closed before their names could be read.
     UnnamedDescriptors,
+    /// The causes of slow calls could not be looked for, or not in full.
+    IncompleteCauses,
     /// It was saved without a code, or with one that this version does not know.
     #[serde(other)]
     Other,

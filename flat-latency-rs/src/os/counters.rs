@@ -91,6 +91,13 @@ impl TargetCounter {
         self.parts.iter().try_for_each(CounterEvents::enable)
     }
 
+    /// An event whose thread has gone may refuse, which does no harm.
+    pub fn disable(&self) {
+        for event in self.parts.iter().flat_map(|part| &part.events) {
+            let _ = event.disable();
+        }
+    }
+
     pub fn read(&self) -> Counted {
         let mut total = Counted::default();
         for part in self.parts.iter().map(CounterEvents::read) {

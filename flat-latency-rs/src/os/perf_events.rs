@@ -1,6 +1,11 @@
 //! Opening perf events by the thousand.
 
-use crate::os::sys::perf::{Config, PerfEvent, Subject};
+use crate::model::error::Result;
+use crate::os::advice::open_error;
+use crate::os::kernel::Tracefs;
+use crate::os::sys::counter::Counter;
+use crate::os::sys::perf::{Config, PerfEvent, PerfEventKind, Subject};
+use crate::os::sys::thread_id;
 use nix::errno::Errno;
 use std::os::fd::{AsFd, AsRawFd};
 use std::sync::Once;
@@ -31,4 +36,12 @@ pub(crate) fn open(
         }
         outcome => outcome,
     }
+}
+
+/// Fails, with the fix, unless this user may see what the kernel does for a thread.
+pub(crate) fn check_kernel_access() -> Result<()> {
+    let source = PerfEventKind::Count { counter: Counter::CPU_CLOCK, is_pinned: false };
+    open(Config::plain(source), Subject::Thread(thread_id()), None, None)
+        .map_err(|cause| open_error("open a perf event", cause))?;
+    Tracefs::open()?.format("sched:sched_switch").map(drop)
 }

@@ -67,6 +67,12 @@ pub(crate) struct Arguments {
 pub(crate) struct WantedStacks {
     pub user: bool,
     pub kernel: bool,
+    /// A user stack comes with these in any case.
+    pub registers: bool,
+}
+
+impl WantedStacks {
+    pub const BOTH: Self = Self { user: true, kernel: true, registers: true };
 }
 
 /// How to know which call a hit belongs to.

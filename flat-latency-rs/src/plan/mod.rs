@@ -18,7 +18,7 @@ pub(crate) use late_warnings::LateWarnings;
 pub(crate) use probe::{
     AnnotatedFile, Counting, PlannedCounter, PlannedProbe, affected_names, some_names,
 };
-pub(crate) use site::{KernelEvent, KernelEventSource, Place, Site};
+pub(crate) use site::{KernelEvent, KernelEventSource, Place, Sampling, Site};
 
 use crate::model::warning::Warning;
 use crate::os::sys::counter::Counter;
@@ -43,6 +43,8 @@ pub(crate) struct Plan {
     pub stack_bytes: u32,
     /// Whether to report each time that a thread leaves or gets a CPU.
     pub follows_switches: bool,
+    /// If stacks are sampled, the share of the target's CPU time that probing should stay below.
+    pub budget_percent: Option<f64>,
     pub late_semaphores: Vec<LateSemaphore>,
     /// The target's program, if that is known.
     pub executable: Option<FileId>,

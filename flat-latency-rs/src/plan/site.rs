@@ -66,11 +66,31 @@ pub(crate) struct KernelEvent {
     pub by_syscall: BTreeMap<u64, Vec<Action>>,
     /// A filter in the kernel's syntax. `actions` need only the hits that pass it.
     pub filter: Option<String>,
+    pub sampling: Sampling,
+}
+
+/// Which hits of a kernel event are seen.
+#[derive(Clone, Copy, Debug, Default, PartialEq)]
+pub(crate) enum Sampling {
+    #[default]
+    All,
+    /// The argument of each hit says how many it stands for.
+    OneIn(u64),
+    /// It is a clock, which fires as often as the budget allows. The argument is its period.
+    Timer,
+    /// It is switched off while it costs more than the budget allows.
+    Rationed,
 }
 
 impl KernelEvent {
     pub fn new(source: KernelEventSource) -> Self {
-        Self { source, actions: Vec::new(), by_syscall: BTreeMap::new(), filter: None }
+        Self {
+            source,
+            actions: Vec::new(),
+            by_syscall: BTreeMap::new(),
+            filter: None,
+            sampling: Sampling::All,
+        }
     }
 
     pub fn all_actions(&self) -> impl Iterator<Item = &Action> {

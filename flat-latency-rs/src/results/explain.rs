@@ -1,5 +1,6 @@
 //! Where the time of calls went. See [`Latency::explain`](crate::Latency::explain).
 
+use crate::results::causes::{Stretch, Why};
 use serde::{Deserialize, Serialize};
 
 /// Why a function's slowest calls are slow. It covers the completed calls.
@@ -14,14 +15,18 @@ pub struct Explanation {
     pub all: Split,
     /// The middle half, by duration.
     pub typical: Split,
-    /// The slowest 1%, and at least one.
+    /// The slowest 1%, and at least one; or else those from [`Why::slower_than_ns`].
     pub slow: Split,
     /// The few slowest, each by itself.
     pub slowest: Vec<SlowCall>,
+    /// The causes, if they were looked for. System calls and locks are then not listed in the sets,
+    /// and minor faults are estimated.
+    #[serde(flatten)]
+    pub why: Option<Why>,
 }
 
 /// A state that a call can be in.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 #[serde(rename_all = "kebab-case")]
 #[non_exhaustive]
 pub enum Reason {
@@ -33,6 +38,12 @@ pub enum Reason {
     Blocked,
     /// A future between two polls, or a goroutine that is on no thread.
     Suspended,
+}
+
+impl std::fmt::Display for Reason {
+    fn fmt(&self, out: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        self.serialize(out)
+    }
 }
 
 /// The mean call of a set. The four states add up to `mean_ns`; the lists overlap with them.
@@ -97,4 +108,7 @@ pub struct SlowCall {
     /// Its time.
     #[serde(flatten)]
     pub split: Split,
+    /// What it did in order of time, if causes were looked for.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub timeline: Vec<Stretch>,
 }

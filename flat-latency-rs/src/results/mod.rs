@@ -1,6 +1,7 @@
 //! Results as plain data, and what can be done with them once they are measured.
 
 pub mod budget;
+pub mod causes;
 pub mod count;
 pub mod diff;
 pub mod explain;

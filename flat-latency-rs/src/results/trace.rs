@@ -4,6 +4,7 @@ pub use crate::model::call::State;
 
 use crate::model::call::Call;
 use crate::model::kind::Kind;
+use crate::results::causes::CallExplanation;
 use crate::results::report::{Coverage, Polls, Report, Value, is_zero};
 use serde::{Deserialize, Serialize, Serializer};
 use std::sync::Arc;
@@ -68,6 +69,9 @@ pub struct Entry {
     /// How many calls inside it are not in the trace, since the flight recorder had no room for them.
     #[serde(default, skip_serializing_if = "is_zero")]
     pub omitted_calls: u64,
+    /// Why it was slow, if it was and that was asked for.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub explain: Option<Box<CallExplanation>>,
 }
 
 impl Entry {
@@ -91,6 +95,7 @@ impl Entry {
             group: call.group,
             stack: Vec::new(),
             omitted_calls: call.omitted,
+            explain: None,
         }
     }
 
@@ -114,6 +119,7 @@ impl Entry {
             group: None,
             stack: Vec::new(),
             omitted_calls: 0,
+            explain: None,
         }
     }
 }

@@ -4,7 +4,7 @@ use super::IntervalEnd;
 use super::pairing_warnings;
 use super::probes::{Assignment, Probes};
 use super::timeline::Timeline;
-use super::views::{Calls, Interval, View, ViewSetup};
+use super::views::{Afterwork, Calls, Interval, View, ViewSetup};
 use crate::analysis::{CallMatcher, Gated, ProbeRules, Traffic};
 use crate::engine::{EventSink, Health, MarkLoss, Output, Totals};
 use crate::model::event::Event;
@@ -29,6 +29,8 @@ pub(super) trait Collect<R>: EventSink {
         now: u64,
         end: IntervalEnd,
     ) -> R;
+
+    fn take_afterwork(&mut self) -> Option<Afterwork<R>>;
 }
 
 pub(super) type BuildCollector<R> = fn(Probes, ViewSetup, &Scope) -> Arc<Mutex<dyn Collect<R>>>;
@@ -48,6 +50,7 @@ pub(super) struct Collector<V: View> {
     options: Options,
     /// Whether the target is some processes, rather than whatever runs in a cgroup or on CPUs.
     has_processes: bool,
+    has_overdue_sleeper: bool,
 }
 
 impl<V: View> Collector<V> {
@@ -61,7 +64,15 @@ impl<V: View> Collector<V> {
         let gated = Gated::new(&options.gate, &rules, analysis);
         let (calls, has_processes) = (CallMatcher::new(rules, gated), scope.follows().is_some());
         let timeline = Timeline::default();
-        Arc::new(Mutex::new(Self { view, calls, probes, timeline, options, has_processes }))
+        Arc::new(Mutex::new(Self {
+            view,
+            calls,
+            probes,
+            timeline,
+            options,
+            has_processes,
+            has_overdue_sleeper: false,
+        }))
     }
 
     #[inline]
@@ -111,6 +122,13 @@ impl<V: View> EventSink for Collector<V> {
 
     fn caught_up(&mut self) {
         self.view.caught_up(&self.calls);
+        if let Some(explainer) = V::explainer(&mut self.calls.analysis.inner) {
+            self.has_overdue_sleeper = explainer.read_sleepers(self.timeline.settled());
+        }
+    }
+
+    fn has_overdue_sleeper(&self) -> bool {
+        self.has_overdue_sleeper
     }
 
     fn detached(&mut self, time: u64, probes: &[usize]) {
@@ -172,6 +190,10 @@ impl<V: View> Collect<V::Result> for Collector<V> {
         }
         let interval = Interval { coverage, now, is_final, cpu_time, totals };
         self.view.result(interval, &mut self.calls, &self.probes)
+    }
+
+    fn take_afterwork(&mut self) -> Option<Afterwork<V::Result>> {
+        self.view.take_afterwork()
     }
 }
 

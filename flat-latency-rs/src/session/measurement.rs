@@ -5,8 +5,10 @@ use super::collector::{BuildCollector, Collector};
 use super::start::Starter;
 use super::views::{CountView, LatencyView, LocksView, StatView, TraceView};
 use crate::engine::{self, Backend};
-use crate::model::error::{OrCannot, Result};
+use crate::model::error::{Error, OrCannot, Result};
 use crate::model::kind::Engine;
+use crate::model::warning::{Warning, WarningCode};
+use crate::os::perf_events::check_kernel_access;
 use crate::os::target::Target;
 use crate::results::count::CallCounts;
 use crate::results::locks::Contention;
@@ -99,7 +101,8 @@ impl<R> Measurement<R> {
         self.with(|options| options.buffer_size = Some(bytes.min(1 << 30)))
     }
 
-    /// Detaches the hottest kernel probes while they cost the target more than this share.
+    /// Detaches the hottest kernel probes while they cost the target more than this share. In a
+    /// search for causes, it is the share that sampling keeps to instead, which is otherwise 5.
     pub fn max_overhead(self, percent: f64) -> Self {
         self.with(|options| options.max_overhead = Some(percent))
     }
@@ -107,7 +110,25 @@ impl<R> Measurement<R> {
     /// Attaches, and starts the target if it is a command. Every probe is live when this returns.
     /// On an error, nothing has been started and nothing stays attached.
     pub fn start(&self, target: Target) -> Result<Session<R>> {
-        Starter { options: &self.options, build: self.build, backends: self.backends }.start(target)
+        let Self { options, build, backends } = self;
+        let refusal = if options.finds_causes { check_kernel_access().err() } else { None };
+        let Some(refusal) = refusal else {
+            return Starter { options, build: *build, backends: *backends, warning: None }
+                .start(target);
+        };
+        let text = format!("only the slowest calls are shown, without their causes: {refusal}");
+        let warning = Some(Warning::new(WarningCode::IncompleteCauses, text));
+        let starter = Starter {
+            options: &options.without_causes(),
+            build: *build,
+            backends: *backends,
+            warning,
+        };
+        // Busy periods are made of the kernel's events.
+        starter.start(target).map_err(|error| match error {
+            Error::NotFound(_) if options.takes_every_annotated() => refusal,
+            error => error,
+        })
     }
 
     /// Measures until the target is gone, which CPUs never are.
@@ -150,6 +171,19 @@ impl Latency {
     pub fn explain(self) -> Self {
         self.with(|options| options.explains = true)
     }
+
+    /// Finds the causes of the slow calls, by setting the stacks inside them against those inside
+    /// typical calls. Slow are the slowest 1%, or with `slower_than` those that take at least so long.
+    ///
+    /// With no probe added and no annotated function in the target, a call is a thread's busy period
+    /// between two idle waits. Where perf events are refused, it keeps the slowest calls instead,
+    /// and a warning gives the fix.
+    pub fn why(self, slower_than: Option<Duration>) -> Self {
+        self.with(|options| {
+            (options.explains, options.finds_causes, options.slower_than) =
+                (true, true, slower_than)
+        })
+    }
 }
 
 impl CallCount {
@@ -188,6 +222,12 @@ impl Trace {
     /// Keeps only the calls that take at least this long, with what happened inside them.
     pub fn slower_than(self, threshold: Duration) -> Self {
         self.with(|options| options.slower_than = Some(threshold))
+    }
+
+    /// Finds the causes of each slow call, as [`Latency::why`] does of all together. Without
+    /// [`slower_than`](Self::slower_than), a call is slow if it is among the slowest 1% so far.
+    pub fn explain(self) -> Self {
+        self.with(|options| (options.explains, options.finds_causes) = (true, true))
     }
 
     /// Shows this many frames of the user stack, up to 64, for each outermost call.

@@ -90,7 +90,17 @@ impl<R> Run<R> {
         let coverage = self.coverage(now);
         self.interval_start = now;
         let mut collector = self.collector.lock().map_err(|_| thread_failed())?;
-        Ok(collector.end_interval(coverage, flushed, now, end))
+        let mut result = collector.end_interval(coverage, flushed, now, end);
+        let afterwork = collector.take_afterwork();
+        drop((collector, still_paused));
+        if end.is_final() && afterwork.is_some() {
+            // The target should not go on paying while debug information is read.
+            self.engines.clear();
+        }
+        if let Some(afterwork) = afterwork {
+            afterwork(&mut result);
+        }
+        Ok(result)
     }
 
     fn coverage(&self, now: u64) -> Coverage {

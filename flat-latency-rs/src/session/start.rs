@@ -32,6 +32,8 @@ pub(super) struct Starter<'a, R> {
     pub options: &'a Options,
     pub build: BuildCollector<R>,
     pub backends: fn() -> Vec<Box<dyn Backend>>,
+    /// Every result has it.
+    pub warning: Option<Warning>,
 }
 
 /// A plan whose engines are chosen and prepared, each with a thread that will poll it.
@@ -154,7 +156,13 @@ impl<R> Starter<'_, R> {
             planned;
         let options = self.options;
         let details = description::details(&plan, &choices, options);
-        let warnings = [plan.warnings.clone(), warnings, gate_warnings(&plan, scope)].concat();
+        let warnings = [
+            Vec::from_iter(self.warning.clone()),
+            plan.warnings.clone(),
+            warnings,
+            gate_warnings(&plan, scope),
+        ]
+        .concat();
         let has_running_stacks =
             plan.stack_bytes > 0 && scope.follows().is_some() && !scope.is_before_exec();
         let with_stacks = || if has_running_stacks { scope.processes() } else { Vec::new() };

@@ -7,6 +7,8 @@ use crate::model::kind::Engine;
 use crate::model::purpose::Purpose;
 use std::time::Duration;
 
+const SLOWEST_WITHOUT_CAUSES: usize = 5;
+
 #[derive(Clone, Copy, Debug, Default, PartialEq)]
 pub(crate) enum ViewKind {
     #[default]
@@ -49,6 +51,8 @@ pub(crate) struct Options {
     /// How many callers to show.
     pub stack: usize,
     pub explains: bool,
+    /// Whether calls are explained by their stacks, rather than by every system call in them.
+    pub finds_causes: bool,
     /// How many of each probe's slowest calls to keep.
     pub slowest: usize,
 }
@@ -92,6 +96,21 @@ impl Options {
             _ => return Ok(()),
         };
         Err(Error::Usage(mistake.into()))
+    }
+
+    /// The most that can be had without the kernel's help.
+    pub fn without_causes(&self) -> Self {
+        let mut options = Self { explains: false, finds_causes: false, ..self.clone() };
+        if self.view == ViewKind::Latency {
+            options.slower_than = None;
+            options.slowest = if self.slowest > 0 { self.slowest } else { SLOWEST_WITHOUT_CAUSES };
+        }
+        options
+    }
+
+    /// The overhead above which probes are detached. A search for causes samples less instead.
+    pub fn detaches_above(&self) -> Option<f64> {
+        self.max_overhead.filter(|_| !self.finds_causes)
     }
 
     /// It replaces any other for the same probes.

@@ -103,8 +103,15 @@ pub fn records(bytes: &[u8]) {
     assert!(
         record::mapping(bytes).is_none_or(|mapping| mapping.path.as_os_str().len() < bytes.len())
     );
-    let shape =
-        Shape { period: true, counters: true, kernel_stack: true, raw: true, stack_bytes: 8 };
+    let shape = Shape {
+        period: true,
+        counters: true,
+        kernel_stack: true,
+        user_chain: true,
+        raw: true,
+        registers: true,
+        stack_bytes: 8,
+    };
     if let Some(Sample { raw, stack, .. }) = Sample::parse(bytes, &shape) {
         assert!(raw.len() + stack.user.len() + 8 * stack.kernel.len() < bytes.len());
     }

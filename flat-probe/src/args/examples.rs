@@ -9,8 +9,18 @@ Examples:
   flat-probe --slowest 3 --show id -p 812   the slowest calls, and what they called
   flat-probe --syscall '*' -- ls            every system call
   flat-probe -T vfs_read -a -d 5            a kernel function, on the whole machine
-  flat-probe checkout --explain -p 812      why its slowest calls are slow
+  flat-probe why checkout -p 812            why its slowest calls are slow
   flat-probe list /usr/bin/python3          the markers of a file";
+
+pub const WHY_EXAMPLES: &str = "\
+It sets the stacks inside slow calls against those inside typical ones. If no function is named and
+none is annotated, a call is a thread's busy period between two idle waits. Sampling takes root, and
+keeps to 5% of the target's CPU time unless --max-overhead gives another share.
+
+Examples:
+  flat-probe why checkout -p 812 -d 30
+  flat-probe why -p $(pidof redis-server) --slower-than 5ms
+  flat-probe why --sdt postgresql:query__start,query__done -p 812 --html why.html";
 
 pub const TRACE_EXAMPLES: &str = "\
 Examples:

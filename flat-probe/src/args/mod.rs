@@ -39,6 +39,9 @@ pub enum View {
     /// Histograms and percentiles of functions and spans (the default view)
     #[command(after_help = EXAMPLES, override_usage = "flat-probe [latency] [PROBES] [OPTIONS] <TARGET>")]
     Latency(Box<Latency>),
+    /// The causes of the slow calls, down to the line of code
+    #[command(after_help = WHY_EXAMPLES, override_usage = "flat-probe why [PROBES] [OPTIONS] <TARGET>")]
+    Why(Box<Why>),
     /// Each call or event as it happens, nested, with durations
     #[command(after_help = TRACE_EXAMPLES, override_usage = "flat-probe trace [PROBES] [-e EVENTS] [OPTIONS] <TARGET>")]
     Trace(Box<Trace>),
@@ -116,7 +119,29 @@ pub struct Latency {
     pub prometheus: Option<String>,
 }
 
-// What `latency` and `top` both take.
+#[derive(Args)]
+pub struct Why {
+    #[command(flatten)]
+    pub timing: Timing,
+    /// Explain the calls that take at least this long [default: the slowest 1%]
+    #[arg(long, value_name = "DURATION", value_parser = parse_duration, help_heading = "Measuring")]
+    pub slower_than: Option<Duration>,
+    #[command(flatten)]
+    pub profiles: Profiles,
+}
+
+#[derive(Args, Default)]
+#[command(next_help_heading = "Output")]
+pub struct Profiles {
+    /// Also write the stacks of slow and typical calls, folded, as flame graph tools take them
+    #[arg(long, value_name = "FILE")]
+    pub folded: Option<PathBuf>,
+    /// Also write those stacks as a profile for pprof
+    #[arg(long, value_name = "FILE")]
+    pub pprof: Option<PathBuf>,
+}
+
+// What `latency`, `why` and `top` all take.
 #[derive(Args)]
 pub struct Timing {
     #[command(flatten)]
@@ -154,6 +179,8 @@ pub struct Report {
     pub buckets: Buckets,
     #[command(flatten)]
     pub output: Output,
+    #[command(flatten)]
+    pub profiles: Profiles,
 }
 
 #[derive(Args)]
@@ -181,6 +208,9 @@ pub struct Trace {
     /// Keep only calls that take at least this long, with what happened inside them
     #[arg(long, value_name = "DURATION", value_parser = parse_duration, help_heading = "Measuring")]
     pub slower_than: Option<Duration>,
+    /// Say why each slow call is slow, as `why` does of all together
+    #[arg(long, help_heading = "Measuring")]
+    pub explain: bool,
     /// Print these arguments (as for --by) [default: those of markers
     /// and tracepoints]
     #[arg(long, value_name = "ARG", value_delimiter = ',', help_heading = "Output")]
@@ -278,6 +308,7 @@ pub fn parse(words: Vec<OsString>) -> View {
     if let Some((name, matches)) = matches.subcommand()
         && let Err(message) = match &mut view {
             View::Latency(latency) => latency.timing.check(matches),
+            View::Why(why) => why.timing.check(matches),
             View::Top(timing) => timing.check(matches),
             View::Report(report) => report.buckets.check(),
             View::Trace(trace) => trace.probes.bind_keys(matches).and_then(|()| trace.run.check()),

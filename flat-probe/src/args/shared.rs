@@ -107,7 +107,8 @@ pub struct Run {
     /// How --uprobe sees a function return
     #[arg(long, value_name = "HOW", default_value = "auto", help_heading = "Measuring")]
     return_probe: Returns,
-    /// Detach the hottest kernel probes while they take more than this of the target's CPU time
+    /// Detach the hottest kernel probes while they take more than this of the target's CPU time. For
+    /// `why`, the share that sampling keeps to
     #[arg(long, value_name = "PERCENT", value_parser = percent, help_heading = "Measuring")]
     max_overhead: Option<f64>,
     /// The size of each CPU's ring in the kernel (64K to 1G) [default: 4M, less with over 16 CPUs]. A

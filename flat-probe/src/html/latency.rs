@@ -137,6 +137,7 @@ fn detail(out: &mut String, report: &Report, probe: &ProbeReport, steps: &[Repor
         let mut drawn = String::new();
         text::explain::draw(&mut drawn, explanation);
         out.push_str(&verbatim(&drawn));
+        super::why::draw(out, probe, explanation);
     }
 }
 

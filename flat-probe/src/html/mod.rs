@@ -1,8 +1,10 @@
 //! Results as one page that needs nothing else. It has no script, and forbids any.
 
+mod flame;
 pub mod hwlat;
 pub mod latency;
 mod plot;
+mod why;
 
 use crate::text::Safe;
 use crate::text::table::compact;
@@ -47,7 +49,7 @@ fn heading(out: &mut String, title: &str, header: &Header, summary: &str, warnin
     let _ = writeln!(
         out,
         "<h1>{title}</h1>\n<p>{}<br>{host}, Linux {kernel}, from {}</p>",
-        Text(summary.trim()),
+        Text(&summary.trim().replace('\n', " ")),
         date(header.start_time_ns)
     );
     for warning in warnings.iter() {

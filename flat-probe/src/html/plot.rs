@@ -80,6 +80,13 @@ pub fn time_ticks(length: u64) -> Ticks {
         .collect()
 }
 
+/// `colour` is below [`COLOURS`], and `strength` is from 0 to 1.
+#[derive(Clone, Copy)]
+pub struct Paint {
+    pub colour: usize,
+    pub strength: f64,
+}
+
 pub struct Plot {
     marks: String,
     height: f64,
@@ -122,6 +129,45 @@ impl Plot {
             r#"<rect x="{x:.1}" y="{y:.1}" width="{width:.1}" height="{height:.1}" opacity="{strength:.2}"><title>{}</title></rect>"#,
             Text(tip)
         );
+    }
+
+    /// A coloured box, with as much of its label as fits.
+    pub fn labelled_block(
+        &mut self,
+        across: [f64; 2],
+        up: [f64; 2],
+        paint: Paint,
+        label: &str,
+        tip: &str,
+    ) {
+        const LETTER_WIDTH: f64 = 7.0;
+        let ((x, y), (right, bottom)) = (self.at(across[0], up[1]), self.at(across[1], up[0]));
+        let (width, height) = ((right - x - 0.5).max(0.5), bottom - y - 1.0);
+        let _ = write!(
+            self.marks,
+            r#"<g><title>{}</title><rect x="{x:.1}" y="{y:.1}" width="{width:.1}" height="{height:.1}" opacity="{:.2}" style="--c:var(--c{})"/>"#,
+            Text(tip),
+            paint.strength,
+            paint.colour
+        );
+        let room = ((width - 4.0) / LETTER_WIDTH) as usize;
+        if room >= 3 {
+            // The end of a path says more than its start.
+            let excess = label.chars().count().saturating_sub(room);
+            let shown = if excess == 0 {
+                label.into()
+            } else {
+                format!("…{}", String::from_iter(label.chars().skip(excess + 1)))
+            };
+            let _ = write!(
+                self.marks,
+                r#"<text class="in" x="{:.1}" y="{:.1}">{}</text>"#,
+                x + 3.0,
+                y + height / 2.0 + 4.0,
+                Text(&shown)
+            );
+        }
+        self.marks.push_str("</g>\n");
     }
 
     pub fn dot(&mut self, across: f64, up: f64, colour: usize, tip: &str) {

@@ -9,7 +9,7 @@ use anyhow::{Result, bail};
 use flat_latency::Error;
 use flat_latency::report::Coverage;
 use serde::Serialize;
-use sink::Sink;
+pub use sink::Sink;
 use std::fmt::{Display, Write as _};
 use std::io;
 use std::os::unix::fs::MetadataExt;
@@ -170,7 +170,7 @@ impl Output {
     }
 }
 
-fn is_same_file(one: &Path, other: &Path) -> bool {
+pub fn is_same_file(one: &Path, other: &Path) -> bool {
     match [one, other].map(std::fs::metadata) {
         [Ok(one), Ok(other)] => {
             one.is_file() && (one.dev(), one.ino()) == (other.dev(), other.ino())

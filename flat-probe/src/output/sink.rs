@@ -70,6 +70,22 @@ impl Sink {
         Ok(())
     }
 
+    /// As [`Self::write`], for a result that is not text, and is the only one.
+    pub fn write_binary(&mut self, bytes: &[u8]) -> Result<()> {
+        match self {
+            Self::Closed => Ok(()),
+            Self::Stdout => {
+                io::stdout().write_all(bytes).context("cannot write to standard output")
+            }
+            Self::Open { file, path, .. } => {
+                file.write_all(bytes).with_context(|| cannot_write(path))
+            }
+            Self::Pending(path) => {
+                replace(path, bytes).map(drop).with_context(|| cannot_write(path))
+            }
+        }
+    }
+
     /// As [`Self::write`], for more lines than fit in memory.
     pub fn copy(&mut self, mut lines: impl BufRead) -> Result<()> {
         const CHUNK: usize = 64 << 10;

@@ -4,6 +4,7 @@ mod spool;
 
 use crate::latency::{Results, judge};
 use crate::output::{Output, say};
+use crate::profiles::Profiles;
 use crate::{args, html, text};
 use anyhow::{Context, Result, bail};
 use flat::__private::Scale;
@@ -61,7 +62,10 @@ fn read_all(paths: &[impl AsRef<Path>], output: &Output) -> Result<(Vec<Report>,
 
 pub fn report(arguments: &args::Report) -> Result<u8> {
     let output = Output::open_apart(&arguments.output, &arguments.files, true)?;
+    let mut profiles = Profiles::open(&arguments.profiles, &arguments.output, &arguments.files)?;
     let (reports, parts) = read_all(&arguments.files, &output)?;
+    reports.iter().for_each(|report| profiles.add(report));
+    profiles.finish()?;
     let mut results = Results::new(output, &arguments.budgets, &arguments.buckets);
     merge(reports, &mut results.series);
     if results.series.total().is_none() && !arguments.budgets.limits.is_empty() {

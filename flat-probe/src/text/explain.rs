@@ -1,7 +1,7 @@
 //! Draws where a function's time went: its typical calls beside its slowest.
 
 use super::table::compact;
-use super::{Safe, fraction, paragraph};
+use super::{Safe, causes, fraction, paragraph};
 use flat::__private::{Count, Nanos};
 use flat_latency::explain::{Explanation, Part, Split};
 use std::fmt::Write;
@@ -11,6 +11,9 @@ const COLUMN: usize = 16;
 const MAX_PARTS: usize = 4;
 
 pub fn draw(out: &mut String, explanation: &Explanation) {
+    if let Some(why) = &explanation.why {
+        return causes::draw(out, explanation, why);
+    }
     let Explanation { typical, slow, .. } = explanation;
     out.push('\n');
     paragraph(out, "  ", &explanation.verdict);

@@ -1,5 +1,6 @@
 //! Results as text for a terminal of 80 columns.
 
+pub mod causes;
 pub mod count;
 pub mod diff;
 pub mod doctor;

@@ -1,7 +1,7 @@
 //! Draws a trace: a line for each call or event, indented under the call that it is in.
 
 use super::table::compact;
-use super::{Safe, counted, latency};
+use super::{Safe, causes, counted, latency};
 use flat_latency::report::{Polls, Value};
 use flat_latency::trace::{Batch, Entry, State};
 use std::fmt::{self, Write};
@@ -10,6 +10,8 @@ use std::fmt::{self, Write};
 const DEEPEST_INDENT: u32 = 32;
 /// The columns before the call.
 const MARGIN: usize = 42;
+/// The columns before the causes of a call.
+const WHY_MARGIN: usize = 11;
 
 pub fn draw(batch: &Batch, is_first: bool) -> String {
     let mut out = entries(&batch.entries, is_first);
@@ -72,6 +74,10 @@ fn line(out: &mut String, entry: &Entry) {
             if index == 0 { "  at" } else { "from" },
             Safe(frame)
         );
+    }
+    if let Some(explanation) = &entry.explain {
+        // The stacks of a slow call inside another have been shown with that.
+        causes::of_call(out, WHY_MARGIN + indent, &explanation.causes, entry.depth == 0);
     }
 }
 

@@ -46,6 +46,7 @@ mod top;
 mod trace;
 mod unmeasured;
 mod views;
+mod why;
 
 fn main() -> std::process::ExitCode {
     runner::main()

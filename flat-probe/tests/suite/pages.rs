@@ -109,3 +109,31 @@ fn a_page_has_the_slowest_calls_and_a_targets_text_in_them_stays_text() {
     assert_mentions(&document, &["the slowest calls", "checkouts::pay id=", "&lt;marquee&gt;"]);
     assert_eq!(tags(&document, "marquee"), 0);
 }
+
+#[harness::test]
+fn the_page_of_why_has_its_pictures_and_a_targets_names_in_them_stay_text() {
+    needs_host!();
+    needs!("root", "chromium");
+    let program = crate::why::Planted::build();
+    let [page, saved] = ["page.html", "why.json"].map(|name| program.scratch.path(name));
+    program.run(
+        &[FLAT_PROBE, "why", "serve", "--slower-than", "7ms", "-o", &saved],
+        &["0.5", "loop", "lock"],
+    );
+    let hostile = r#"</title></text></svg><marquee a=\"'>"#;
+    let run = std::fs::read_to_string(&saved).unwrap();
+    std::fs::write(&saved, run.replace("rehash_table", hostile).replace("ledger_lock", hostile))
+        .unwrap();
+    succeed(&[FLAT_PROBE, "report", &saved, "--html", &page]);
+    let document = in_browser(&program.scratch, &page);
+    let captions =
+        ["Flame graph of the slow calls", "Flame graph of the typical calls", "Heat map"];
+    assert_mentions(&document, &captions);
+    assert_mentions(&document, &[">grow_index</text>", "&lt;marquee"]);
+    assert_eq!(document.matches("<figcaption>Timeline of a call").count(), 5);
+    assert_eq!([tags(&document, "svg"), tags(&document, "marquee")], [10, 0]);
+    assert!(
+        !["NaN", "=\"inf", "width=\"-", "\\n"].iter().any(|text| document.contains(text)),
+        "{document}"
+    );
+}

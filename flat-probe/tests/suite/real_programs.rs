@@ -2,6 +2,7 @@
 
 use crate::listing::{POSTGRES, PYTHON};
 use crate::support::*;
+use crate::why::{causes, functions, summaries};
 use nix::sys::signal::Signal;
 
 const QUERY: &str = "postgresql:query__start,query__done";
@@ -163,6 +164,64 @@ fn postgres_groups_its_queries_without_their_literals() {
         [("select ? + ?", 40), ("select ? where ? in (?)", 40)]
     );
     postgres.stop();
+}
+
+#[harness::test]
+fn postgres_is_found_to_wait_for_anothers_row_lock() {
+    needs_host!();
+    needs_alone!("root", POSTGRES);
+    let mut postgres = Postgres::start();
+    let connect =
+        || postgres.client("psql", &["-XAtq", "-c", "\\echo ready", "-f", "-"], Running::start);
+    let [mut holder, mut waiter] = [connect(), connect()];
+    holder.ask("create table stock as select 1 as id, 0 as sold; select 1;");
+    let tool = Tool::start(&[FLAT_PROBE, "why", "--sdt", QUERY, "-p", &postgres.server.pid()]);
+    for _ in 0..3 {
+        (0..200).for_each(|_| drop(waiter.ask("select sold from stock;")));
+        holder.ask("begin; update stock set sold = sold + 1 returning sold;");
+        waiter.send("update stock set sold = sold + 1 returning sold;");
+        std::thread::sleep(std::time::Duration::from_millis(200));
+        holder.ask("commit; select 1;");
+        waiter.line();
+    }
+    let explanation = tool.interrupt().probe(QUERY)["explain"].clone();
+    let cause = &causes(&explanation)[0];
+    assert!(cause["state"] == "blocked" && cause["calls"] == 3, "{}", summaries(&explanation));
+    let [stack, waker] = ["stack", "waker_stack"].map(|field| functions(&cause[field]));
+    assert!(stack.contains(&"XactLockTableWait") && stack.contains(&"heap_update"), "{stack:?}");
+    assert!(
+        waker.contains(&"LockReleaseAll") && waker.contains(&"CommitTransactionCommand"),
+        "{waker:?}"
+    );
+    drop((holder, waiter));
+    postgres.stop();
+}
+
+#[harness::test]
+fn redis_is_found_to_stall_in_keys_from_its_pid_alone() {
+    needs_host!();
+    needs_alone!("root", "/usr/bin/redis-check-rdb", "redis-benchmark");
+    let scratch = Scratch::new();
+    let (program, socket) =
+        (scratch.copy("/usr/bin/redis-check-rdb", "redis-server"), scratch.path("socket"));
+    let words =
+        [&*program, "--port", "0", "--unixsocket", &socket, "--save", "", "--logfile", "/dev/null"];
+    let server = Process(command(&words).args(["--enable-debug-command", "yes"]).spawn().unwrap());
+    eventually("redis is up", || {
+        run(&["redis-cli", "-s", &socket, "debug", "populate", "200000"]).code == 0
+    });
+    let mut load =
+        command(&["redis-benchmark", "-s", &socket, "-t", "get", "-n", "100000000", "-c", "10"]);
+    let _load = Process(load.stdout(std::process::Stdio::null()).spawn().unwrap());
+
+    let tool = Tool::start(&[FLAT_PROBE, "why", "-p", &server.pid()]);
+    for _ in 0..5 {
+        std::thread::sleep(std::time::Duration::from_millis(300));
+        succeed(&["redis-cli", "-s", &socket, "keys", "*none"]);
+    }
+    let explanation = tool.interrupt().probe("busy period")["explain"].clone();
+    let cause = &causes(&explanation)[0];
+    assert!(cause["function"] == "keysCommand" && cause["calls"] == 5, "{cause:#}");
 }
 
 #[harness::test]

@@ -1,6 +1,7 @@
 //! DWARF. A unit is read only once something in it is needed.
 
 mod entry;
+mod frames;
 mod inlining;
 mod location;
 mod passing;
@@ -10,6 +11,7 @@ mod subprogram;
 mod types;
 mod units;
 
+pub use frames::SourceFrame;
 pub use inlining::Inlining;
 pub use location::{Bits, Prologue, Word};
 pub use paths::{NumberKind, Request, Root, Step, Value};
@@ -25,7 +27,7 @@ use std::fs::File;
 use std::os::unix::ffi::OsStrExt;
 use std::path::Path;
 use std::sync::Arc;
-use units::{Units, get_or_try};
+use units::Units;
 
 type Slice<'a> = EndianSlice<'a, LittleEndian>;
 
@@ -122,10 +124,7 @@ impl<'a> SymbolSource<'a> for DebugInfo<'a> {
         {
             return Ok(Some(line));
         }
-        let lines = get_or_try(&self.lines, || {
-            Ok(addr2line::Context::from_dwarf(self.units.checked_dwarf()?)?)
-        })?;
-        let location = lines.find_location(address)?;
+        let location = self.line_tables()?.find_location(address)?;
         Ok(location.and_then(|it| Some(Line { file: it.file?.into(), number: it.line? })))
     }
 }

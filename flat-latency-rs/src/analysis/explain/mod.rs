@@ -3,15 +3,22 @@
 //! Whatever happens to a thread is added to every call that is running on it. A future is running
 //! only during its polls, and a goroutine only while Go's scheduler has it on a thread.
 
+mod causes;
 mod goroutines;
 mod summary;
 
+pub(crate) use causes::Search;
+
+use super::why::ranking::PendingProbe;
+use super::why::{CallLog, Suspension};
 use super::{Analysis, CallEnd, CallOutcome, Comm, EventContext};
 use crate::analysis::waits::Wait;
 use crate::model::event::{CallId, Event, EventKind, Hit, InterruptLevel, Moment, Reading};
 use crate::model::purpose::{Purpose, SlowCause};
-use crate::model::stack::Symbolizer;
+use crate::model::stack::{Frame, Symbolizer};
 use crate::plan::PlannedProbe;
+use crate::results::explain::Explanation;
+use causes::Inquiry;
 use goroutines::{Goroutine, GoroutineId};
 use rustc_hash::FxHashMap;
 use std::sync::Arc;
@@ -50,6 +57,10 @@ struct Breakdown {
 }
 
 impl Breakdown {
+    fn running(&self) -> f64 {
+        (self.length - self.preempted - self.blocked - self.suspended).max(0.0)
+    }
+
     fn add(&mut self, item: &TimeCategory, amount: Occurrences) {
         if let Some((_, known)) = self.items.iter_mut().find(|(known, _)| known == item) {
             (known.count, known.nanos) = (known.count + amount.count, known.nanos + amount.nanos);
@@ -80,12 +91,25 @@ impl Breakdown {
     }
 }
 
-/// A call that is running on a thread.
+/// A call that is under way.
 struct OnCpu {
     id: u64,
+    probe: usize,
+    began: u64,
     goroutine: Option<GoroutineId>,
+    /// When it last came onto its thread.
     since: u64,
     breakdown: Breakdown,
+    log: CallLog,
+    /// The timed futures inside it that have last been suspended in this poll, the innermost first.
+    awaited: Vec<Frame>,
+}
+
+impl OnCpu {
+    fn new(id: u64, probe: usize, time: u64) -> Self {
+        let (breakdown, log, awaited) = Default::default();
+        Self { id, probe, began: time, goroutine: None, since: time, breakdown, log, awaited }
+    }
 }
 
 /// A thread that has left its CPU.
@@ -150,9 +174,9 @@ impl ThreadTimes {
     }
 
     /// Adds to the calls that were already running at `start`.
-    fn add(&mut self, item: &TimeCategory, start: u64, nanos: u64) {
+    fn add(&mut self, item: &TimeCategory, start: u64, amount: Occurrences) {
         for running in self.running.iter_mut().filter(|running| running.since <= start) {
-            running.breakdown.add(item, Occurrences { count: 1.0, nanos: nanos as f64 });
+            running.breakdown.add(item, amount);
         }
     }
 }
@@ -160,15 +184,24 @@ impl ThreadTimes {
 pub(crate) struct ExplainedCall(Box<CallPart>);
 
 enum CallPart {
-    Measured { id: u64, began: Moment, thread: Option<u32>, earlier_polls: Breakdown },
+    Measured { id: u64, began: Moment, place: Whereabouts },
     OfGoroutine { id: u64, began: Moment, goroutine: GoroutineId },
     Inside { item: TimeCategory, tid: u32 },
+}
+
+enum Whereabouts {
+    OnThread(u32),
+    /// A future between two polls. The suspension is there if causes are looked for.
+    Suspended(Box<OnCpu>, Option<Suspension>),
+    Unknown,
 }
 
 pub(crate) struct Explainer {
     probes: Vec<PlannedProbe>,
     summaries: Vec<Summary>,
-    stacks: Box<dyn Symbolizer>,
+    pub stacks: Box<dyn Symbolizer>,
+    /// Present if causes are looked for.
+    inquiry: Option<Inquiry>,
     /// Only those that have run a measured call.
     threads: FxHashMap<u32, ThreadTimes>,
     /// A wake-up names its thread by the id outside every namespace.
@@ -187,6 +220,7 @@ impl Explainer {
             probes: probes.to_vec(),
             summaries,
             stacks,
+            inquiry: None,
             threads: FxHashMap::default(),
             by_kernel_tid: FxHashMap::default(),
             goroutines: FxHashMap::default(),
@@ -200,9 +234,15 @@ impl Explainer {
         &mut self,
         probe: usize,
         conditions: Conditions,
-    ) -> Option<crate::results::explain::Explanation> {
+    ) -> Option<(Explanation, Option<PendingProbe>)> {
         let conditions = Conditions { is_future: self.probes[probe].is_future, ..conditions };
-        std::mem::take(&mut self.summaries[probe]).explain(&self.probes, self.origin, conditions)
+        let summary = self.summaries[probe].take();
+        let explanation = summary.explain(&self.probes, self.origin, conditions)?;
+        let pending = self
+            .inquiry
+            .as_mut()
+            .map(|inquiry| inquiry.take_probe(probe, &self.probes[probe], summary));
+        Some((explanation, pending))
     }
 
     /// Each thread that has run a measured call.
@@ -210,23 +250,33 @@ impl Explainer {
         self.threads.iter().map(|(tid, thread)| (*tid, thread.waits))
     }
 
-    fn enter(&mut self, id: u64, at: Moment) -> Option<u32> {
-        let running =
-            OnCpu { id, goroutine: None, since: at.time, breakdown: Breakdown::default() };
-        self.threads.entry(at.task.tid).or_default().running.push(running);
-        Some(at.task.tid)
+    fn enter(&mut self, call: OnCpu, at: Moment) -> Whereabouts {
+        self.threads.entry(at.task.tid).or_default().running.push(OnCpu { since: at.time, ..call });
+        Whereabouts::OnThread(at.task.tid)
     }
 
-    fn summarise(&mut self, began: Moment, mut breakdown: Breakdown, ending: &CallEnd) {
-        if ending.outcome == CallOutcome::Completed && ending.hit.is_none_or(|hit| hit.is_wanted) {
-            (breakdown.calls, breakdown.length) = (1.0, ending.length as f64);
-            self.summaries[ending.probe].add(began, breakdown);
+    /// Takes a call from wherever it is.
+    fn leave(&mut self, id: u64, place: Whereabouts) -> Option<(OnCpu, Option<Suspension>)> {
+        match place {
+            Whereabouts::OnThread(tid) => {
+                let running = &mut self.threads.get_mut(&tid)?.running;
+                Some((running.remove(running.iter().rposition(|running| running.id == id)?), None))
+            }
+            Whereabouts::Suspended(call, suspension) => Some((*call, suspension)),
+            Whereabouts::Unknown => None,
         }
     }
 
-    fn leave(&mut self, id: u64, tid: Option<u32>) -> Option<Breakdown> {
-        let running = &mut self.threads.get_mut(&tid?)?.running;
-        Some(running.remove(running.iter().rposition(|running| running.id == id)?).breakdown)
+    fn summarise(&mut self, began: Moment, call: OnCpu, ending: &CallEnd) {
+        if ending.outcome != CallOutcome::Completed || ending.hit.is_some_and(|hit| !hit.is_wanted)
+        {
+            return;
+        }
+        let breakdown = Breakdown { calls: 1.0, length: ending.length as f64, ..call.breakdown };
+        if let Some(inquiry) = &mut self.inquiry {
+            inquiry.add_call(ending.probe, began, &breakdown, &call.log);
+        }
+        self.summaries[ending.probe].add(began, breakdown, call.log);
     }
 }
 
@@ -239,20 +289,13 @@ impl Analysis for Explainer {
             Purpose::Measured if hit.call.is_keyed() => return None,
             Purpose::Measured => {
                 self.next_id += 1;
+                let (id, call) = (self.next_id, OnCpu::new(self.next_id, hit.probe, at.time));
                 if let CallId::Frame { stack: record @ 1.., .. } = hit.call {
-                    let (id, goroutine) = (self.next_id, GoroutineId { pid: at.task.pid, record });
-                    self.enter_goroutine(id, goroutine, at);
-                    return Some(ExplainedCall(Box::new(CallPart::OfGoroutine {
-                        id,
-                        began: at,
-                        goroutine,
-                    })));
-                }
-                CallPart::Measured {
-                    id: self.next_id,
-                    began: at,
-                    thread: self.enter(self.next_id, at),
-                    earlier_polls: Breakdown::default(),
+                    let goroutine = GoroutineId { pid: at.task.pid, record };
+                    self.enter_goroutine(call, goroutine, at);
+                    CallPart::OfGoroutine { id, began: at, goroutine }
+                } else {
+                    CallPart::Measured { id, began: at, place: self.enter(call, at) }
                 }
             }
             _ if hit.level != InterruptLevel::Task
@@ -278,36 +321,52 @@ impl Analysis for Explainer {
     }
 
     fn poll(&mut self, call: &mut ExplainedCall, at: Moment, is_resumed: bool) {
-        if let CallPart::Measured { id, thread, earlier_polls, .. } = &mut *call.0 {
-            if let Some(poll) = self.leave(*id, thread.take()) {
-                earlier_polls.merge(&poll, 1.0);
+        let CallPart::Measured { id, place, .. } = &mut *call.0 else { return };
+        let Some((mut call, suspension)) =
+            self.leave(*id, std::mem::replace(place, Whereabouts::Unknown))
+        else {
+            return;
+        };
+        *place = if is_resumed {
+            if let Some((inquiry, suspension)) = self.inquiry.as_mut().zip(suspension) {
+                inquiry.resume(std::slice::from_mut(&mut call), &suspension, at);
             }
-            *thread = is_resumed.then(|| self.enter(*id, at)).flatten();
-        }
+            self.enter(call, at)
+        } else {
+            let suspension = self.suspend_future(&mut call, at);
+            Whereabouts::Suspended(Box::new(call), suspension)
+        };
     }
 
     fn end(&mut self, call: ExplainedCall, ending: &CallEnd) {
         match *call.0 {
-            CallPart::Inside { item, tid } => self
-                .threads
-                .get_mut(&tid)
-                .into_iter()
-                .for_each(|thread| thread.add(&item, ending.start, ending.length)),
-            CallPart::Measured { id, began, thread, earlier_polls: mut breakdown } => {
-                if let Some(last) = self.leave(id, thread) {
-                    breakdown.merge(&last, 1.0);
+            CallPart::Inside { item, tid } => {
+                if let Some(thread) = self.threads.get_mut(&tid) {
+                    thread.add(
+                        &item,
+                        ending.start,
+                        Occurrences { count: 1.0, nanos: ending.length as f64 },
+                    );
                 }
+            }
+            CallPart::Measured { id, began, place } => {
+                let Some((mut call, _)) = self.leave(id, place) else { return };
                 if self.probes[ending.probe].is_future {
-                    breakdown.suspended = ending.length.saturating_sub(ending.polls.busy) as f64;
+                    call.breakdown.suspended =
+                        ending.length.saturating_sub(ending.polls.busy) as f64;
                 }
-                self.summarise(began, breakdown, ending);
+                self.summarise(began, call, ending);
             }
             CallPart::OfGoroutine { id, began, goroutine } => {
-                if let Some(breakdown) = self.leave_goroutine(id, goroutine) {
-                    self.summarise(began, breakdown, ending);
+                if let Some(call) = self.leave_goroutine(id, goroutine) {
+                    self.summarise(began, call, ending);
                 }
             }
         }
+    }
+
+    fn next_derived_hit(&mut self) -> Option<Hit<'static>> {
+        self.inquiry.as_mut()?.witness.next_hit()
     }
 
     fn point(&mut self, context: &EventContext, hit: &Hit) {
@@ -316,6 +375,7 @@ impl Analysis for Explainer {
         else {
             return;
         };
+        self.show_witness(cause, context.at, hit);
         if let SlowCause::GoroutineOut | SlowCause::GoroutineIn = cause {
             self.park_goroutine(context.at);
             if let (SlowCause::GoroutineIn, Some(Reading::Number(record, _))) =
@@ -331,15 +391,21 @@ impl Analysis for Explainer {
             Some(&task.tid)
         };
         let Some(thread) = tid.and_then(|tid| self.threads.get_mut(tid)) else { return };
+        let count =
+            if let Some(Reading::Number(count, _)) = hit.argument { count as f64 } else { 1.0 };
         match cause {
-            SlowCause::MinorFault => thread.add(&TimeCategory::MinorFault, time, 0),
-            SlowCause::MajorFault => thread.add(&TimeCategory::MajorFault, time, 0),
+            SlowCause::MinorFault => {
+                thread.add(&TimeCategory::MinorFault, time, Occurrences { count, nanos: 0.0 })
+            }
+            SlowCause::MajorFault => {
+                thread.add(&TimeCategory::MajorFault, time, Occurrences { count, nanos: 0.0 })
+            }
             SlowCause::Wakeup => {
                 if let Some(absence) = &mut thread.absence {
                     absence.woken.get_or_insert(time);
                 }
             }
-            _ => {
+            SlowCause::Switch => {
                 let is_idle = hit.number("next_pid") == Some(0);
                 thread.successor =
                     Comm::new(hit.text("next_comm").filter(|_| !is_idle).unwrap_or(b"idle"));
@@ -347,11 +413,13 @@ impl Analysis for Explainer {
                 self.by_kernel_tid
                     .extend(thread.kernel_tid.map(|kernel_tid| (kernel_tid, task.tid)));
             }
+            _ => {}
         }
     }
 
     fn observe(&mut self, context: &EventContext, event: &Event) {
         self.stacks.observe(event);
+        self.let_witness_observe(event);
         let Moment { time, task, .. } = context.at;
         match (event.kind, self.threads.get_mut(&task.tid)) {
             (EventKind::SwitchedOut { is_preempted }, Some(thread)) => {

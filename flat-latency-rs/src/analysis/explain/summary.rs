@@ -4,6 +4,8 @@
 //! histogram's buckets, and a band takes its share of the buckets at its edges.
 
 use super::{Breakdown, Conditions, TimeCategory};
+use crate::analysis::why::CallLog;
+use crate::analysis::why::ranking::Cutoff;
 use crate::model::event::Moment;
 use crate::plan::PlannedProbe;
 use crate::results::explain::{Explanation, Part, Reason, SlowCall, Split};
@@ -18,18 +20,70 @@ const FAULT_NANOS: f64 = 250.0;
 
 #[derive(Default)]
 pub(super) struct Summary {
-    buckets: BTreeMap<usize, Breakdown>,
-    slowest: Vec<(Moment, Breakdown)>,
+    /// If there is one, the calls that reach it are the slow ones.
+    threshold: Option<u64>,
+    /// The key says whether they reach the threshold, which may lie inside a bucket.
+    buckets: BTreeMap<(bool, usize), Breakdown>,
+    pub slowest: Vec<(Moment, Breakdown, CallLog)>,
 }
 
 impl Summary {
-    pub fn add(&mut self, began: Moment, call: Breakdown) {
-        self.buckets.entry(bucket_index(call.length as u64)).or_default().merge(&call, 1.0);
-        let place = self.slowest.partition_point(|(_, known)| known.length >= call.length);
+    pub fn with_threshold(threshold: Option<u64>) -> Self {
+        Self { threshold, ..Self::default() }
+    }
+
+    /// Leaves it empty for the next interval.
+    pub fn take(&mut self) -> Self {
+        std::mem::replace(self, Self::with_threshold(self.threshold))
+    }
+
+    pub fn add(&mut self, began: Moment, call: Breakdown, log: CallLog) {
+        let length = call.length as u64;
+        let key =
+            (self.threshold.is_some_and(|threshold| length >= threshold), bucket_index(length));
+        self.buckets.entry(key).or_default().merge(&call, 1.0);
+        let place = self.slowest.partition_point(|(_, known, _)| known.length >= call.length);
         if place < SLOWEST_CALLS {
-            self.slowest.insert(place, (began, call));
+            self.slowest.insert(place, (began, call, log));
             self.slowest.truncate(SLOWEST_CALLS);
         }
+    }
+
+    fn calls(&self) -> f64 {
+        self.buckets.values().map(|bucket| bucket.calls).sum()
+    }
+
+    fn slow_calls(&self) -> f64 {
+        match self.threshold {
+            Some(_) => self.buckets.range((true, 0)..).map(|(_, bucket)| bucket.calls).sum(),
+            None => (self.calls() / 100.0).ceil(),
+        }
+    }
+
+    /// The middle half, of all calls or of those below the threshold.
+    fn typical(&self) -> Breakdown {
+        let calls = self.calls() - if self.threshold.is_some() { self.slow_calls() } else { 0.0 };
+        let quarter = (calls / 4.0).floor();
+        self.band(quarter, calls - quarter)
+    }
+
+    pub fn typical_length(&self) -> u64 {
+        let typical = self.typical();
+        (typical.length / typical.calls.max(1.0)) as u64
+    }
+
+    pub fn cutoff(&self) -> Cutoff {
+        if let Some(threshold) = self.threshold {
+            return Cutoff::From(threshold);
+        }
+        let mut missing = self.slow_calls();
+        for (&(_, index), bucket) in self.buckets.iter().rev() {
+            if missing <= bucket.calls {
+                return Cutoff::Bucket { index, share: missing / bucket.calls };
+            }
+            missing -= bucket.calls;
+        }
+        Cutoff::From(0)
     }
 
     /// The calls between two ranks, counted from the fastest.
@@ -51,13 +105,11 @@ impl Summary {
         origin: u64,
         conditions: Conditions,
     ) -> Option<Explanation> {
-        let calls = Some(self.buckets.values().map(|bucket| bucket.calls).sum::<f64>())
-            .filter(|calls| *calls > 0.0)?;
+        let calls = Some(self.calls()).filter(|calls| *calls > 0.0)?;
         let band = |from: f64, to: f64| split(&self.band(from, to), probes);
-        let quarter = (calls / 4.0).floor();
         let (typical, slow) =
-            (band(quarter, calls - quarter), band(calls - (calls / 100.0).ceil(), calls));
-        let slow_call = |(began, call): &(Moment, Breakdown)| {
+            (split(&self.typical(), probes), band(calls - self.slow_calls(), calls));
+        let slow_call = |(began, call, _): &(Moment, Breakdown, CallLog)| {
             let split = split(call, probes);
             let (reason, cause, _) = diagnose(&split, &typical, conditions);
             SlowCall {
@@ -67,6 +119,7 @@ impl Summary {
                 reason,
                 cause,
                 split,
+                timeline: Vec::new(),
             }
         };
         let (reason, cause, share) = diagnose(&slow, &typical, conditions);
@@ -88,6 +141,7 @@ impl Summary {
             slowest: self.slowest.iter().map(slow_call).collect(),
             typical,
             slow,
+            why: None,
         })
     }
 }
@@ -99,7 +153,7 @@ fn split(sums: &Breakdown, probes: &[PlannedProbe]) -> Split {
     let mut split = Split {
         calls: sums.calls.round() as u64,
         mean_ns: mean(sums.length),
-        running_ns: mean((sums.length - sums.preempted - sums.blocked - sums.suspended).max(0.0)),
+        running_ns: mean(sums.running()),
         preempted_ns: mean(sums.preempted),
         blocked_ns: mean(sums.blocked),
         suspended_ns: mean(sums.suspended),

@@ -132,6 +132,14 @@ impl<A: Analysis> CallMatcher<A> {
             _ => {}
         }
         self.analysis.observe(&self.context(at), event);
+        self.take_derived_hits(at);
+    }
+
+    #[inline]
+    fn take_derived_hits(&mut self, at: Moment) {
+        while let Some(hit) = self.analysis.next_derived_hit() {
+            self.hit(at, &hit);
+        }
     }
 
     #[inline]
@@ -168,7 +176,10 @@ impl<A: Analysis> CallMatcher<A> {
             }
         }
         match hit.step {
-            Step::Point => self.analysis.point(&self.context(at), hit),
+            Step::Point => {
+                self.analysis.point(&self.context(at), hit);
+                self.take_derived_hits(at);
+            }
             Step::Begin => self.begin(at, hit, paid.total),
             Step::End | Step::Unwind => self.finish(at, hit, paid),
             Step::Abandon { was_unwound } => self.abandon(at, hit, was_unwound),

@@ -32,7 +32,7 @@ fn explain(name: &str, slow: &[Event]) -> Explanation {
         }
         calls.accept(&of_probe(start + if is_slow { 1010 } else { 10 }, 1, 0, End));
     }
-    calls.analysis.explainer.unwrap().take(0, Default::default()).unwrap()
+    calls.analysis.explainer.unwrap().take(0, Default::default()).unwrap().0
 }
 
 fn point<'a>(time: u64, tid: u32, probe: usize, shown: &'a [(&str, Reading)]) -> Event<'a> {

@@ -7,7 +7,17 @@ fn tracing(slower_than: Option<u64>) -> CallMatcher<Trees> {
         &["outer", "inner", "event", "async a", "async b"].map(|name| (name, Purpose::Measured)),
     );
     let aggregator = Aggregator::new(probes.len(), Grouping::new(None));
-    CallMatcher::new(ProbeRules::of(&probes), Trees::new(&probes, aggregator, slower_than, None, 0))
+    CallMatcher::new(
+        ProbeRules::of(&probes),
+        Trees::new(
+            &probes,
+            aggregator,
+            slower_than,
+            crate::analysis::tree::Symbols::Unneeded,
+            0,
+            0,
+        ),
+    )
 }
 
 fn drawn(calls: &mut CallMatcher<Trees>) -> Vec<String> {

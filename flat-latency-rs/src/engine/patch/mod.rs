@@ -124,7 +124,7 @@ fn beyond_reach(job: Job) -> Option<String> {
     let Job { options, scope, .. } = job;
     let task = match scope {
         _ if options.return_probe == ReturnProbe::Trampoline => "use the return trampoline",
-        _ if options.max_overhead.is_some() => "detach single probes (--max-overhead)",
+        _ if options.detaches_above().is_some() => "detach single probes (--max-overhead)",
         _ if scope.roots().contains(&std::process::id()) => "patch the process that it runs in",
         _ => return recorder::beyond_reach(job),
     };

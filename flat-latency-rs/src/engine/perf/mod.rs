@@ -33,8 +33,13 @@ impl Backend for PerfBackend {
         Engine::Perf
     }
 
-    fn check(&self, need: Need, _: Job) -> Result<()> {
+    fn check(&self, need: Need, job: Job) -> Result<()> {
         match need {
+            Need::Probe(probe)
+                if probe.purpose.follows_tasks() && job.options.engine != Some(Engine::Perf) =>
+            {
+                Err(Error::Unsupported("a trap at each switch of tasks would cost too much".into()))
+            }
             Need::Probe(probe)
                 if matches!(probe.kind, Kind::Probe | Kind::Uprobe | Kind::Sdt | Kind::Span) =>
             {

@@ -8,9 +8,10 @@ use perf_event_open_sys::{ioctls, perf_event_open};
 use std::ffi::CString;
 use std::os::fd::{AsFd, AsRawFd, BorrowedFd, OwnedFd};
 
-/// The registers that unwinding needs, by perf's numbers: the frame pointer, on aarch64 the link
-/// register, the stack pointer and the instruction pointer.
-const UNWIND_REGISTERS: u64 = if cfg!(target_arch = "aarch64") { 0b1111 << 29 } else { 0b111 << 6 };
+/// The registers that are sampled, by perf's numbers: a system call's first argument, the frame
+/// pointer, on aarch64 the link register, the stack pointer and the instruction pointer.
+const UNWIND_REGISTERS: u64 =
+    if cfg!(target_arch = "aarch64") { 0b1111 << 29 | 1 } else { 0b1111 << 5 };
 
 /// Which new tasks an event follows.
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -38,8 +39,12 @@ pub(crate) struct Shape {
     /// The values of its group.
     pub counters: bool,
     pub kernel_stack: bool,
+    /// Whether that goes on along the user's frame pointers.
+    pub user_chain: bool,
     pub raw: bool,
-    /// How much of the user stack to copy, after the registers that unwinding needs.
+    /// A copy of the user stack needs them.
+    pub registers: bool,
+    /// How much of the user stack to copy.
     pub stack_bytes: u32,
 }
 
@@ -107,10 +112,8 @@ impl Config {
                     (shape.counters, abi::PERF_SAMPLE_READ),
                     (shape.kernel_stack, abi::PERF_SAMPLE_CALLCHAIN),
                     (shape.raw, abi::PERF_SAMPLE_RAW),
-                    (
-                        shape.stack_bytes > 0,
-                        abi::PERF_SAMPLE_REGS_USER | abi::PERF_SAMPLE_STACK_USER,
-                    ),
+                    (shape.registers, abi::PERF_SAMPLE_REGS_USER),
+                    (shape.stack_bytes > 0, abi::PERF_SAMPLE_STACK_USER),
                 ];
                 attributes.sample_type = parts
                     .iter()
@@ -120,10 +123,9 @@ impl Config {
                 attributes.read_format =
                     if shape.counters { abi::PERF_FORMAT_GROUP } else { abi::PERF_FORMAT_LOST }
                         .into();
-                attributes.sample_regs_user =
-                    if shape.stack_bytes > 0 { UNWIND_REGISTERS } else { 0 };
+                attributes.sample_regs_user = if shape.registers { UNWIND_REGISTERS } else { 0 };
                 attributes.sample_stack_user = shape.stack_bytes;
-                attributes.set_exclude_callchain_user(1);
+                attributes.set_exclude_callchain_user((!shape.user_chain).into());
                 attributes.set_sample_id_all(1);
                 attributes.set_task(sideband.lifecycle.into());
                 attributes.set_comm(sideband.lifecycle.into());
@@ -256,6 +258,12 @@ impl PerfEvent {
     pub fn enable(&self) -> nix::Result<()> {
         // SAFETY: the descriptor is open, and the argument is not a pointer.
         Errno::result(unsafe { ioctls::ENABLE(self.descriptor.as_raw_fd(), 0) }).map(drop)
+    }
+
+    /// The reverse of [`Self::enable`].
+    pub fn disable(&self) -> nix::Result<()> {
+        // SAFETY: the descriptor is open, and the argument is not a pointer.
+        Errno::result(unsafe { ioctls::DISABLE(self.descriptor.as_raw_fd(), 0) }).map(drop)
     }
 
     /// What its samples carry, and those of its inherited copies.

@@ -5,7 +5,9 @@ use crate::model::error::{Error, Result};
 use crate::model::kind::Kind;
 use crate::model::purpose::{Duty, Observes, Purpose};
 use crate::model::warning::{Warning, WarningCode};
-use crate::plan::{Action, KernelEvent, KernelEventSource, Place, Plan, PlannedProbe, Site};
+use crate::plan::{
+    Action, KernelEvent, KernelEventSource, Place, Plan, PlannedProbe, Sampling, Site,
+};
 use crate::symbols::binaries::{Binary, FileId};
 use flat::__private::Count;
 use std::collections::HashMap;
@@ -144,7 +146,9 @@ impl Builder {
         filter: Option<&str>,
     ) -> Result<&mut KernelEvent> {
         let events = &mut self.plan.kernel_events;
-        let index = events.iter().position(|event| event.source == source).unwrap_or(events.len());
+        let serves =
+            |event: &KernelEvent| event.source == source && event.sampling == Sampling::All;
+        let index = events.iter().position(serves).unwrap_or(events.len());
         if index == events.len() {
             events.push(KernelEvent {
                 filter: filter.map(str::to_owned),

@@ -85,6 +85,9 @@ impl Resolver<'_> {
         if self.request.options.explains {
             self.add_goroutine_switches()?;
         }
+        if self.request.options.finds_causes {
+            self.add_task_switches()?;
+        }
         self.add_landings()
     }
 
@@ -106,6 +109,9 @@ impl Resolver<'_> {
                     format!("{} is not explained: a span with a --key is on no thread", probe.name),
                 );
             }
+        }
+        let follows_every_wait = options.explains && !options.finds_causes;
+        if follows_every_wait {
             self.add_switches()?;
             self.add_point(
                 Purpose::Cause(SlowCause::Wakeup),
@@ -121,7 +127,7 @@ impl Resolver<'_> {
                 self.sample_counter(counter, probe, "")?;
             }
         }
-        let has_locks = options.explains || options.view == ViewKind::Locks;
+        let has_locks = follows_every_wait || options.view == ViewKind::Locks;
         if has_locks {
             self.add_futex_waits()?;
             self.add_kernel_lock_waits()?;
@@ -133,6 +139,9 @@ impl Resolver<'_> {
             self.builder.plan.stack_bytes =
                 ((LOCKING_FRAMES + options.stack) * BYTES_A_FRAME).min(MOST_STACK_BYTES) as u32;
         }
+        if options.finds_causes {
+            self.add_stack_samples()?;
+        }
         Ok(())
     }
 
@@ -140,7 +149,7 @@ impl Resolver<'_> {
         self.builder.probe(purpose.into(), PlannedProbe::without_file(name.into(), kind))
     }
 
-    fn add_to(
+    pub(super) fn add_to(
         &mut self,
         tracepoint: &KnownTracepoint,
         filter: Option<&str>,
@@ -265,13 +274,28 @@ impl Resolver<'_> {
                 && probes.iter().flat_map(|probe| &probe.file).any(|it| it.id == binary.open.id)
         };
         let programs = Vec::from_iter((0..self.files.len()).filter(is_probed));
-        let goroutine =
-            values::function_argument(&Arg::plain(ArgName::Index(0)), Convention::Go, false).ok();
-        for (name, cause) in [
+        let mut functions = vec![
             ("runtime.schedule", SlowCause::GoroutineOut),
             ("runtime.execute", SlowCause::GoroutineIn),
-        ] {
-            for (file, address) in self.addresses_of(name, &programs) {
+        ];
+        if self.request.options.finds_causes {
+            functions.push(("runtime.park_m", SlowCause::GoroutinePark));
+            functions.push(("runtime.ready", SlowCause::TaskWake));
+        }
+        self.add_scheduler_functions(&functions, &programs, Convention::Go)
+    }
+
+    /// Each entry of one of these functions is a single event, with its first argument.
+    pub(super) fn add_scheduler_functions(
+        &mut self,
+        functions: &[(&str, SlowCause)],
+        files: &[usize],
+        convention: Convention,
+    ) -> Result<()> {
+        let task =
+            values::function_argument(&Arg::plain(ArgName::Index(0)), convention, false).ok();
+        for &(name, cause) in functions {
+            for (file, address) in self.addresses_of(name, files) {
                 let Ok(FunctionSites { entry, .. }) =
                     FunctionSites::of(self.files, Location { file, address }, true)
                 else {
@@ -279,7 +303,7 @@ impl Resolver<'_> {
                 };
                 let probe = self.probe_for(Purpose::Cause(cause), name, Kind::Uprobe)?;
                 let mut action = Action::new(probe, Step::Point, Pairing::Thread);
-                action.arguments.group.clone_from(&goroutine);
+                action.arguments.group.clone_from(&task);
                 self.add_action(&entry, action)?;
             }
         }

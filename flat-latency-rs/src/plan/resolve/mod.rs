@@ -4,6 +4,7 @@ mod annotated;
 mod arguments;
 mod brackets;
 mod builder;
+mod causes;
 mod caveats;
 mod counters;
 mod functions;
@@ -218,8 +219,15 @@ impl<'a> Resolver<'a> {
         for (_, cause) in self.unreadable {
             self.builder.warn(WarningCode::Skipped, format!("left out: {cause}"));
         }
+        let options = self.request.options;
+        let may_be_busy_periods = options.finds_causes && options.takes_every_annotated();
         for (&(purpose, item), scope) in items.iter().zip(scopes) {
             match item {
+                Requested::Calls(_) if purpose == Purpose::Measured && may_be_busy_periods => {
+                    if !self.add_annotated(purpose.into(), "*", scope, false)? {
+                        self.add_busy_periods()?;
+                    }
+                }
                 Requested::Calls(spec)
                     if purpose == Purpose::Measured && self.builder.only_counts =>
                 {

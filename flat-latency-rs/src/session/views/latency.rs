@@ -1,7 +1,8 @@
 //! The `latency` view, which takes both events and totals.
 
-use super::{Calls, Interval, View, ViewSetup, too_many_keys};
+use super::{Afterwork, Calls, Interval, View, ViewSetup, too_many_keys, too_many_stacks};
 use crate::analysis::explain::{Conditions, Explainer};
+use crate::analysis::why::{Hearing, ranking};
 use crate::analysis::{Aggregator, Latencies, ProbeRules, Slowest};
 use crate::engine::{CallTotals, GroupTotals, Output, Totals};
 use crate::model::call::SlowestCalls;
@@ -16,6 +17,7 @@ use crate::results::report::{
 use crate::session::cpu_pressure::CpuPressure;
 use crate::session::probes::{MeasuredProbe, Probes};
 use flat::__private::{Count, Nanos};
+use std::collections::BTreeMap;
 use std::hash::{BuildHasher, RandomState};
 
 pub(in crate::session) struct LatencyView {
@@ -27,6 +29,7 @@ pub(in crate::session) struct LatencyView {
     interval: u64,
     origin: Origin,
     slowest_limit: Option<usize>,
+    afterwork: Option<Afterwork<Report>>,
 }
 
 impl View for LatencyView {
@@ -34,14 +37,15 @@ impl View for LatencyView {
     type Result = Report;
 
     fn new(probes: &[PlannedProbe], rules: &[ProbeRules], setup: ViewSetup) -> (Self, Latencies) {
-        let ViewSetup { options, stacks, start } = setup;
-        let explainer = options.explains.then(|| Explainer::new(probes, stacks, start));
+        let ViewSetup { options, start, .. } = setup;
+        let explainer = options.explains.then(|| setup.into_explainer(probes));
         let view = Self {
             pressure: options.explains.then(CpuPressure::default),
             run: format!("{:016x}", RandomState::new().hash_one(sys::now())),
             interval: 0,
             origin: Origin { monotonic: start, wall: 0 },
             slowest_limit: (options.slowest > 0).then_some(options.slowest),
+            afterwork: None,
         };
         let mut latencies = Latencies::new(rules, options.by(), explainer);
         latencies.slowest = view.slowest_limit.map(|limit| Slowest::new(probes, limit));
@@ -54,6 +58,14 @@ impl View for LatencyView {
         {
             pressure.search(calls.processes(), explainer.threads());
         }
+    }
+
+    fn explainer(analysis: &mut Latencies) -> Option<&mut Explainer> {
+        analysis.explainer.as_mut()
+    }
+
+    fn take_afterwork(&mut self) -> Option<Afterwork<Report>> {
+        self.afterwork.take()
     }
 
     fn result(&mut self, interval: Interval, calls: &mut Calls<Self>, probes: &Probes) -> Report {
@@ -82,9 +94,13 @@ impl View for LatencyView {
         let entries = entries_of_events(probes, aggregator, &running, &mut report.coverage);
         let conditions =
             self.pressure.as_mut().map(|pressure| report_pressure(pressure, &mut report));
+        let mut pending = BTreeMap::new();
         for (index, mut entry) in entries {
-            if let (Some(explainer), Some(conditions)) = (explainer.as_mut(), conditions) {
-                entry.explain = explainer.take(index, conditions);
+            if let (Some(explainer), Some(conditions)) = (explainer.as_mut(), conditions)
+                && let Some((explanation, to_rank)) = explainer.take(index, conditions)
+            {
+                entry.explain = Some(explanation);
+                pending.extend(to_rank.map(|to_rank| (report.probes.len(), to_rank)));
             }
             if let Some(slowest) = slowest {
                 entry.slowest = whole(std::mem::take(&mut slowest.kept[index]));
@@ -94,8 +110,29 @@ impl View for LatencyView {
         for groups in &mut aggregator.probes {
             groups.clear();
         }
+        if let Some(explainer) = explainer.as_ref().filter(|_| !pending.is_empty()) {
+            if explainer.is_full() {
+                report.coverage.warn(too_many_stacks());
+            }
+            let hearing = explainer.hearing(!report.throttled.is_empty());
+            self.afterwork = hearing.map(|hearing| rank_causes(hearing, pending));
+        }
         report
     }
+}
+
+/// The key of `pending` is a probe's index in the report.
+fn rank_causes(
+    hearing: Hearing,
+    mut pending: BTreeMap<usize, ranking::PendingProbe>,
+) -> Afterwork<Report> {
+    Box::new(move |report| {
+        let probes = report.probes.iter_mut().enumerate();
+        ranking::complete(
+            &hearing,
+            probes.filter_map(|(index, it)| pending.remove(&index).zip(it.explain.as_mut())),
+        );
+    })
 }
 
 /// Says how the target was short of CPU in this interval.

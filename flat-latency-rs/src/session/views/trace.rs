@@ -1,8 +1,10 @@
 //! The `trace` view.
 
 use super::latency::{entries_of_events, entry_of_totals};
-use super::{Calls, Interval, View, ViewSetup};
-use crate::analysis::tree::{MAX_ENTRIES, Trees};
+use super::{Afterwork, Calls, Interval, View, ViewSetup, too_many_stacks};
+use crate::analysis::explain::Explainer;
+use crate::analysis::tree::{MAX_ENTRIES, MAX_EXPLAINED, Symbols, Trees};
+use crate::analysis::why::ranking;
 use crate::analysis::{Aggregator, Grouping, ProbeRules};
 use crate::engine::Totals;
 use crate::model::warning::{Warning, WarningCode};
@@ -23,6 +25,7 @@ pub(in crate::session) struct TraceView {
     cpu_time: u64,
     /// The groups that a flight recorder has summed up.
     recorded: Series,
+    afterwork: Option<Afterwork<Batch>>,
 }
 
 impl View for TraceView {
@@ -30,10 +33,16 @@ impl View for TraceView {
     type Result = Batch;
 
     fn new(probes: &[PlannedProbe], _: &[ProbeRules], setup: ViewSetup) -> (Self, Trees) {
-        let ViewSetup { options, stacks, start } = setup;
+        let ViewSetup { options, start, .. } = setup;
         let aggregator = Aggregator::new(probes.len(), Grouping::new(options.by()));
-        let threshold = options.slower_than.map(|threshold| threshold.as_nanos() as u64);
-        let stacks = (options.stack > 0).then_some((stacks, options.stack));
+        let threshold = setup.threshold();
+        let symbols = if options.finds_causes {
+            Symbols::OfExplainer(Box::new(setup.into_explainer(probes)))
+        } else if options.stack > 0 {
+            Symbols::Own(setup.stacks)
+        } else {
+            Symbols::Unneeded
+        };
         let view = Self {
             start,
             header: None,
@@ -41,8 +50,17 @@ impl View for TraceView {
             overhead: 0,
             cpu_time: 0,
             recorded: Series::new(),
+            afterwork: None,
         };
-        (view, Trees::new(probes, aggregator, threshold, stacks, start))
+        (view, Trees::new(probes, aggregator, threshold, symbols, options.stack, start))
+    }
+
+    fn explainer(analysis: &mut Trees) -> Option<&mut Explainer> {
+        analysis.explainer()
+    }
+
+    fn take_afterwork(&mut self) -> Option<Afterwork<Batch>> {
+        self.afterwork.take()
     }
 
     fn result(&mut self, interval: Interval, calls: &mut Calls<Self>, probes: &Probes) -> Batch {
@@ -51,6 +69,7 @@ impl View for TraceView {
         let trees = &mut calls.analysis.inner;
         trees.release_old(now);
         let mut entries = std::mem::take(&mut trees.ready);
+        self.afterwork = explain_slow_calls(trees, &mut coverage);
         let mut sums = Vec::new();
         for (engine, totals) in totals {
             match totals {
@@ -87,6 +106,30 @@ impl View for TraceView {
         }
         Batch { coverage, entries, totals }
     }
+}
+
+fn explain_slow_calls(trees: &mut Trees, coverage: &mut Coverage) -> Option<Afterwork<Batch>> {
+    if std::mem::take(&mut trees.unexplained) > 0 {
+        let text = format!(
+            "only {MAX_EXPLAINED} slow calls are explained in each tenth of a second, and there were more: raise --slower-than"
+        );
+        coverage.warn(Warning::new(WarningCode::IncompleteCauses, text));
+    }
+    let slow = Some(std::mem::take(&mut trees.to_explain)).filter(|slow| !slow.is_empty())?;
+    let explainer = trees.explainer()?;
+    if explainer.is_full() {
+        coverage.warn(too_many_stacks());
+    }
+    let (indices, hearing) =
+        (Vec::from_iter(slow.iter().map(|(index, ..)| *index)), explainer.hearing(false)?);
+    let calls = explainer.pending_calls(slow.into_iter().map(|(_, probe, call)| (probe, call)));
+    Some(Box::new(move |batch| {
+        for (index, explanation) in
+            indices.into_iter().zip(ranking::explain_calls(&hearing, &calls))
+        {
+            batch.entries[index].explain = Some(Box::new(explanation));
+        }
+    }))
 }
 
 impl TraceView {

@@ -128,18 +128,20 @@ impl Binary {
         // Only root may follow `map_files`; for others, a path must still lead to the same inode.
         let is_same =
             |file: &File| file.metadata().is_ok_and(|found| found.ino() == mapping.file.inode);
-        let file = open_nonblocking(format!(
-            "/proc/{task}/map_files/{:x}-{:x}",
-            addresses.start, addresses.end
-        ))
-        .or_else(|cause| {
+        let by_path = || {
             let candidates = [
                 root.open(path),
                 open_nonblocking(format!("/proc/{task}/exe")),
                 open_nonblocking(path),
             ];
-            candidates.into_iter().flatten().find(is_same).ok_or(cause)
-        });
+            candidates.into_iter().flatten().find(is_same)
+        };
+        let in_place = format!("/proc/{task}/map_files/{:x}-{:x}", addresses.start, addresses.end);
+        let file = match open_nonblocking(in_place) {
+            Ok(file) if is_same(&file) => Ok(file),
+            // Something else may be mapped there by now, such as a patched copy.
+            other => by_path().map_or(other, Ok),
+        };
         let action = format!("open {} of process {pid}", path.display());
         match file {
             Err(cause)
@@ -191,18 +193,26 @@ pub(crate) enum Root {
 impl Root {
     pub fn open(self, path: &Path) -> io::Result<File> {
         let Self::Process(task) = self else { return open_nonblocking(path) };
-        // An absolute symbolic link must stay inside the target's root.
-        let root = File::open(format!("/proc/{task}/root"))?;
-        let how = OpenHow::new()
-            .flags(OFlag::O_PATH | OFlag::O_CLOEXEC)
-            .resolve(ResolveFlag::RESOLVE_IN_ROOT);
-        let found = File::from(openat2(root, path, how)?);
-        // The target chose this path, and merely opening a device can have effects.
-        if !found.metadata()?.is_file() {
-            return Err(io::ErrorKind::InvalidInput.into());
-        }
-        open_nonblocking(descriptor_path(&found))
+        open_in_root(&File::open(format!("/proc/{task}/root"))?, path)
     }
+}
+
+/// Finds a path without opening it. An absolute symbolic link stays inside `root`.
+pub(crate) fn find_in_root(root: &File, path: &Path) -> io::Result<File> {
+    let how = OpenHow::new()
+        .flags(OFlag::O_PATH | OFlag::O_CLOEXEC)
+        .resolve(ResolveFlag::RESOLVE_IN_ROOT);
+    Ok(openat2(root, path, how)?.into())
+}
+
+/// Opens a regular file there.
+pub(crate) fn open_in_root(root: &File, path: &Path) -> io::Result<File> {
+    let found = find_in_root(root, path)?;
+    // The target chose this path, and merely opening a device can have effects.
+    if !found.metadata()?.is_file() {
+        return Err(io::ErrorKind::InvalidInput.into());
+    }
+    open_nonblocking(descriptor_path(&found))
 }
 
 /// Opening a pipe must not hang.

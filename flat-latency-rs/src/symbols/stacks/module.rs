@@ -1,7 +1,8 @@
 //! One mapped file: its unwinding tables and its names, read when they are first needed.
 
-use super::Frame;
+use super::origins::FileLines;
 use crate::model::mapping::Mapping;
+use crate::model::stack::{CodeOrigin, Frame, Instruction};
 use crate::symbols::binaries::Binary;
 use crate::symbols::name::Name;
 use framehop::{
@@ -10,6 +11,7 @@ use framehop::{
 };
 use rustc_hash::FxHashMap;
 use std::ops::Range;
+use std::sync::Arc;
 
 /// The files whose nameless functions are taken to be part of a lock.
 const RUNTIMES: [&str; 6] = ["libc.", "libc-", "libpthread", "libstdc++", "libc++", "ld-"];
@@ -47,7 +49,9 @@ pub(super) struct Module {
     unwinder: Option<UnwinderNative<Vec<u8>, MayAllocateDuringUnwind>>,
     functions: Option<Table>,
     variables: Option<Table>,
+    lines: Option<Option<Arc<dyn CodeOrigin>>>,
     frames: FxHashMap<u64, Frame>,
+    is_go: bool,
 }
 
 impl Module {
@@ -55,7 +59,9 @@ impl Module {
     pub fn open(&mut self, pid: u32, mapping: &Mapping) {
         if self.binary.is_none() {
             let name = mapping.path.file_name().unwrap_or_default().to_string_lossy().into_owned();
-            *self = Self { name, binary: Binary::mapped(pid, mapping).ok(), ..Self::default() };
+            let binary = Binary::mapped(pid, mapping).ok();
+            let is_go = binary.as_ref().is_some_and(Binary::is_go);
+            *self = Self { name, binary, is_go, ..Self::default() };
         }
     }
 
@@ -72,17 +78,25 @@ impl Module {
                     self.binary.iter().flat_map(|binary| binary.functions().unwrap_or_default());
                 Table::new(all.map(|function| (function.address, function.size, function.symbol)))
             });
-            match functions.at(address) {
-                Some((name, _)) => Frame::named(&name),
-                None => Frame {
-                    label: format!("{}+{address:#x}", self.name).into(),
-                    is_anonymous_runtime: RUNTIMES
-                        .iter()
-                        .any(|runtime| self.name.starts_with(runtime)),
-                },
+            let lines = self.lines.get_or_insert_with(|| {
+                Some(Arc::new(FileLines::of(self.binary.as_ref()?)?) as Arc<dyn CodeOrigin>)
+            });
+            let name = functions.at(address).map(|(name, _)| name);
+            let is_runtime = RUNTIMES.iter().any(|runtime| self.name.starts_with(runtime));
+            Frame {
+                is_runtime,
+                is_anonymous_runtime: is_runtime && name.is_none(),
+                label: name.unwrap_or_else(|| format!("{}+{address:#x}", self.name)).into(),
+                instruction: lines.clone().map(|origin| Instruction { origin, address }),
             }
         };
         self.frames.entry(address).or_insert_with(describe).clone()
+    }
+
+    /// `None` unless the code there is Go's.
+    pub fn go_frame_bytes(&self, address: u64) -> Option<u64> {
+        let table = self.binary.as_ref().filter(|_| self.is_go)?.go_table().ok()??;
+        Some(table.position_at(address)?.frame_bytes.into())
     }
 
     pub fn variable(&mut self, address: u64) -> Option<String> {

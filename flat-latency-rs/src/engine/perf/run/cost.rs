@@ -57,6 +57,14 @@ impl OverheadTotals {
     }
 }
 
+/// What some probes have cost by a time, and how much CPU time the target has had.
+#[derive(Clone, Copy, Default)]
+pub(super) struct Spending {
+    pub time: u64,
+    pub cpu_time: u64,
+    pub cost: u64,
+}
+
 pub(super) struct OverheadMeter {
     start: u64,
     /// The target's CPU time. Without it, the target is taken to fill one CPU.
@@ -121,6 +129,15 @@ impl OverheadMeter {
         }
     }
 
+    pub fn cost_of(&self, probes: &[usize]) -> u64 {
+        probes.iter().map(|probe| self.costs[*probe]).sum()
+    }
+
+    pub fn spending_without(&self, probes: &[usize], time: u64, sampler: &PerfSampler) -> Spending {
+        let totals = self.totals(time, Some(sampler));
+        Spending { time, cpu_time: totals.cpu_time, cost: totals.total() - self.cost_of(probes) }
+    }
+
     /// `limit` is in percent of the target's CPU time.
     pub fn judge(
         &mut self,
@@ -170,12 +187,12 @@ impl OverheadMeter {
         })
     }
 
-    /// With `could_be_annotated`, a warning also offers the attribute.
+    /// `cure` is what a warning of a high cost ends with.
     pub fn end_interval(
         &mut self,
         now: u64,
         sampler: Option<&PerfSampler>,
-        could_be_annotated: bool,
+        cure: &str,
         health: &mut Health,
     ) {
         let totals = self.totals(now, sampler);
@@ -184,11 +201,6 @@ impl OverheadMeter {
         let cost = interval.total().min(interval.cpu_time);
         (health.overhead, health.cpu_time) = (cost, interval.cpu_time);
         if interval.is_above(cost, HIGH_OVERHEAD_PERCENT) {
-            let cure = if could_be_annotated {
-                "Probe less, set --max-overhead, or use #[flat::probe], which costs a fiftieth in process"
-            } else {
-                "Probe less, or set --max-overhead"
-            };
             let (percent, cost) = (share_of_time(cost, interval.cpu_time), Nanos(cost));
             let text = format!(
                 "kernel probes took about {percent:.0}% of the target's CPU time ({cost}). {cure}"

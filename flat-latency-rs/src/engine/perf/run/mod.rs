@@ -5,6 +5,7 @@ mod cost;
 mod guard;
 mod hotplug;
 mod losses;
+mod ration;
 mod reach;
 mod sharing;
 
@@ -17,12 +18,13 @@ use crate::model::purpose::Purpose;
 use crate::model::warning::{Warning, WarningCode};
 use crate::os::target::Scope;
 use crate::os::{procfs, sys};
-use crate::plan::{Place, Plan, PlannedProbe, affected_names};
+use crate::plan::{Place, Plan, PlannedProbe, Sampling, affected_names};
 use crate::spec::Options;
 use cost::OverheadMeter;
 use guard::FileGuards;
 use hotplug::OnlineCpus;
 use losses::LossLog;
+use ration::Ration;
 use reach::ReachTracker;
 use sharing::Sharing;
 use std::time::Duration;
@@ -40,6 +42,8 @@ pub(super) struct PerfRun {
     /// Present while some probe's calls may go on in another function.
     sharing: Option<Sharing>,
     meter: OverheadMeter,
+    /// Present if stacks are sampled.
+    ration: Option<Ration>,
     losses: LossLog,
     reach: ReachTracker,
     cpus: OnlineCpus,
@@ -82,8 +86,12 @@ impl PerfRun {
             let Overhead { floor, .. } = sampler.overheads[index];
             live.push(LiveProbe { index, floor, output: Output::Events });
         }
+        let rationed = plan.kernel_events.iter().filter(|it| it.sampling == Sampling::Rationed);
+        let rationed =
+            Vec::from_iter(rationed.flat_map(|it| &it.actions).map(|action| action.probe));
         Ok(Self {
             sampler: Some(sampler),
+            ration: plan.budget_percent.map(|percent| Ration::new(rationed, percent)),
             reach: ReachTracker::new(&plan, scope.follows().is_some()),
             plan,
             live,
@@ -172,13 +180,27 @@ impl PerfRun {
     }
 
     fn keep_overhead_in_limit(&mut self, now: u64, sink: &Sink) {
-        let Some(limit) = self.options.max_overhead else { return };
+        let Some(limit) = self.options.detaches_above() else { return };
         let Some(excess) = self.meter.judge(now, limit, self.sampler.as_ref(), &self.plan.probes)
         else {
             return;
         };
         self.warn_from_now_on(excess.warning);
         self.detach(&excess.probes, excess.others, sink);
+    }
+
+    fn ration_stacks(&mut self, now: u64, sink: &Sink) {
+        let (Some(ration), Some(sampler)) = (&mut self.ration, &self.sampler) else { return };
+        if ration.is_income_due(now) {
+            ration.add_income(self.meter.spending_without(&ration.probes, now, sampler));
+        }
+        let (spent, is_wanted) =
+            (self.meter.cost_of(&ration.probes), sink.events().has_overdue_sleeper());
+        if let Some(is_on) = ration.decide(now, spent, is_wanted) {
+            let start = sys::now();
+            sampler.switch_rationed(is_on);
+            ration.hold(start, sys::now());
+        }
     }
 
     /// Whom to attach to, now that the target has run for a while.
@@ -266,11 +288,12 @@ impl Attached for PerfRun {
         self.keep_overhead_in_limit(now, sink);
         self.tend_shared_marks(now, sink);
         sink.events().caught_up();
+        self.ration_stacks(now, sink);
         if self.sampler.as_ref().is_some_and(PerfSampler::names_descriptors) {
             // The sooner a name is read, the likelier its descriptor is still open.
             Duration::from_millis(1)
-        } else if sink.events().horizon().is_some() {
-            // The events of other engines wait for these.
+        } else if sink.events().horizon().is_some() || self.ration.is_some() {
+            // The events of other engines wait for these, and a sleeper must be read before it wakes.
             Duration::from_millis(2)
         } else if self.sharing.is_some() {
             sharing::POLL_PERIOD
@@ -306,7 +329,14 @@ impl Attached for PerfRun {
         self.losses.end_interval(self.sampler.as_ref(), syscalls, &mut health);
         let could_be_annotated = self.scope.follows().is_some()
             && self.measured().any(|probe| matches!(probe.kind, Kind::Uprobe | Kind::Sdt));
-        self.meter.end_interval(now, self.sampler.as_ref(), could_be_annotated, &mut health);
+        let cure = if self.ration.is_some() {
+            "Each switch of a thread costs some, however seldom stacks are sampled, and so does each wait for work where no function is named"
+        } else if could_be_annotated {
+            "Probe less, set --max-overhead, or use #[flat::probe], which costs a fiftieth in process"
+        } else {
+            "Probe less, or set --max-overhead"
+        };
+        self.meter.end_interval(now, self.sampler.as_ref(), cure, &mut health);
         health
     }
 }

@@ -11,6 +11,7 @@ use crate::os::sys::counter::Counter;
 use crate::os::sys::features;
 use crate::os::sys::perf::{Inherit, PerfEvent, PerfEventKind, Sideband, Subject};
 use crate::os::target::{Readers, Scope};
+use crate::plan::Sampling;
 use nix::errno::Errno;
 use rustc_hash::FxHashMap;
 use std::collections::HashSet;
@@ -32,6 +33,8 @@ pub(super) struct AttachRequest<'a> {
 #[derive(Default)]
 pub(super) struct Attachment {
     pub events: Vec<PerfEvent>,
+    /// The indices of those that [`Self::switch_rationed`] is for.
+    rationed: Vec<usize>,
     members: Vec<PerfEvent>,
     pub leaders: Vec<PerfEvent>,
     swap_guards: Vec<PerfEvent>,
@@ -145,6 +148,9 @@ impl Attachment {
                     Ok(event)
                 });
                 self.events.push(opened.map_err(|cause| (cause, &*stream.name))?);
+                if stream.sampling == Sampling::Rationed {
+                    self.rationed.push(self.events.len() - 1);
+                }
             }
             self.leaders.extend(leader);
         }
@@ -157,6 +163,13 @@ impl Attachment {
             .iter()
             .flat_map(|keepalive| &keepalive.rings.rings)
             .map(|ring| ring.owner.as_fd())
+    }
+
+    /// An event whose thread has gone may refuse, which does no harm.
+    pub fn switch_rationed(&self, is_on: bool) {
+        for event in self.rationed.iter().map(|index| &self.events[*index]) {
+            let _ = if is_on { event.enable() } else { event.disable() };
+        }
     }
 
     /// Twice: a thread that starts during the first round may copy a parent that is still off.

@@ -92,7 +92,7 @@ impl CalibrationCase {
         let case = |(probe, [begin, end]): (&PlannedProbe, [Option<TrapCost>; 2])| match probe.kind
         {
             Kind::Kprobe => Self::Kprobe,
-            Kind::Syscall | Kind::Tracepoint | Kind::Counter => Self::Tracepoint,
+            Kind::Syscall | Kind::Tracepoint | Kind::Counter | Kind::Busy => Self::Tracepoint,
             // Every kernel can probe the stub with a plain NOP.
             Kind::Probe | Kind::Uprobe | Kind::Sdt | Kind::Span => Self::User(
                 [begin, end.or(begin.filter(|cost| *cost == TrapCost::TrapFree))]
@@ -111,7 +111,7 @@ impl CalibrationCase {
     }
 
     /// Nanoseconds a call.
-    fn time(self) -> u64 {
+    pub(super) fn time(self) -> u64 {
         median((0..BATCHES).map(|_| self.time_batch()).collect()).unwrap_or(0)
     }
 

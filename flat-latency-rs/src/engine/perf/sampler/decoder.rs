@@ -228,7 +228,8 @@ impl SampleDecoder {
         }
         let latest_hits = &mut self.latest_hits[entry.ring];
         let mut cost =
-            self.rules.overhead_model.charge(stream.class(&sample), at.time, latest_hits);
+            self.rules.overhead_model.charge(stream.class(&sample), at.time, latest_hits)
+                + stream.surcharge;
         if stream.reads_memory() {
             self.readable.load(at.task.pid);
         }

@@ -16,6 +16,7 @@ mod rings;
 mod side_costs;
 mod site_set;
 mod slots;
+mod stack_costs;
 mod stream;
 mod switches;
 
@@ -50,6 +51,8 @@ use stream::{Stream, Streams};
 const RING_BYTES: usize = 4 << 20;
 /// With many CPUs, the rings shrink to share this much.
 const ALL_RINGS_BYTES: usize = 64 << 20;
+/// Rings for sampled stacks are this many times as large.
+const ROOM_FOR_STACKS: usize = 4;
 
 fn smallest_ring() -> usize {
     page_size().max(64 << 10)
@@ -105,19 +108,21 @@ impl PerfSampler {
     pub fn attach(plan: &Plan, scope: &Scope, setup: Setup) -> Result<Self> {
         let cases = if setup.calibrates { CalibrationCase::of_plan(plan) } else { Vec::new() };
         let calibration = Calibration::new(cases.clone())?;
-        let streams = Streams::new(plan, &calibration.sites)?;
+        let mut streams = Streams::new(plan, &calibration.sites)?;
+        if let Some(percent) = plan.budget_percent {
+            stack_costs::fit_to_budget(&mut streams.all, percent);
+        }
         let (is_live, warnings) = without_refused(plan, &streams)?;
         let cpus: Vec<_> = scope.cpus()?.into_iter().map(Some).collect();
         let counters = plan.counters();
         let group = counters.len() + streams.all.len();
         let largest =
             streams.all.iter().map(|stream| stream.largest_record(group)).max().unwrap_or(0);
-        let rings = Rings::open(
-            setup.readers.own,
-            &cpus,
-            ring_bytes(setup.buffer_size, cpus.len()),
-            largest,
-        )?;
+        let mut size = ring_bytes(setup.buffer_size, cpus.len());
+        if plan.budget_percent.is_some() && setup.buffer_size.is_none() {
+            size *= ROOM_FOR_STACKS;
+        }
+        let rings = Rings::open(setup.readers.own, &cpus, size, largest)?;
         let has_syscalls = streams.all.iter().any(Stream::is_of_syscalls);
         let actions = plan.sites.iter().flat_map(|site| &site.actions);
         let reads_memory = actions.into_iter().any(Action::reads_memory);
@@ -136,8 +141,14 @@ impl PerfSampler {
             sideband,
             rings: &rings,
         };
+        // Where the user's own probes filter system calls, those cost more, and are counted in full.
+        let unprobed_syscall = (plan.budget_percent.is_some() && !has_syscalls)
+            .then(|| CalibrationCase::Tracepoint.time());
         let mut attachment = Attachment::open(request, setup.readers)?;
-        let side_costs = SideCosts::open(&streams.all, scope, setup);
+        let mut side_costs = SideCosts::open(&streams.all, sideband, scope, setup);
+        if let Some(unprobed) = unprobed_syscall {
+            side_costs.economise(unprobed);
+        }
         // With the target's events open, closing the calibration's is not the slow, last close.
         let overheads = calibration.measure(&streams)?;
         if !scope.is_before_exec() {
@@ -222,6 +233,11 @@ impl PerfSampler {
         }
     }
 
+    /// Turns the events that are rationed on or off.
+    pub fn switch_rationed(&self, is_on: bool) {
+        self.attachment.switch_rationed(is_on);
+    }
+
     pub fn names_descriptors(&self) -> bool {
         self.decoder.rules.sees_closings
     }
@@ -238,6 +254,7 @@ impl PerfSampler {
 
     /// Gives `sink` every event up to `until`, which is a time already past.
     pub fn drain(&mut self, until: u64, mut sink: impl FnMut(&Event)) {
+        self.side_costs.tend(sys::now());
         let of_sets = self.sets.iter_mut().map(|set| &mut set.attachment);
         for attachment in of_sets.chain([&mut self.attachment]) {
             if let Some(keepalive) = &mut attachment.keepalive {

@@ -107,21 +107,26 @@ impl<'a> Sample<'a> {
             sample.counters = rest.list()?;
         }
         if shape.kernel_stack {
-            sample.stack.kernel = rest.list()?;
+            sample.stack.chain = rest.list()?;
         }
         if shape.raw {
             let length = word(rest.take(4)?, 0)?;
             sample.raw = rest.take(length.into())?;
         }
         // A kernel thread has no user registers.
-        let user_abi = if shape.stack_bytes > 0 { rest.long()? } else { 0 };
+        let user_abi = if shape.registers { rest.long()? } else { 0 };
         if user_abi != 0 {
             let saved = rest.take(8 * Shape::REGISTERS as u64)?;
-            let [frame, link, stack, instruction] =
-                [0, 1, Shape::REGISTERS - 2, Shape::REGISTERS - 1]
+            let [argument, frame, link, stack, instruction] =
+                [0, 1, 2, Shape::REGISTERS - 2, Shape::REGISTERS - 1]
                     .map(|index| long(saved, 8 * index));
-            let registers =
-                Registers { instruction: instruction?, stack: stack?, frame: frame?, link: link? };
+            let registers = Registers {
+                instruction: instruction?,
+                stack: stack?,
+                frame: frame?,
+                link: link?,
+                argument: argument?,
+            };
             sample.stack.registers =
                 Some(registers).filter(|_| user_abi == u64::from(abi::PERF_SAMPLE_REGS_ABI_64));
         }

@@ -10,13 +10,15 @@ use super::overhead_model::SiteClass;
 use super::record::{Sample, long, word};
 use crate::model::cost::TrapCost;
 use crate::model::error::{Error, Result};
-use crate::model::event::{Hit, InterruptLevel};
+use crate::model::event::{Hit, InterruptLevel, Reading, Style};
 use crate::model::step::Step;
 use crate::os::kernel::{Format, Tracefs, syscalls};
 use crate::os::procfs::descriptor_path;
 use crate::os::sys::counter::Counter;
 use crate::os::sys::perf::{PerfEventKind, Shape, Sideband};
-use crate::plan::{Action, KernelEvent, KernelEventSource, Place, Plan, Site, WantedStacks};
+use crate::plan::{
+    Action, KernelEvent, KernelEventSource, Place, Plan, Sampling, Site, WantedStacks,
+};
 use nix::errno::Errno;
 use perf_event_open_sys::bindings::PERF_TYPE_TRACEPOINT;
 use rustc_hash::FxHashMap;
@@ -41,6 +43,9 @@ pub(super) struct Stream {
     pub shape: Shape,
     pub filter: Option<String>,
     pub is_uprobe: bool,
+    pub sampling: Sampling,
+    /// What a sample costs the target beyond the price of its class, in nanoseconds.
+    pub surcharge: u64,
     layout: Layout,
     selector: SiteSelector,
     /// A probe event has one class for each of its sites.
@@ -78,6 +83,8 @@ impl Stream {
         let shape = Shape {
             counters: !plan.counters().is_empty(),
             kernel_stack: stacks.kernel,
+            user_chain: stacks.kernel && stacks.user,
+            registers: stacks.registers || stacks.user,
             stack_bytes: if stacks.user { plan.stack_bytes } else { 0 },
             ..Shape::default()
         };
@@ -87,6 +94,8 @@ impl Stream {
             shape,
             filter: None,
             is_uprobe: false,
+            sampling: Sampling::All,
+            surcharge: 0,
             layout,
             selector: SiteSelector::Only,
             classes: Vec::new(),
@@ -116,13 +125,9 @@ impl Stream {
         let layout = Layout::new(sites.iter().map(Vec::as_slice), false);
         let (name, format) = match &kernel_event.source {
             KernelEventSource::Counter(counter) => {
-                return Self::new(
-                    "a software counter".into(),
-                    *counter,
-                    layout,
-                    kernel_event.all_actions(),
-                    plan,
-                );
+                let (name, actions) = ("a software counter".into(), kernel_event.all_actions());
+                let stream = Self::new(name, *counter, layout, actions, plan);
+                return Self { sampling: kernel_event.sampling, ..stream };
             }
             KernelEventSource::Tracepoint(name, format) => (name, format),
         };
@@ -130,6 +135,7 @@ impl Stream {
             Self::new(name.clone(), trace_event(format), layout, kernel_event.all_actions(), plan)
                 .traced(format);
         stream.filter.clone_from(&kernel_event.filter);
+        stream.sampling = kernel_event.sampling;
         let mut ends = syscalls::TRACEPOINTS.into_iter().zip([Step::Begin, Step::End]);
         stream.raw_syscall = ends
             .find(|(known, _)| known == name)
@@ -160,7 +166,11 @@ impl Stream {
     }
 
     pub fn source(&self, sideband: Sideband) -> PerfEventKind {
-        let period = if self.counter.is_clock() { READING_PERIOD } else { 1 };
+        let period = match self.sampling {
+            Sampling::OneIn(period) => period,
+            _ if self.counter.is_clock() => READING_PERIOD,
+            _ => 1,
+        };
         PerfEventKind::Samples { counter: self.counter, period, shape: self.shape, sideband }
     }
 
@@ -229,8 +239,14 @@ impl Stream {
         &self,
         sample: &Sample,
         surroundings: &dyn Surroundings,
-        sink: impl FnMut(Hit),
+        mut sink: impl FnMut(Hit),
     ) -> Option<()> {
+        let sink = |mut hit: Hit| {
+            if let Sampling::OneIn(period) = self.sampling {
+                hit.argument = Some(Reading::Number(period, Style::Unsigned));
+            }
+            sink(hit);
+        };
         let (site, arguments_at) = match &self.selector {
             SiteSelector::Only => (0, 0),
             SiteSelector::Numbered(at) => (word(sample.raw, *at)? as usize, at + 4),
@@ -254,6 +270,7 @@ fn stacks_of<'a>(actions: impl Iterator<Item = &'a Action>) -> WantedStacks {
     actions.fold(WantedStacks::default(), |all, action| WantedStacks {
         user: all.user || action.stacks.user,
         kernel: all.kernel || action.stacks.kernel,
+        registers: all.registers || action.stacks.registers,
     })
 }
 
