@@ -113,7 +113,7 @@ pub fn records(bytes: &[u8]) {
         stack_bytes: 8,
     };
     if let Some(Sample { raw, stack, .. }) = Sample::parse(bytes, &shape) {
-        assert!(raw.len() + stack.user.len() + 8 * stack.kernel.len() < bytes.len());
+        assert!(raw.len() + stack.user.len() + 8 * stack.chain.len() < bytes.len());
     }
     let register = Fetch::Register(crate::model::register::Register::General(0));
     let number = |index| Number { index, ..Number::new(register.clone(), 2, Style::Signed) };

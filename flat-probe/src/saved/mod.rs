@@ -64,7 +64,9 @@ pub fn report(arguments: &args::Report) -> Result<u8> {
     let output = Output::open_apart(&arguments.output, &arguments.files, true)?;
     let mut profiles = Profiles::open(&arguments.profiles, &arguments.output, &arguments.files)?;
     let (reports, parts) = read_all(&arguments.files, &output)?;
-    reports.iter().for_each(|report| profiles.add(report));
+    for report in &reports {
+        profiles.add(report);
+    }
     profiles.finish()?;
     let mut results = Results::new(output, &arguments.budgets, &arguments.buckets);
     merge(reports, &mut results.series);

@@ -124,6 +124,7 @@ fn an_exception_from_a_signal_stack_unwinds_the_handlers_calls_too() {
 fn a_destroyed_coroutines_call_is_not_unwound_by_the_next_on_its_stack() {
     let (own_stack, shared) = (1 << 40, 1 << 30);
     let events = [
+        at(0, 1, EventKind::Named(b"main")),
         step(0, 1, Begin, frame(own_stack)),
         step(1, 1, Begin, frame(shared - 200)),
         step(2, 1, End, frame(own_stack)),

@@ -102,13 +102,13 @@ impl Resolver<'_> {
         }
         self.add_readings()?;
         self.add_closings()?;
-        if options.explains {
-            if let Some(probe) = self.builder.plan.probes.iter().find(|probe| probe.key.is_some()) {
-                self.builder.warn(
-                    WarningCode::NotExplained,
-                    format!("{} is not explained: a span with a --key is on no thread", probe.name),
-                );
-            }
+        if options.explains
+            && let Some(probe) = self.builder.plan.probes.iter().find(|probe| probe.key.is_some())
+        {
+            self.builder.warn(
+                WarningCode::NotExplained,
+                format!("{} is not explained: a span with a --key is on no thread", probe.name),
+            );
         }
         let follows_every_wait = options.explains && !options.finds_causes;
         if follows_every_wait {
