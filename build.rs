@@ -1,4 +1,5 @@
-//! Decides once whether this build has markers (`flat_live`).
+//! Decides once whether this build has markers (`flat_live`), and whether it has the code that it
+//! shares with flat's tools (`flat_shared`). With neither, it needs no standard library.
 
 use std::env::var;
 
@@ -11,8 +12,11 @@ fn main() {
     let switched_off = var("CARGO_FEATURE_OFF").is_ok() || var("CARGO_CFG_MIRI").is_ok();
 
     println!("cargo::rerun-if-changed=build.rs");
-    println!("cargo::rustc-check-cfg=cfg(flat_live)");
+    println!("cargo::rustc-check-cfg=cfg(flat_live, flat_shared)");
     if supported && !switched_off {
         println!("cargo::rustc-cfg=flat_live");
+    }
+    if supported && (!switched_off || var("CARGO_FEATURE_INTERNALS").is_ok()) {
+        println!("cargo::rustc-cfg=flat_shared");
     }
 }

@@ -18,6 +18,16 @@ pub fn declared_rust_path(path: &str) -> String {
     declared_path_in(path)
 }
 
+/// The module in which `span!` nests a span's name. It is no part of the span's path, and nor are
+/// the closures and `async` blocks around it.
+const SPAN_MODULE: &str = "__flat_span";
+
+/// Whether [`declared_rust_path`] would leave a `type_name` as it is.
+#[cfg(flat_live)]
+pub(crate) fn is_declared(path: &str) -> bool {
+    !path.contains(['<', '#']) && !path.contains(SPAN_MODULE)
+}
+
 pub(crate) fn declared_path_in<T: Text>(path: &str) -> T {
     let is_generic = |group: &str| group.chars().all(|letter| "<_, >".contains(letter));
     respell(path, |text| without_groups_in(&erase_parameters::<T>(text), '<', '>', is_generic))
@@ -76,6 +86,12 @@ fn respell<T: Text>(path: &str, simplify: impl Fn(&str) -> T) -> T {
     plain.push_str(rest);
     let mut spelled = T::default();
     for (index, part) in plain.split("::").enumerate() {
+        if part == SPAN_MODULE {
+            spelled.truncate(spelled.trim_end_matches("::{{closure}}").len());
+            continue;
+        }
+        // `type_name` marks a raw identifier, and a symbol does not.
+        let part = part.strip_prefix("r#").unwrap_or(part);
         spelled.push_str(if index == 0 { "" } else { "::" });
         spelled.push_str(if part.starts_with("{closure#") { "{{closure}}" } else { part });
     }
@@ -137,6 +153,8 @@ mod tests {
         for (symbol, type_name, declared) in [
             ("a::Cache<K,V>::get", "a::Cache<'_, _, _>::get", "a::Cache::get"),
             ("a::Parser::next", "a::Parser<'_>::next", "a::Parser::next"),
+            ("a::match", "a::r#match", "a::match"),
+            ("a::f::{closure#0}::__flat_span::g", "a::f::{{closure}}::__flat_span::g", "a::f::g"),
             ("a::Grid<T,u8>::get", "a::Grid<_, u8>::get", "a::Grid<_, u8>::get"),
             ("<T as a::Show>::show", "<_ as a::Show>::show", "<_ as a::Show>::show"),
             (

@@ -27,6 +27,15 @@ impl Drop for Noisy {
     }
 }
 
+struct Job {
+    id: Noisy,
+    _permit: Noisy,
+}
+
+fn job() -> Job {
+    Job { id: Noisy('i'), _permit: Noisy('p') }
+}
+
 fn drops_of<T>(work: impl FnOnce() -> T) -> String {
     DROPPED.take();
     work();
@@ -125,6 +134,54 @@ macro_rules! cases {
                     drop((a, c));
                 }
                 Noisy('t').letter().max(d.letter())
+            }
+
+            $(#[$probe])?
+            async fn async_remainders(_a: Noisy, Job { id, .. }: Job, (_, ref e): (Noisy, Noisy), [f, ..]: [Noisy; 2], keep: bool) {
+                std::future::ready(e.letter()).await;
+                if !keep {
+                    drop((f, id));
+                }
+            }
+
+            $(#[$probe])?
+            async fn async_diverges() -> ! {
+                loop {
+                    std::future::pending::<()>().await;
+                }
+            }
+
+            $(#[$probe])?
+            async fn async_nothing() {}
+
+            $(#[$probe])?
+            fn prepares_future(a: Noisy, b: Noisy) -> std::pin::Pin<Box<dyn Future<Output = Option<char>> + Send>> {
+                let _local = Noisy(a.letter().to_ascii_uppercase());
+                Box::pin(async move { Some(Some(b)?.letter()) })
+            }
+
+            #[derive(Copy, PartialEq, Eq)]
+            struct Canonical;
+
+            // Clippy knows the one right body of each of these.
+            $(#[$probe])?
+            impl Clone for Canonical {
+                fn clone(&self) -> Self {
+                    *self
+                }
+            }
+
+            $(#[$probe])?
+            impl PartialOrd for Canonical {
+                fn partial_cmp(&self, other: &Self) -> Option<std::cmp::Ordering> {
+                    Some(self.cmp(other))
+                }
+            }
+
+            impl Ord for Canonical {
+                fn cmp(&self, _: &Self) -> std::cmp::Ordering {
+                    std::cmp::Ordering::Equal
+                }
             }
 
             $(#[$probe])?
@@ -231,6 +288,15 @@ macro_rules! cases {
                 assert_eq!(block_on(sent(store('s').consume(Noisy('n')))), 0);
             }
 
+            #[test]
+            fn futures_keep_their_auto_traits() {
+                fn is_safe<T: Send + Sync + std::panic::UnwindSafe + std::panic::RefUnwindSafe>(_: T) {}
+                is_safe(async_nothing());
+                is_safe(makes_future(1));
+                assert!(pin!(async_diverges()).poll(&mut Context::from_waker(Waker::noop())).is_pending());
+                assert!(Canonical <= Canonical);
+            }
+
             pub fn drop_orders() -> Vec<String> {
                 let mut orders = vec![
                     drops_of(|| store('s').absorb(store('o'))),
@@ -243,6 +309,8 @@ macro_rules! cases {
                         drops_of(|| drop_order(Noisy('a'), Noisy('b'), pair(), Noisy('e'), Noisy('f'), keep)),
                         drops_of(|| block_on(future())),
                         drops_of(|| drop(future())),
+                        drops_of(|| block_on(async_remainders(Noisy('a'), job(), pair(), [Noisy('f'), Noisy('g')], keep))),
+                        drops_of(|| block_on(prepares_future(Noisy('a'), Noisy('b')))),
                     ]);
                 }
                 orders
@@ -260,6 +328,51 @@ fn drop_order_is_kept() {
     assert_eq!(plain::drop_orders()[..2], ["os", "ns"]);
     assert_eq!(probed::drop_orders(), plain::drop_orders());
     assert_eq!(ungated::drop_orders(), plain::drop_orders());
+}
+
+/// `err` runs a body in a closure.
+macro_rules! fallible_cases {
+    ($module:ident $(, #[$probe:meta])?) => {
+        mod $module {
+            use super::*;
+
+            pub struct Shelf(pub Vec<Noisy>, pub Noisy);
+
+            $(#[$probe])?
+            impl Shelf {
+                pub fn last(&mut self) -> Result<&mut Noisy, Box<dyn std::error::Error>> {
+                    Ok(self.0.last_mut().ok_or("empty")?)
+                }
+
+                pub fn take(self, a: Noisy, Job { id, .. }: Job, _: Noisy, keep: bool) -> Result<impl Copy, ()> {
+                    let _local = Noisy('l');
+                    if !keep {
+                        drop((id, a, self.1));
+                        return Err(());
+                    }
+                    Ok(Noisy('t').letter())
+                }
+            }
+
+            pub fn drop_orders() -> [String; 2] {
+                [true, false].map(|keep| {
+                    let mut shelf = Shelf(vec![Noisy('s')], Noisy('u'));
+                    shelf.last().unwrap().0 = 'v';
+                    drops_of(|| shelf.take(Noisy('a'), job(), Noisy('w'), keep))
+                })
+            }
+        }
+    };
+}
+
+fallible_cases!(plain_results);
+fallible_cases!(probed_results, #[flat::probe(err)]);
+fallible_cases!(ungated_results, #[flat::probe(err, semaphore = false)]);
+
+#[test]
+fn err_keeps_borrows_and_drop_order() {
+    assert_eq!(probed_results::drop_orders(), plain_results::drop_orders());
+    assert_eq!(ungated_results::drop_orders(), plain_results::drop_orders());
 }
 
 macro_rules! give_up {

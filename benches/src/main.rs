@@ -4,6 +4,7 @@ mod calls;
 mod cost;
 mod dwarf;
 mod gaps;
+mod library;
 mod patching;
 mod process;
 mod runs;
@@ -15,9 +16,11 @@ use anyhow::{Result, ensure};
 
 type Section = fn() -> Result<()>;
 
-const SECTIONS: [(&str, Section); 18] = [
+const SECTIONS: [(&str, Section); 20] = [
     ("idle", calls::idle),
     ("recorded", calls::recorded),
+    ("inside", library::inside),
+    ("weight", library::weight),
     ("patched", patching::patched),
     ("patching", patching::patching),
     ("views", views::calls),

@@ -7,6 +7,7 @@
 use super::layout::{arena, cell, function, series};
 use crate::functions::Function;
 use crate::grid::{bucket_excess, bucket_index};
+use crate::outcome::Outcome;
 use crate::polls::Polls;
 use crate::script::layout::node;
 use core::sync::atomic::{AtomicU64, Ordering::*};
@@ -205,13 +206,14 @@ impl<'a> Arena<'a> {
     pub fn record<const MAY_GROW: bool>(
         self,
         cell: usize,
-        unwound: bool,
+        outcome: Outcome,
         nanos: u64,
     ) -> Option<()> {
-        let series = if !unwound {
+        let series = if outcome == Outcome::Completed {
             cell + cell::COMPLETED
         } else {
-            self.follow::<MAY_GROW>(cell + cell::UNWOUND, move || self.allocate(series::WORDS))?
+            let link = if outcome == Outcome::Failed { cell::FAILED } else { cell::UNWOUND };
+            self.follow::<MAY_GROW>(cell + link, move || self.allocate(series::WORDS))?
         };
         let bucket = bucket_index(nanos);
         let block = self
@@ -282,7 +284,7 @@ mod tests {
         let (arena, cell) = (Arena(&words), arena::FIRST_BLOCK);
         // A call of 0 ns counts in the first word of the first block.
         arena.add(cell + cell::COMPLETED + series::BLOCKS, arena::FLAGS as u64);
-        assert_eq!(arena.record::<true>(cell, false, 0), None);
+        assert_eq!(arena.record::<true>(cell, Outcome::Completed, 0), None);
         assert_eq!(arena.get(arena::FLAGS), 0);
     }
 }

@@ -28,6 +28,15 @@ pub fn counter() -> u64 {
     ticks
 }
 
+/// The ticks in a second of aarch64's counter, which the firmware states.
+#[cfg(target_arch = "aarch64")]
+pub fn counter_frequency() -> u64 {
+    let hertz;
+    // SAFETY: Linux lets user space read this register.
+    unsafe { asm!("mrs {}, cntfrq_el0", out(reg) hertz, options(nomem, nostack)) };
+    hertz
+}
+
 /// Whether this CPU has `rdpid`.
 pub fn has_rdpid() -> bool {
     #[cfg(target_arch = "x86_64")]

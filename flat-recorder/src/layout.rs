@@ -148,6 +148,8 @@ pub mod arena {
     pub const FLAG_HAS_RDPID: u64 = 2;
     /// The first block is a program of scripts.
     pub const FLAG_HAS_PROGRAM: u64 = 4;
+    /// The tool reads [`super::cell::FAILED`]. For one that does not, a failed call counts as completed.
+    pub const FLAG_READS_FAILURES: u64 = 8;
     /// Until when a standing arena is its run's, in nanoseconds of the monotonic clock.
     pub const LEASE: usize = 7;
     /// The first word that is not yet allocated.
@@ -204,7 +206,9 @@ pub mod cell {
     pub const UNWOUND: usize = 4;
     /// The completed calls' series starts here.
     pub const COMPLETED: usize = 5;
-    pub const WORDS: usize = COMPLETED + super::series::WORDS;
+    /// The position of the failed calls' series. The first release's cells have padding here.
+    pub const FAILED: usize = COMPLETED + super::series::WORDS;
+    pub const WORDS: usize = FAILED + 1;
 }
 
 /// A histogram, whose counters come in blocks as they are needed.
@@ -227,7 +231,7 @@ mod tests {
     #[test]
     fn the_layout_keeps_its_sizes() {
         assert_eq!(
-            (VERSION, control::BASE_WORDS, arena::FIRST_BLOCK, cell::WORDS),
+            (VERSION, control::BASE_WORDS, arena::FIRST_BLOCK, cell::FAILED),
             (1, 72, 8464, 124)
         );
         let positions = 8_usize << arena::FUNCTION_BITS;

@@ -16,12 +16,15 @@
 
 #![cfg_attr(not(test), no_std)]
 
+#[cfg(target_has_atomic = "64")]
 #[doc(hidden)]
 pub mod functions;
 #[doc(hidden)]
 pub mod grid;
 #[doc(hidden)]
 pub mod layout;
+#[doc(hidden)]
+pub mod outcome;
 #[doc(hidden)]
 pub mod polls;
 
@@ -64,6 +67,7 @@ pub const SOURCES: &[(&str, &str)] = {
         "host.rs",
         "layout.rs",
         "lib.rs",
+        "outcome.rs",
         "patch/accounts.rs",
         "patch/hooks.rs",
         "patch/layout.rs",

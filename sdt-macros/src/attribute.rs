@@ -1,23 +1,16 @@
-//! `#[flat::probe]`: which functions it applies to, and under which names.
+//! `#[flat::probe]` on a function: whether it can be probed, and under which name.
 
-use crate::body::{Probe, never_returns};
+use crate::arguments::{Argument, keep_used};
+use crate::body::{self, Function, never_returns};
 use crate::options::{self, Options};
-use crate::parameters;
+use crate::probe::{Probe, Report};
 use crate::site::Name;
-use proc_macro2::{Span, TokenStream};
+use crate::{Mode, blocks, parameters};
+use proc_macro2::{Delimiter, Group, Span, TokenStream, TokenTree};
 use quote::{ToTokens, quote};
 use syn::ext::IdentExt;
-use syn::{
-    Attribute, Block, Error, ImplItem, ImplItemFn, ItemImpl, Meta, Result, ReturnType, Signature,
-    TraitItemFn, Type,
-};
-
-#[derive(Clone, Copy, PartialEq)]
-pub enum Mode {
-    Live,
-    /// Validates as `Live` does, so that a mistake shows on every target, and emits no marker.
-    Inert,
-}
+use syn::{Attribute, Error, Expr, ImplItemFn, Item, Meta, Result, ReturnType, Signature};
+use syn::{Stmt, TraitItemFn};
 
 /// On a mistake the item is emitted as it was, so that one mistake gives one error.
 pub fn expand(options: TokenStream, item: TokenStream, mode: Mode) -> TokenStream {
@@ -29,78 +22,40 @@ pub fn expand(options: TokenStream, item: TokenStream, mode: Mode) -> TokenStrea
 
 fn try_expand(options: TokenStream, item: TokenStream, mode: Mode) -> Result<TokenStream> {
     let options = Options::parse(options)?;
+    if options.skip.is_some() {
+        return Ok(item);
+    }
     if let Ok(mut function) = syn::parse2::<ImplItemFn>(item.clone()) {
-        annotate(&mut function, options, None, mode)?;
+        let ImplItemFn { attrs, sig, block, .. } = &mut function;
+        annotate(Function { attrs, sig, block }, options, mode)?;
         return Ok(function.into_token_stream());
     }
-    if let Ok(block) = syn::parse2::<ItemImpl>(item.clone()) {
-        return Ok(annotate_block(block, &options, mode));
+    match syn::parse2::<Item>(item.clone()) {
+        Ok(block @ (Item::Impl(_) | Item::Mod(_))) => {
+            return Ok(blocks::annotate(block, &options, mode));
+        }
+        Ok(_) => {}
+        // Without markers, there is nothing to add.
+        Err(_) if mode == Mode::Inert => return Ok(item),
+        Err(_) => {
+            if let Some(stand_in) = without_broken_bodies(item.clone(), &options.crate_path()) {
+                return Ok(stand_in);
+            }
+        }
     }
     if let Ok(declaration) = syn::parse2::<TraitItemFn>(item) {
         let advice = "`#[flat::probe]` needs a body: put it on the implementations";
         return Err(Error::new_spanned(declaration.sig.ident, advice));
     }
-    Err(Error::new(Span::call_site(), "`#[flat::probe]` goes on a function or an `impl` block"))
-}
-
-/// Errors are emitted beside the block, from which the methods' own attributes are gone.
-fn annotate_block(mut block: ItemImpl, options: &Options, mode: Mode) -> TokenStream {
-    let mut errors = TokenStream::new();
-    let per_function =
-        options.args.iter().flatten().map(|name| name.span()).chain(options.ret).next();
-    if let Some(span) = per_function {
-        let advice =
-            "`args` and `ret` belong on a method: give it a `#[flat::probe(..)]` of its own";
-        errors.extend(Error::new(span, advice).into_compile_error());
-    }
-    let prefix = match &options.name {
-        Some(name) => name.as_str().to_owned(),
-        None => type_stem(&block.self_ty),
-    };
-    for item in &mut block.items {
-        let ImplItem::Fn(method) = item else { continue };
-        let outcome = take_own_options(&mut method.attrs).and_then(|own| {
-            if own.is_none() && unprobeable(&method.attrs, &method.sig).is_some() {
-                return Ok(());
-            }
-            annotate(method, own.unwrap_or_default().inheriting(options), Some(&prefix), mode)
-        });
-        errors.extend(outcome.err().map(Error::into_compile_error));
-    }
-    quote!(#errors #block)
-}
-
-fn take_own_options(attributes: &mut Vec<Attribute>) -> Result<Option<Options>> {
-    let Some(index) = attributes.iter().position(|attribute| is_named(attribute, "probe")) else {
-        return Ok(None);
-    };
-    match attributes.remove(index).meta {
-        Meta::List(list) => Options::parse(list.tokens).map(Some),
-        _ => Ok(Some(Options::default())),
-    }
+    let advice = "`#[flat::probe]` goes on a function, an `impl` block or an inline module";
+    Err(Error::new(Span::call_site(), advice))
 }
 
 pub fn is_named(attribute: &Attribute, name: &str) -> bool {
     attribute.path().segments.last().is_some_and(|last| last.ident == name)
 }
 
-/// `Cache` for `&'a store::Cache<T>`; for a type without a name, its letters and digits.
-fn type_stem(self_type: &Type) -> String {
-    match self_type {
-        Type::Path(path) => path.path.segments.last().map(|last| last.ident.unraw().to_string()),
-        Type::Reference(inner) => Some(type_stem(&inner.elem)),
-        Type::Group(inner) => Some(type_stem(&inner.elem)),
-        Type::Paren(inner) => Some(type_stem(&inner.elem)),
-        _ => None,
-    }
-    .unwrap_or_else(|| {
-        let text = self_type.to_token_stream().to_string();
-        let words = text.split(|letter: char| !letter.is_ascii_alphanumeric());
-        words.filter(|word| !word.is_empty()).collect::<Vec<_>>().join("_")
-    })
-}
-
-fn unprobeable(attributes: &[Attribute], signature: &Signature) -> Option<Error> {
+pub fn unprobeable(attributes: &[Attribute], signature: &Signature) -> Option<Error> {
     if let Some(keyword) = signature.constness {
         let advice = "a `const fn` cannot hold a marker: remove `const`, or probe its caller";
         return Some(Error::new_spanned(keyword, advice));
@@ -112,37 +67,60 @@ fn unprobeable(attributes: &[Attribute], signature: &Signature) -> Option<Error>
     Some(Error::new_spanned(naked, "a naked function cannot hold a marker: use `--uprobe` on it"))
 }
 
-fn annotate(
-    function: &mut ImplItemFn,
-    options: Options,
-    prefix: Option<&str>,
-    mode: Mode,
-) -> Result<()> {
-    if let Some(error) = unprobeable(&function.attrs, &function.sig) {
+pub fn annotate(function: Function, options: Options, mode: Mode) -> Result<()> {
+    if let Some(error) = unprobeable(function.attrs, function.sig) {
         return Err(error);
     }
     if let Some(again) = function.attrs.iter().find(|attribute| is_flat_probe(attribute)) {
         return Err(Error::new_spanned(again, "this function already has `#[flat::probe]`"));
     }
-    let no_value =
-        matches!(function.sig.output, ReturnType::Default) || never_returns(&function.sig);
-    if let (Some(span), true) = (options.ret, no_value) {
-        return Err(Error::new(span, "`ret` needs a function that returns a value"));
+    let (flat, report) = (options.crate_path(), report(&function, &options)?);
+    let is_gated = options.semaphore.unwrap_or(true);
+    let args = parameters::resolve(function.sig, options.args.unwrap_or_default())?;
+    if let Some(Argument { name, .. }) = args.iter().find(|it| it.is_expression && !is_gated) {
+        let advice = "with `semaphore = false`, nothing says when to evaluate an expression: remove one or the other";
+        return Err(Error::new_spanned(name, advice));
     }
-    let args = parameters::resolve(&function.sig, options.args.as_deref().unwrap_or_default())?;
     let probe = Probe {
-        flat: options.flat.unwrap_or_else(|| quote!(::flat)),
+        flat,
         provider: options.provider.map_or_else(options::default_provider, Ok)?,
-        name: options.name.map_or_else(|| default_name(&function.sig, prefix), Ok)?,
+        name: options.name.map_or_else(|| default_name(function.sig, None), Ok)?,
         args,
-        ret: options.ret.is_some(),
-        gated: options.semaphore.unwrap_or(true),
+        report,
+        is_gated,
     };
     match mode {
-        Mode::Live => probe.instrument(function)?,
-        Mode::Inert => keep_used(&probe.args, &mut function.block),
+        // The block around it could not tell an attribute that was imported under another name.
+        Mode::Live if body::is_instrumented(function.block) => {}
+        Mode::Live => body::instrument(&probe, function),
+        Mode::Inert if probe.args.is_empty() => {}
+        Mode::Inert => {
+            let statement = Stmt::Expr(Expr::Verbatim(keep_used(&probe.args)), None);
+            function.block.stmts.insert(0, statement);
+        }
     }
     Ok(())
+}
+
+fn report(function: &Function, options: &Options) -> Result<Report> {
+    let has_value =
+        !matches!(function.sig.output, ReturnType::Default) && !never_returns(function.sig);
+    let tracks_caller = function.attrs.iter().any(|attribute| is_named(attribute, "track_caller"));
+    let (span, advice) = match (options.ret, options.err) {
+        (None, None) => return Ok(Report::Nothing),
+        (Some(span), Some(_)) => {
+            (span, "`ret` cannot report a `Result`: remove it, and keep `err`")
+        }
+        (Some(_), None) if has_value => return Ok(Report::Value),
+        (Some(span), None) => (span, "`ret` needs a function that returns a value"),
+        (None, Some(span)) if tracks_caller => (
+            span,
+            "`err` runs the body in a closure, which cannot track its caller: remove one or the other",
+        ),
+        (None, Some(_)) if has_value => return Ok(Report::Failures),
+        (None, Some(span)) => (span, "`err` needs a function that returns a `Result`"),
+    };
+    Err(Error::new(span, advice))
 }
 
 fn is_flat_probe(attribute: &Attribute) -> bool {
@@ -150,7 +128,7 @@ fn is_flat_probe(attribute: &Attribute) -> bool {
         && attribute.path().segments.iter().any(|part| part.ident == "flat")
 }
 
-fn default_name(signature: &Signature, prefix: Option<&str>) -> Result<Name> {
+pub fn default_name(signature: &Signature, prefix: Option<&str>) -> Result<Name> {
     let function = signature.ident.unraw();
     let name = prefix.map_or_else(|| function.to_string(), |prefix| format!("{prefix}_{function}"));
     Name::new(&name, function.span()).map_err(|_| {
@@ -161,7 +139,36 @@ fn default_name(signature: &Signature, prefix: Option<&str>) -> Result<Name> {
     })
 }
 
-/// A parameter that only `args` mentions must not become a warning on other targets.
-fn keep_used(args: &[syn::Ident], body: &mut Block) {
-    body.stmts.splice(0..0, args.iter().map(|name| syn::parse_quote!(let _ = &#name;)));
+/// The item with a stand-in for each body that does not parse. The compiler has reported the
+/// mistake already. If it met it again in a macro's output, it would drop the whole item, and
+/// every caller would be an error too.
+fn without_broken_bodies(item: TokenStream, flat: &TokenStream) -> Option<TokenStream> {
+    fn mend(tokens: TokenStream, flat: &TokenStream) -> TokenStream {
+        let (mut mended, mut is_in_signature) = (TokenStream::new(), false);
+        for mut token in tokens {
+            match &token {
+                TokenTree::Ident(word) if word == "fn" => is_in_signature = true,
+                TokenTree::Punct(mark) if mark.as_char() == ';' => is_in_signature = false,
+                TokenTree::Group(group) if group.delimiter() == Delimiter::Brace => {
+                    let inside = if !std::mem::take(&mut is_in_signature) {
+                        mend(group.stream(), flat)
+                    } else if syn::parse2::<syn::Block>(group.to_token_stream()).is_ok() {
+                        group.stream()
+                    } else {
+                        quote!(#flat::__refuse_unparsed_body!())
+                    };
+                    let mut group = Group::new(Delimiter::Brace, inside);
+                    group.set_span(token.span());
+                    token = group.into();
+                }
+                _ => {}
+            }
+            mended.extend([token]);
+        }
+        mended
+    }
+    let mended = mend(item, flat);
+    syn::parse2::<Item>(mended.clone())
+        .is_ok()
+        .then(|| quote!(#[allow(warnings, clippy::all)] #mended))
 }

@@ -1,201 +1,139 @@
 //! Rewriting a function's body so that it fires its markers.
 
 use crate::attribute::is_named;
-use crate::site::{self, Name, Role, Site, flag};
-use crate::{future, parameters};
+use crate::future;
+use crate::parameters::{self, Moved};
+use crate::probe::{Calls, Probe, Report, guard};
+use crate::site::flag;
 use proc_macro2::{Span, TokenStream};
-use quote::{ToTokens, format_ident, quote};
-use syn::ext::IdentExt;
+use quote::{ToTokens, quote};
 use syn::visit_mut::{self, VisitMut};
-use syn::{Block, Expr, Ident, ImplItemFn, Item, Macro, Result, ReturnType, Signature, Stmt, Type};
+use syn::{Attribute, Block, Expr, Item, Macro, Pat, ReturnType, Signature, Stmt, Type};
 
-/// The validated options of one function.
-pub struct Probe {
-    pub flat: TokenStream,
-    pub provider: Name,
-    pub name: Name,
-    pub args: Vec<Ident>,
-    pub ret: bool,
-    pub gated: bool,
+/// The parts of a function, wherever it is declared.
+pub struct Function<'a> {
+    pub attrs: &'a mut Vec<Attribute>,
+    pub sig: &'a mut Signature,
+    pub block: &'a mut Block,
 }
 
-impl Probe {
-    pub fn instrument(&self, function: &mut ImplItemFn) -> Result<()> {
-        let ImplItemFn { attrs, sig, block, .. } = function;
-        if sig.asyncness.is_some() {
-            // `tracing::instrument` would record a parameter that got a name.
-            let traced = attrs.iter().any(|attribute| is_named(attribute, "instrument"));
-            let moves = parameters::move_all(sig, !traced);
-            let output = match &sig.output {
-                ReturnType::Type(_, output) => Some((**output).clone()),
-                ReturnType::Default => None,
-            };
-            self.instrument_future(block, quote!(move), moves, output);
-            return Ok(());
+pub fn instrument(probe: &Probe, Function { attrs, sig, block }: Function) {
+    // `tracing::instrument` would record a parameter that got a name, and miss those that lost theirs.
+    let is_traced = attrs.iter().any(|attribute| is_named(attribute, "instrument"));
+    let output = match &sig.output {
+        ReturnType::Type(_, output) => Some((**output).clone()),
+        ReturnType::Default => None,
+    };
+    if sig.asyncness.is_some() {
+        let moved = parameters::move_all(sig, &probe.args, is_traced);
+        return instrument_async_block(probe, block, quote!(move), moved, output);
+    }
+    // With an early `return`, the block at the end is only one of the futures returned.
+    if future::tail_block(block).is_some() && !Exits::of(block, |_| ()).returns {
+        return instrument_maker(probe, sig, block);
+    }
+    if probe.report == Report::Failures {
+        let moved = parameters::move_all(sig, &probe.args, is_traced);
+        return instrument_closure(probe, block, moved, output);
+    }
+    instrument_call(probe, sig, block);
+    hide_from_lints_of_shape(sig, block);
+}
+
+/// Whether the body begins as those that are made here do.
+pub fn is_instrumented(body: &Block) -> bool {
+    let [Stmt::Expr(Expr::Block(inner), None)] = &body.stmts[..] else { return false };
+    inner.block.stmts.iter().take(2).any(|statement| {
+        matches!(statement, Stmt::Local(local) if matches!(&local.pat, Pat::Ident(it) if it.ident == guard()))
+    })
+}
+
+/// Clippy wants these methods to be one expression, unless a macro has written their braces.
+fn hide_from_lints_of_shape(signature: &Signature, body: &mut Block) {
+    if signature.ident == "clone" || signature.ident == "partial_cmp" {
+        body.brace_token = syn::token::Brace(Span::call_site());
+    }
+}
+
+fn instrument_call(probe: &Probe, signature: &mut Signature, body: &mut Block) {
+    let (private, call, reporter) = (probe.private(), guard(), probe.reporter());
+    let notes_returns =
+        (probe.report == Report::Value || !probe.is_gated) && !never_returns(signature);
+    let returning = |value| quote!(#private::returning(#value, &mut #call, #reporter));
+
+    let exits = Exits::of(body, |value| {
+        if notes_returns && !value.as_deref().is_some_and(is_closure) {
+            let plain = value.take().map_or_else(|| quote!(()), ToTokens::into_token_stream);
+            *value = Some(Box::new(Expr::Verbatim(returning(plain))));
         }
-        // With an early `return`, the block at the end is only one of the futures returned.
-        let returns_early = Exits::of(block, |_| ()).returns;
-        if !returns_early {
-            future::check_captures(sig, block, &self.args)?;
-        }
-        match future::tail_block(block) {
-            Some(tail) if !returns_early => {
-                let output = future::declared_output(&sig.output);
-                let capture = tail.capture.to_token_stream();
-                self.instrument_future(&mut tail.block, capture, TokenStream::new(), output);
-            }
-            _ => self.instrument_call(sig, block),
-        }
-        Ok(())
+    });
+    let tail = if notes_returns && !ends_in_closure(body) {
+        returning(quote!(if true #body else { #private::absent() }))
+    } else {
+        nested(body)
+    };
+
+    let flags = if future::is_named_in(&signature.output) { flag::MAKES_FUTURE } else { 0 };
+    let begin = probe.begin(&Calls { flags, has_unseen_returns: exits.macros, ..Calls::default() });
+    let moves = parameters::move_trailing(signature, &probe.args);
+    replace_statements(body, quote!(#begin #moves #tail));
+}
+
+/// A guard cannot see what `?` or a macro returns, so for `err` the body runs in a closure.
+fn instrument_closure(probe: &Probe, body: &mut Block, moved: Moved, output: Option<Type>) {
+    let (private, call, reporter) = (probe.private(), guard(), probe.reporter());
+    let Moved { moves, borrows } = moved;
+    let begin = probe.begin(&Calls { borrows, ..Calls::default() });
+    let (output, nested) = (output.map(future::inferable), nested(body));
+    let result = quote!(#private::call_once(move || -> #output { #moves #nested }));
+    replace_statements(body, quote!(#begin #private::returning(#result, &mut #call, #reporter)));
+}
+
+/// A function that ends in an `async` block.
+fn instrument_maker(probe: &Probe, signature: &mut Signature, body: &mut Block) {
+    let (output, is_only_block) =
+        (future::declared_output(&signature.output), body.stmts.len() == 1);
+    let Some(future) = future::tail_block(body) else { return };
+    let Expr::Async(block) = future else { return };
+    if is_only_block && future::owns_arguments(signature, block, &probe.args) {
+        let capture = block.capture.to_token_stream();
+        return instrument_async_block(probe, &mut block.block, capture, Moved::default(), output);
     }
+    // The call begins with the function's own work, and its future takes the guard along.
+    let (private, call, reporter) = (probe.private(), guard(), probe.reporter());
+    *future = Expr::Verbatim(quote!(#private::continue_in(#future, #call, #reporter)));
+    let begin = probe.begin(&Calls { flags: flag::FUTURE | flag::MOVES, ..Calls::default() });
+    let nested = nested(body);
+    replace_statements(body, quote!(#begin #nested));
+}
 
-    fn instrument_call(&self, signature: &mut Signature, body: &mut Block) {
-        let (flat, call) = (&self.flat, guard());
-        let notes_returns = (self.ret || !self.gated) && !never_returns(signature);
-        let returning = |value| quote!(#flat::__private::Call::returning(#value, &mut #call));
-
-        let exits = Exits::of(body, |value| {
-            if notes_returns && !value.as_deref().is_some_and(is_closure) {
-                let plain = value.take().map_or_else(|| quote!(()), ToTokens::into_token_stream);
-                *value = Some(Box::new(Expr::Verbatim(returning(plain))));
-            }
-        });
-        let tail = if notes_returns && !ends_in_closure(body) {
-            returning(quote!(if true #body else { #flat::__private::absent() }))
-        } else {
-            nested(body)
-        };
-
-        let mut flags = if self.gated { flag::IDENTITY } else { 0 };
-        if future::is_named_in(&signature.output) {
-            flags |= flag::MAKES_FUTURE;
-        }
-        let extra_roles: &[Role] =
-            if self.ret && exits.macros { &[Role::ReturnUnseen] } else { &[] };
-        let idle = self.idle_call(flags, extra_roles);
-        let moves = parameters::move_trailing(signature);
-        let enter = self.enter(&call.to_token_stream());
-        replace_statements(body, quote!(let mut #call = #idle; #moves #enter #tail));
+fn instrument_async_block(
+    probe: &Probe,
+    body: &mut Block,
+    capture: TokenStream,
+    Moved { moves, borrows }: Moved,
+    output: Option<Type>,
+) {
+    let (private, call, reporter) = (probe.private(), guard(), probe.reporter());
+    let begin = probe.begin(&Calls { flags: flag::FUTURE, borrows, ..Calls::default() });
+    let diverges = matches!(output, Some(Type::Never(_)));
+    // An async block has no signature: its first `return` gives `?` and coercions their type.
+    let output = if diverges {
+        Some(syn::parse_quote!(#private::Never))
+    } else {
+        output.map(future::inferable)
+    };
+    let hint = output.map(|output| quote!(if false { return #private::absent::<#output>(); }));
+    let nested = nested(body);
+    let mut result = quote!(#private::drive(&mut #call, #reporter, async #capture { #moves #hint #nested }).await);
+    if diverges {
+        result = quote!(match #result {});
     }
-
-    fn instrument_future(
-        &self,
-        body: &mut Block,
-        capture: TokenStream,
-        moves: TokenStream,
-        output: Option<Type>,
-    ) {
-        let (flat, call) = (&self.flat, guard());
-        let idle = self.idle_call(flag::IDENTITY | flag::FUTURE, &[Role::Resume, Role::Suspend]);
-        let enter = self.enter(&quote!(#call.0));
-        // An async block has no signature: its first `return` gives `?` and coercions their type.
-        let hint = output
-            .map(future::inferable)
-            .map(|output| quote!(if false { return #flat::__private::absent::<#output>(); }));
-        let nested = nested(body);
-        let statements = quote! {
-            let mut #call = #flat::__private::FutureCall(#idle);
-            #enter
-            #call.drive(async #capture { #moves #hint #nested }).await
-        };
-        replace_statements(body, statements);
-    }
-
-    fn enter(&self, call: &TokenStream) -> TokenStream {
-        let flat = &self.flat;
-        let list = site::list(&quote!(#flat::__private), &self.args);
-        quote!(if #call.wanted() { #call.enter(#list); })
-    }
-
-    /// A block that defines the function's sites, out of the body's sight, and yields its guard.
-    fn idle_call(&self, flags: u8, extra_roles: &[Role]) -> TokenStream {
-        let Self { flat, gated, .. } = self;
-        let flags = if *gated { flags } else { flags | flag::UNGATED };
-        let stem = self.name.as_str();
-        // One semaphore serves all of a function's markers, so listening to any one fires it.
-        let suffix = if *gated { "entry" } else { "ungated" };
-        let semaphore = site::semaphore_symbol(&self.provider, &format!("{stem}__{suffix}"));
-        let raised =
-            if *gated { quote!(#flat::__semaphore_raised!(#semaphore)) } else { quote!(false) };
-        let roles = [Role::Entry, Role::Return, Role::Unwind].iter().chain(extra_roles);
-        let sites = roles.map(|&role| self.site_method(role, flags, &semaphore));
-        let function = quote!(#flat::__private::Function);
-        let names = self.argument_names();
-        let described =
-            quote!(#function::new(#stem, #flags, #names, ::core::any::type_name::<__Flat>));
-        let path_function = site::path_function(function.clone(), described);
-        let report = if self.ret { quote!(TheValue<_>) } else { quote!(NoValue) };
-        quote! {{
-            #path_function
-            struct __Flat;
-            impl #flat::__private::Sites for __Flat {
-                const GATED: bool = #gated;
-
-                #[inline(always)]
-                fn function() -> &'static #function { __flat() }
-
-                #[inline(always)]
-                fn semaphore_raised() -> bool { #raised }
-
-                #(#sites)*
-            }
-            #flat::__private::Call::<__Flat, #flat::__private::#report>::idle()
-        }}
-    }
-
-    fn argument_names(&self) -> String {
-        Vec::from_iter(self.args.iter().map(|name| name.unraw().to_string())).join(",")
-    }
-
-    fn site_method(&self, role: Role, flags: u8, semaphore: &str) -> TokenStream {
-        let flat = &self.flat;
-        let value = Some(usize::from(self.ret));
-        let (method, suffix, arguments) = match role {
-            Role::Entry | Role::Mark => ("entry", "entry", Some(self.args.len())),
-            Role::Return => ("returned", "return", value),
-            Role::ReturnUnseen => ("returned_unseen", "return", value),
-            Role::Unwind => ("unwound", "unwind", None),
-            Role::Resume => ("resumed", "resume", None),
-            Role::Suspend => ("suspended", "suspend", None),
-        };
-        let names = if matches!(role, Role::Entry) { self.argument_names() } else { String::new() };
-        let site = Site {
-            flat,
-            provider: &self.provider,
-            name: format!("{}__{suffix}", self.name.as_str()),
-            semaphore,
-            role,
-            flags,
-            arguments: arguments.unwrap_or(0),
-            names: &names,
-        }
-        .emit();
-        let method = format_ident!("{method}");
-        match arguments {
-            Some(_) => quote! {
-                #[inline(always)]
-                fn #method<S: #flat::__private::Shape>(
-                    _call: usize,
-                    operands: &#flat::__private::Operands<S>,
-                ) { #site }
-            },
-            None => quote! {
-                #[inline(always)]
-                fn #method(_call: usize) {
-                    let operands = &#flat::__private::List::operands(&());
-                    #site
-                }
-            },
-        }
-    }
+    replace_statements(body, quote!(#begin #result));
 }
 
 pub fn never_returns(signature: &Signature) -> bool {
     matches!(&signature.output, ReturnType::Type(_, output) if matches!(**output, Type::Never(_)))
-}
-
-fn guard() -> Ident {
-    Ident::new("__flat_call", Span::mixed_site())
 }
 
 /// Passing a closure through a function would hide its expected signature from it.

@@ -1,23 +1,19 @@
 //! Recognising functions that return a future, and the type that the future yields.
 
-use proc_macro2::{TokenStream, TokenTree};
+use crate::arguments::{Argument, mentions};
+use crate::parameters;
 use quote::ToTokens;
 use syn::visit_mut::{self, VisitMut};
-use syn::{
-    AssocType, Block, Error, Expr, ExprAsync, Ident, Result, ReturnType, Signature, Stmt, Type,
-};
+use syn::{AssocType, Block, Expr, ExprAsync, Ident, ReturnType, Signature, Stmt, Type};
 
 /// The `async` block that a body ends in, bare or in `Box::pin`, as `#[async_trait]` writes it.
-pub fn tail_block(body: &mut Block) -> Option<&mut ExprAsync> {
+pub fn tail_block(body: &mut Block) -> Option<&mut Expr> {
     let Some(Stmt::Expr(tail, None)) = body.stmts.last_mut() else { return None };
-    match tail {
-        Expr::Async(block) => Some(block),
-        Expr::Call(call) if is_box_pin(&call.func) => match call.args.first_mut()? {
-            Expr::Async(block) => Some(block),
-            _ => None,
-        },
-        _ => None,
-    }
+    let future = match tail {
+        Expr::Call(call) => call.args.first_mut().filter(|_| is_box_pin(&call.func))?,
+        other => other,
+    };
+    Some(future).filter(|future| matches!(future, Expr::Async(_)))
 }
 
 fn is_box_pin(function: &Expr) -> bool {
@@ -26,42 +22,21 @@ fn is_box_pin(function: &Expr) -> bool {
     names.next().as_deref() == Some("pin") && names.next().as_deref() == Some("Box")
 }
 
-fn mentions(tokens: TokenStream, is_it: &impl Fn(&str) -> bool) -> bool {
-    tokens.into_iter().any(|token| match token {
-        TokenTree::Ident(name) => is_it(&name.to_string()),
-        TokenTree::Group(group) => mentions(group.stream(), is_it),
-        _ => false,
-    })
-}
-
 /// Whether the return type speaks of a future: `impl Future`, `BoxFuture`, `Self::Future`.
 pub fn is_named_in(output: &ReturnType) -> bool {
     mentions(output.to_token_stream(), &|name| name.ends_with("Future"))
 }
 
-/// A future's `args` are read at its first poll. Making its block capture one more value would
-/// change the future's lifetime and when that value is dropped.
-pub fn check_captures(signature: &Signature, body: &mut Block, args: &[Ident]) -> Result<()> {
-    let is_shadowed = |name: &Ident| {
-        let binds = |statement: &Stmt| matches!(statement, Stmt::Local(local) if mentions(local.pat.to_token_stream(), &|bound| name == bound));
-        body.stmts.iter().any(binds)
-    };
-    let shadowed = args.iter().find(|name| is_shadowed(name));
-    let Some(tail) = tail_block(body) else { return Ok(()) };
+/// Whether the arguments can be read inside the block. Making it capture one more value would
+/// change the future's lifetime, and when that value is dropped.
+pub fn owns_arguments(signature: &Signature, block: &ExprAsync, args: &[Argument]) -> bool {
     let owns_all =
         signature.generics.lifetimes().any(|parameter| parameter.lifetime.ident == "async_trait");
     let is_owned = |name: &Ident| {
-        tail.capture.is_some() && mentions(tail.block.to_token_stream(), &|used| name == used)
+        block.capture.is_some() && mentions(block.block.to_token_stream(), &|used| name == used)
     };
-    match shadowed.or(args.iter().find(|name| !owns_all && !is_owned(name))) {
-        None => Ok(()),
-        Some(name) => Err(Error::new_spanned(
-            name,
-            format!(
-                "`{name}` is read when the future is first polled, so the `async move` block must own it: use an `async fn`, or `flat::mark!`"
-            ),
-        )),
-    }
+    let is_read = |name: &&Ident| args.iter().any(|argument| argument.mentions(name));
+    owns_all || parameters::variables(signature).iter().filter(is_read).all(is_owned)
 }
 
 /// `T` in a return type that has `Output = T`.

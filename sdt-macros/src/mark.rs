@@ -1,6 +1,8 @@
 //! `mark!`, `mark_lazy!` and `enabled!`.
 
-use crate::site::{self, MAX_OPERANDS, Name, Role, Site};
+use crate::Mode;
+use crate::probe::{Calls, Probe, Report, guard};
+use crate::site::{self, MAX_OPERANDS, Name, Role, Site, flag};
 use proc_macro2::{Span, TokenStream, TokenTree};
 use quote::quote;
 use syn::ext::IdentExt;
@@ -41,21 +43,38 @@ fn parse_name(input: ParseStream) -> Result<Name> {
 }
 
 impl Mark {
-    pub fn eager(&self) -> TokenStream {
-        self.fire(TokenStream::new())
+    pub fn eager(&self, mode: Mode) -> TokenStream {
+        self.fire(mode, TokenStream::new())
     }
 
-    pub fn lazy(&self) -> TokenStream {
-        let (flat, label, wanted) = (&self.flat, self.label(), self.wanted());
-        let fire = self.fire(quote!(#flat::__private::marker_fired(#label, list);));
+    pub fn lazy(&self, mode: Mode) -> TokenStream {
+        let (flat, label, wanted) = (&self.flat, self.label(), self.wanted(mode));
+        let fire = self.fire(mode, quote!(#flat::__private::marker_fired(#label, list);));
         quote!(if #wanted #fire)
     }
 
+    /// An expression that begins a future's call in the function around it, and gives the guard.
+    pub fn begin_future(self) -> TokenStream {
+        let Self { flat, provider, name, .. } = self;
+        let probe = Probe {
+            flat,
+            provider,
+            name,
+            args: Vec::new(),
+            report: Report::Nothing,
+            is_gated: true,
+        };
+        let calls = Calls { flags: flag::FUTURE | flag::MOVES, ..Calls::default() };
+        let (begin, call) = (probe.begin(&calls), guard());
+        quote!({ #begin #call })
+    }
+
     /// `then` runs after the site, with the arguments in `list`.
-    fn fire(&self, then: TokenStream) -> TokenStream {
-        let flat = &self.flat;
-        let unique = quote!(::core::sync::atomic::AtomicBool);
-        let path_function = site::path_function(unique.clone(), quote!(#unique::new(false)));
+    fn fire(&self, mode: Mode, then: TokenStream) -> TokenStream {
+        let (flat, arguments) = (&self.flat, &self.arguments);
+        if mode == Mode::Inert {
+            return quote!({ let _ = ::core::mem::size_of_val(&(#(&(#arguments),)*)); });
+        }
         let list = site::list(&quote!(__flat_private), &self.arguments);
         let evaluated = Ident::new("__flat_list", Span::mixed_site());
         let site = Site {
@@ -66,6 +85,7 @@ impl Mark {
             role: Role::Mark,
             flags: 0,
             arguments: self.arguments.len(),
+            shape: quote!(S),
             names: "",
         }
         .emit();
@@ -74,10 +94,10 @@ impl Mark {
         quote! {{
             use #flat::__private as __flat_private;
             match #list { #evaluated => {
-                #path_function
+                static __FLAT: u8 = 0;
                 #[inline(always)]
                 fn __flat_site<S: #flat::__private::Shape>(list: &impl #flat::__private::List<Shape = S>) {
-                    let (operands, _) = (&list.operands(), __flat);
+                    let _words = list.words();
                     #site;
                     #then
                 }
@@ -86,17 +106,22 @@ impl Mark {
         }}
     }
 
-    pub fn enabled(&self) -> TokenStream {
+    pub fn enabled(&self, mode: Mode) -> TokenStream {
         match self.arguments.first() {
             Some(extra) => Error::new_spanned(extra, "`enabled!` takes only a provider and a name")
                 .into_compile_error(),
-            None => self.wanted(),
+            None => self.wanted(mode),
         }
     }
 
-    fn wanted(&self) -> TokenStream {
+    fn wanted(&self, mode: Mode) -> TokenStream {
         let (flat, semaphore, label) = (&self.flat, self.semaphore(), self.label());
-        quote!(#flat::__private::is_wanted(#flat::__semaphore_raised!(#semaphore), #label))
+        match mode {
+            Mode::Live => {
+                quote!(#flat::__private::is_wanted(#flat::__semaphore!(#semaphore), #label))
+            }
+            Mode::Inert => quote!(#flat::__private::is_wanted()),
+        }
     }
 
     fn label(&self) -> String {

@@ -1,19 +1,22 @@
 //! The options of `#[flat::probe(...)]`.
 
-use crate::site::{MAX_OPERANDS, Name};
+use crate::arguments::Argument;
+use crate::site::Name;
 use proc_macro2::{Span, TokenStream};
-use quote::ToTokens;
+use quote::{ToTokens, quote};
 use syn::meta::ParseNestedMeta;
-use syn::parse::{Parse, Parser};
+use syn::parse::Parser;
 use syn::spanned::Spanned;
-use syn::{Error, Ident, LitBool, LitStr, Path, Result, Token};
+use syn::{Error, LitBool, LitStr, Path, Result};
 
 #[derive(Clone, Default)]
 pub struct Options {
     pub name: Option<Name>,
     pub provider: Option<Name>,
-    pub args: Option<Vec<Ident>>,
+    pub args: Option<Vec<Argument>>,
     pub ret: Option<Span>,
+    pub err: Option<Span>,
+    pub skip: Option<Span>,
     pub semaphore: Option<bool>,
     pub flat: Option<TokenStream>,
 }
@@ -32,6 +35,8 @@ impl Options {
             "provider" => self.provider.replace(parse_name(meta)?).is_some(),
             "args" => self.args.replace(parse_args(meta)?).is_some(),
             "ret" => self.ret.replace(meta.path.span()).is_some(),
+            "err" => self.err.replace(meta.path.span()).is_some(),
+            "skip" => self.skip.replace(meta.path.span()).is_some(),
             "semaphore" => {
                 self.semaphore.replace(meta.value()?.parse::<LitBool>()?.value).is_some()
             }
@@ -41,20 +46,48 @@ impl Options {
             _ => {
                 return Err(meta.error(format!(
                     "unknown option `{key}`: expected `name = \"..\"`, `provider = \"..\"`, \
-                     `args(..)`, `ret`, `semaphore = false` or `crate = path`"
+                     `args(..)`, `ret`, `err`, `skip`, `semaphore = false` or `crate = path`"
                 )));
             }
         };
         if repeated { Err(meta.error(format!("`{key}` is given twice"))) } else { Ok(()) }
     }
 
-    /// A method's options, with its `impl` block's where it has none.
+    /// An item's options, with those of the block around it where it has none.
     pub fn inheriting(self, block: &Self) -> Self {
         Self {
+            name: self.name.or_else(|| block.name.clone()),
             provider: self.provider.or_else(|| block.provider.clone()),
+            err: self.err.or(block.err.filter(|_| self.ret.is_none())),
             semaphore: self.semaphore.or(block.semaphore),
             flat: self.flat.or_else(|| block.flat.clone()),
             ..self
+        }
+    }
+
+    pub fn crate_path(&self) -> TokenStream {
+        self.flat.clone().unwrap_or_else(|| quote!(::flat))
+    }
+}
+
+/// As they would be written.
+impl ToTokens for Options {
+    fn to_tokens(&self, tokens: &mut TokenStream) {
+        let [name, provider] = [&self.name, &self.provider].map(|it| it.iter().map(Name::as_str));
+        let (semaphore, flat) = (self.semaphore.iter(), self.flat.iter());
+        tokens.extend(quote! {
+            #(name = #name,)* #(provider = #provider,)* #(semaphore = #semaphore,)* #(crate = #flat,)*
+        });
+        for (word, span) in [("ret", self.ret), ("err", self.err), ("skip", self.skip)] {
+            if let Some(word) = span.map(|span| syn::Ident::new(word, span)) {
+                tokens.extend(quote!(#word,));
+            }
+        }
+        if let Some(args) = &self.args {
+            let written = args.iter().map(|argument @ Argument { name, .. }| {
+                if argument.is_expression { quote!(#name = #argument) } else { quote!(#name) }
+            });
+            tokens.extend(quote!(args(#(#written),*)));
         }
     }
 }
@@ -64,17 +97,10 @@ fn parse_name(meta: &ParseNestedMeta) -> Result<Name> {
     Name::new(&text.value(), text.span())
 }
 
-fn parse_args(meta: &ParseNestedMeta) -> Result<Vec<Ident>> {
+fn parse_args(meta: &ParseNestedMeta) -> Result<Vec<Argument>> {
     let list;
     syn::parenthesized!(list in meta.input);
-    let names = list.parse_terminated(Ident::parse, Token![,]).map_err(|error| {
-        let advice = "`args` takes parameter names; for any other value use `flat::mark!`";
-        Error::new(error.span(), advice)
-    })?;
-    match names.get(MAX_OPERANDS) {
-        Some(extra) => Err(Error::new_spanned(extra, "a marker takes at most 12 arguments")),
-        None => Ok(Vec::from_iter(names)),
-    }
+    Argument::parse_all(&list)
 }
 
 /// The crate being compiled: from cargo, or else as rustc's own command line gives it.

@@ -1,33 +1,44 @@
 //! A function's parameters: finding them by name, and moving them under the guard.
 
+use crate::arguments::Argument;
 use proc_macro2::{Span, TokenStream};
 use quote::{format_ident, quote};
 use syn::visit_mut::{self, VisitMut};
 use syn::{Error, FnArg, Ident, Pat, PatIdent, PatType, Result, Signature, Type};
 
-/// The parameters that `args(...)` names, with the signature's own spans.
-pub fn resolve(signature: &Signature, wanted: &[Ident]) -> Result<Vec<Ident>> {
-    let mut known = Vec::new();
+/// Every name that the parameters bind, `self` among them.
+pub fn variables(signature: &Signature) -> Vec<Ident> {
+    let receiver =
+        signature.receiver().map(|receiver| Ident::new("self", receiver.self_token.span));
+    let mut known = Vec::from_iter(receiver);
     for parameter in typed(&mut signature.clone()) {
         for_each_binding(&mut parameter.pat, |binding| known.push(binding.ident.clone()));
     }
-    let find = |name: &Ident| {
-        let found = known.iter().find(|parameter| *parameter == name).ok_or_else(|| {
-            let function = &signature.ident;
-            Error::new_spanned(name, format!("`{function}` has no parameter named `{name}`"))
-        })?;
-        let mut resolved = found.clone();
-        resolved.set_span(found.span().located_at(name.span()));
-        Ok(resolved)
-    };
-    wanted.iter().map(find).collect()
+    known
+}
+
+/// The arguments, with the signature's own spans.
+pub fn resolve(signature: &Signature, args: Vec<Argument>) -> Result<Vec<Argument>> {
+    if args.is_empty() {
+        return Ok(args);
+    }
+    let (known, function) = (variables(signature), &signature.ident);
+    let is_unknown =
+        |argument: &&Argument| !argument.is_expression && !known.contains(&argument.name);
+    if let Some(Argument { name, .. }) = args.iter().find(is_unknown) {
+        return Err(Error::new_spanned(
+            name,
+            format!("`{function}` has no parameter named `{name}`"),
+        ));
+    }
+    Ok(args.into_iter().map(|argument| argument.bound_to(&known)).collect())
 }
 
 /// Moves owned parameters into locals, so that dropping them counts as part of the call.
 ///
 /// Parameters drop last to first, and after all locals. Moving only a run of them that ends the
 /// list therefore keeps the order.
-pub fn move_trailing(signature: &mut Signature) -> TokenStream {
+pub fn move_trailing(signature: &mut Signature, args: &[Argument]) -> TokenStream {
     let mut moves = Vec::new();
     for parameter in typed(signature).rev().filter(|parameter| !is_reference(&parameter.ty)) {
         match &mut *parameter.pat {
@@ -39,31 +50,99 @@ pub fn move_trailing(signature: &mut Signature) -> TokenStream {
             _ => break,
         }
     }
-    moves.into_iter().rev().collect()
+    moves.into_iter().rev().chain([uses(signature, args)]).collect()
 }
 
-/// Moves every parameter into an `async move` block, whole and in order, as `async fn` does.
+/// The statements that take a function's parameters into a block or closure that has `move`.
+#[derive(Default)]
+pub struct Moved {
+    /// They begin the block.
+    pub moves: TokenStream,
+    /// They lend the arguments those variables which are now bound only inside the block.
+    pub borrows: TokenStream,
+}
+
+/// Moves every parameter, whole and in order, as `async fn` does.
 ///
-/// With `name_wildcards`, a `_` parameter gets a name so that it too drops in its turn.
-pub fn move_all(signature: &mut Signature, name_wildcards: bool) -> TokenStream {
-    let mut moves = TokenStream::new();
+/// A pattern that leaves a part of its value unbound moves into the block with that value, so that
+/// the part drops in its turn. That takes a new name, unless `keeps_patterns` forbids it.
+pub fn move_all(signature: &mut Signature, args: &[Argument], keeps_patterns: bool) -> Moved {
+    let (Moved { mut moves, mut borrows }, uses) = (Moved::default(), uses(signature, args));
     if let Some(receiver) = signature.receiver() {
         let receiver = receiver.self_token;
         moves.extend(quote!(let _ = &#receiver;));
     }
     for (index, parameter) in typed(signature).enumerate() {
-        if name_wildcards && matches!(*parameter.pat, Pat::Wild(_)) && !is_reference(&parameter.ty)
-        {
-            let name = format_ident!("_{index}", span = Span::mixed_site());
-            *parameter.pat = syn::parse_quote!(#name);
-        }
         let attributes = &parameter.attrs;
-        for_each_binding(&mut parameter.pat, |binding| {
-            let statement = rebind(binding);
-            moves.extend(quote!(#(#attributes)* #statement));
+        if keeps_patterns || is_reference(&parameter.ty) || binds_everything(&parameter.pat) {
+            for_each_binding(&mut parameter.pat, |binding| {
+                let statement = rebind(binding);
+                moves.extend(quote!(#(#attributes)* #statement));
+            });
+            continue;
+        }
+        let name = format_ident!("_{index}", span = Span::mixed_site());
+        let mut pattern = std::mem::replace(&mut *parameter.pat, syn::parse_quote!(#name));
+        moves.extend(quote! {
+            #(#attributes)* let mut #name = #name;
+            #(#attributes)* let #pattern = #name;
         });
+        let mut is_read = false;
+        for_each_binding(&mut pattern, |it| {
+            is_read |= args.iter().any(|arg| arg.mentions(&it.ident))
+        });
+        if is_read {
+            Borrowing.visit_pat_mut(&mut pattern);
+            borrows
+                .extend(quote!(#(#attributes)* #[allow(unused_variables)] let #pattern = &#name;));
+        }
     }
-    moves
+    moves.extend(uses);
+    Moved { moves, borrows }
+}
+
+/// The arguments are read before the parameters move. One that only they mention must not be
+/// reported as unused afterwards.
+fn uses(signature: &Signature, args: &[Argument]) -> TokenStream {
+    let is_read = |name: &Ident| args.iter().any(|argument| argument.mentions(name));
+    let names = if args.is_empty() { Vec::new() } else { variables(signature) };
+    names.into_iter().filter(is_read).map(|name| quote!(let _ = &#name;)).collect()
+}
+
+fn binds_everything(pattern: &Pat) -> bool {
+    match pattern {
+        Pat::Ident(binding) => {
+            binding.by_ref.is_none() && binding.subpat.is_none() && is_variable(binding)
+        }
+        Pat::Paren(inner) => binds_everything(&inner.pat),
+        Pat::Tuple(tuple) => tuple.elems.iter().all(binds_everything),
+        Pat::TupleStruct(tuple) => tuple.elems.iter().all(binds_everything),
+        Pat::Slice(slice) => slice.elems.iter().all(binds_everything),
+        Pat::Struct(record) => {
+            record.rest.is_none() && record.fields.iter().all(|field| binds_everything(&field.pat))
+        }
+        _ => false,
+    }
+}
+
+/// Rewrites a pattern to match a reference to its value.
+struct Borrowing;
+
+impl VisitMut for Borrowing {
+    fn visit_pat_mut(&mut self, pattern: &mut Pat) {
+        while let Pat::Reference(reference) = pattern {
+            *pattern = (*reference.pat).clone();
+        }
+        if let Pat::Ident(binding) = pattern {
+            (binding.by_ref, binding.mutability) = (None, None);
+        }
+        visit_mut::visit_pat_mut(self, pattern);
+    }
+}
+
+/// A capital is a unit struct or a constant, which binds nothing.
+fn is_variable(binding: &PatIdent) -> bool {
+    !binding.ident.to_string().starts_with(char::is_uppercase)
 }
 
 fn rebind(binding: &mut PatIdent) -> TokenStream {
@@ -92,8 +171,7 @@ fn for_each_binding(pattern: &mut Pat, action: impl FnMut(&mut PatIdent)) {
 
     impl<F: FnMut(&mut PatIdent)> VisitMut for Bindings<F> {
         fn visit_pat_ident_mut(&mut self, binding: &mut PatIdent) {
-            // A capital is a unit struct or a constant, which binds nothing.
-            if !binding.ident.to_string().starts_with(char::is_uppercase) {
+            if is_variable(binding) {
                 (self.0)(binding);
             }
             visit_mut::visit_pat_ident_mut(self, binding);

@@ -25,6 +25,10 @@ pub mod flag {
     pub const FUTURE: u8 = 2;
     pub const MAKES_FUTURE: u8 = 4;
     pub const UNGATED: u8 = 8;
+    /// The site is where a call returns an error.
+    pub const FAILURE: u8 = 16;
+    /// The guard moves during the call. This is for `flat` alone, and no record has it.
+    pub const MOVES: u8 = 128;
 }
 
 /// A provider's or marker's name that every SDT tool accepts.
@@ -57,14 +61,17 @@ pub struct Site<'a> {
     pub role: Role,
     pub flags: u8,
     pub arguments: usize,
+    /// The type that describes their operands.
+    pub shape: TokenStream,
     /// The arguments' names, separated by commas.
     pub names: &'a str,
 }
 
 impl Site<'_> {
-    /// Expects `operands: &Operands<S>`, `call: usize` and the function `__flat` in scope.
+    /// Expects `_words`, `_call` and the static `__FLAT` in scope. The symbol of that tells where
+    /// the site is in the source.
     pub fn emit(&self) -> TokenStream {
-        let Self { flat, name, semaphore, names, .. } = self;
+        let Self { flat, name, semaphore, shape, names, .. } = self;
         let provider = self.provider.as_str();
         let role = Literal::u8_unsuffixed(self.role as u8);
         let flags = Literal::u8_unsuffixed(self.flags);
@@ -77,9 +84,9 @@ impl Site<'_> {
         let call = (self.flags & flag::IDENTITY != 0).then(|| quote!(, call: _call));
         quote! {
             #flat::__site!(
-                operands: operands, shape: S,
+                words: _words, shape: #shape,
                 provider: #provider, name: #name, semaphore: #semaphore,
-                role: #role, flags: #flags, path: __flat, names: #names,
+                role: #role, flags: #flags, path: __FLAT, names: #names,
                 slots: [#(#slots),*] #call
             )
         }
@@ -89,18 +96,6 @@ impl Site<'_> {
 /// The symbol of the semaphore that all sites of this name share.
 pub fn semaphore_symbol(provider: &Name, name: &str) -> String {
     format!("flat_semaphore.{}.{name}", provider.as_str())
-}
-
-/// A nested function whose mangled name tells where a site is in the source. It returns a static
-/// of its own so that LLVM cannot merge it with another.
-pub fn path_function(static_type: TokenStream, initial: TokenStream) -> TokenStream {
-    quote! {
-        #[inline]
-        fn __flat() -> &'static #static_type {
-            static UNIQUE: #static_type = #initial;
-            &UNIQUE
-        }
-    }
 }
 
 /// Evaluates `arguments` from left to right into a `&impl List`. Their temporaries live to the end

@@ -77,7 +77,7 @@ impl ValueType {
 pub struct Site {
     /// What the site stands for.
     pub role: Role,
-    /// The mangled name of a function nested in the one that holds the site. Demangled and without
+    /// The mangled name of an item nested in the function that holds the site. Demangled and without
     /// its last part, it is that function's full path.
     pub symbol: String,
     /// Whether the first argument register (`rdi`, `x0`) names the call.
@@ -88,6 +88,8 @@ pub struct Site {
     pub makes_future: bool,
     /// Whether the function has `semaphore = false`, so that only a kernel probe sees its calls.
     pub is_ungated: bool,
+    /// Whether this is where the function returns an error, which the option `err` tells apart.
+    pub is_failure: bool,
 }
 
 struct Record<'a> {
@@ -165,6 +167,7 @@ fn describe(marker: &mut Marker, record: &Record) -> Option<()> {
         is_future: record.flags & 2 != 0,
         makes_future: record.flags & 4 != 0,
         is_ungated: record.flags & 8 != 0,
+        is_failure: record.flags & 16 != 0,
     });
     Some(())
 }

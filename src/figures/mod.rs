@@ -3,11 +3,13 @@
 mod budget;
 mod chart;
 mod histogram;
+pub mod prometheus;
 mod units;
 
-pub use budget::Summary;
+pub use budget::{Summary, doubt, fewest_calls, warn};
 pub use chart::{Chart, Scale};
 pub use flat_recorder::grid::bucket_index;
+pub use flat_recorder::outcome::Outcome;
 pub use flat_recorder::polls::Polls;
 pub use histogram::{Bucket, Histogram};
 pub use units::{Count, Nanos};
@@ -16,6 +18,8 @@ pub use units::{Count, Nanos};
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct Tally {
     pub completed: Histogram,
+    /// Calls that have returned an error, if their probe tells those apart.
+    pub failed: Histogram,
     /// Calls left by a panic, an exception or cancellation, timed or not.
     pub unwound: u64,
     /// The unwound calls whose time is known.
@@ -27,6 +31,18 @@ pub struct Tally {
 }
 
 impl Tally {
+    #[inline]
+    pub fn add(&mut self, outcome: Outcome, nanos: u64, polls: &Polls) {
+        match outcome {
+            Outcome::Completed => {
+                self.completed.record(nanos);
+                self.polls.merge(polls);
+            }
+            Outcome::Failed => self.failed.record(nanos),
+            Outcome::Unwound => self.add_unwound(Some(nanos)),
+        }
+    }
+
     pub fn add_unwound(&mut self, nanos: Option<u64>) {
         self.unwound += 1;
         if let Some(nanos) = nanos {
@@ -41,6 +57,7 @@ impl Tally {
 
     pub fn merge(&mut self, other: &Self) {
         self.completed.merge(&other.completed);
+        self.failed.merge(&other.failed);
         self.unwound = self.unwound.saturating_add(other.unwound);
         self.unwound_times.merge(&other.unwound_times);
         self.unfinished = self.unfinished.saturating_add(other.unfinished);
@@ -48,7 +65,13 @@ impl Tally {
         self.polls.merge(&other.polls);
     }
 
+    /// Every call, however it has ended.
+    pub fn calls(&self) -> u64 {
+        let all = [self.completed.count(), self.failed.count(), self.unwound, self.unfinished];
+        all.into_iter().fold(0, u64::saturating_add)
+    }
+
     pub fn is_empty(&self) -> bool {
-        self.completed.count() == 0 && self.unwound == 0 && self.unfinished == 0
+        self.calls() == 0
     }
 }

@@ -1,11 +1,10 @@
-//! A subscription that counts.
+//! Counting a test's own calls.
 
-use super::dispatch::{Interest, unheard, write};
-use super::{Event, EventKind, Results, Subscription, Threads};
-use crate::figures::Tally;
-use std::collections::BTreeMap;
-use std::sync::{Arc, RwLock};
-use std::time::Instant;
+use super::counting::{self, Counter};
+use super::listeners::{Listener, Reach, Role, ThreadId};
+use super::{Results, Threads};
+use std::future::poll_fn;
+use std::pin::pin;
 
 /// Runs `work`, and gives the latencies of the annotated functions that `pattern` names, as called
 /// on this thread. So tests that run in parallel each see their own calls.
@@ -18,14 +17,36 @@ use std::time::Instant;
 ///     text.len()
 /// }
 ///
-/// let workload = || (0..100).for_each(|_| drop(parse("GET /")));
+/// let workload = || (0..1000).for_each(|_| drop(parse("GET /")));
 /// flat::measure("parse", workload).assert_below(99.0, Duration::from_secs(1));
 /// ```
 ///
-/// `pattern` is as for [`subscribe`](crate::subscribe), whose limits apply.
+/// Calls on other threads, such as a pool's workers, are [unheard](Results::unheard). For a future,
+/// use [`measure_async`]. `pattern` is as for [`subscribe`](crate::subscribe), whose limits apply.
 pub fn measure<T>(pattern: &str, work: impl FnOnce() -> T) -> Results {
     let recording = record(pattern);
     work();
+    recording.finish()
+}
+
+/// As [`measure`], for a future. It hears the future on whichever thread polls it, and the tasks that
+/// it spawns [`in_current_call`](crate::ProbeFuture::in_current_call).
+///
+/// ```
+/// #[flat::probe]
+/// async fn fetch() {}
+///
+/// # let test = async {
+/// let results = flat::measure_async("fetch", async { fetch().await }).await;
+/// assert_eq!(results.get("fetch").unwrap().count(), 1);
+/// # };
+/// # let context = &mut std::task::Context::from_waker(std::task::Waker::noop());
+/// # assert!(std::pin::pin!(test).poll(context).is_ready());
+/// ```
+pub async fn measure_async(pattern: &str, work: impl IntoFuture) -> Results {
+    let (recording, thread) = (record(pattern), ThreadId::current());
+    let mut work = pin!(work.into_future());
+    poll_fn(|context| thread.stand_in(|| work.as_mut().poll(context))).await;
     recording.finish()
 }
 
@@ -49,73 +70,33 @@ pub fn measure<T>(pattern: &str, work: impl FnOnce() -> T) -> Results {
 /// assert_eq!(recording.finish().get("flush").unwrap().count(), 2);
 /// ```
 pub fn record(pattern: &str) -> Recording {
-    let functions = Arc::<RwLock<BTreeMap<String, Calls>>>::default();
-    // Before the hook is in place, where it would hear an annotated allocator.
-    let (counted, owned_pattern) = (Arc::clone(&functions), pattern.to_owned());
-    let subscription = Subscription::new(pattern, Interest::Calls, move |event| {
-        let mut functions = write(&counted);
-        match functions.get_mut(event.name) {
-            Some(calls) => calls.count(event),
-            None => functions.entry(event.name.to_owned()).or_default().count(event),
-        }
-    });
-    Recording { pattern: owned_pattern, subscription, functions }
-}
-
-#[derive(Debug, Default)]
-struct Calls {
-    tally: Tally,
-    open: BTreeMap<u64, Instant>,
-}
-
-impl Calls {
-    fn count(&mut self, event: &Event) {
-        let Some(duration) = event.duration else {
-            self.open.insert(event.call, Instant::now());
-            return;
-        };
-        self.open.remove(&event.call);
-        let nanos = duration.as_nanos() as u64;
-        if event.kind == EventKind::Unwind {
-            return self.tally.add_unwound(Some(nanos));
-        }
-        self.tally.completed.record(nanos);
-        self.tally.polls.merge(&event.polls);
-    }
+    let make = || (vec![pattern.to_owned()], Role::Counter(Counter::new()));
+    Recording { threads: Threads(Listener::add(Reach::ThisThread, make)) }
 }
 
 /// A recording under way. See [`record`].
 #[derive(Debug)]
 #[must_use = "the recording ends when this is dropped"]
 pub struct Recording {
-    pattern: String,
-    subscription: Subscription,
-    functions: Arc<RwLock<BTreeMap<String, Calls>>>,
+    threads: Threads,
 }
 
 impl Recording {
     /// A handle with which to record other threads too.
     pub fn threads(&self) -> Threads {
-        self.subscription.threads()
+        self.threads.clone()
     }
 
     /// Stops. Calls that are still under way count as unfinished.
     pub fn finish(self) -> Results {
-        let is_inherited = self.subscription.is_inherited();
-        drop(self.subscription);
-        let functions = unheard(|| {
-            // After a fork, the thread that holds the lock does not exist, and its update is half done.
-            if is_inherited && self.functions.try_write().is_err() {
-                return BTreeMap::new();
-            }
-            std::mem::take(&mut *write(&self.functions))
-        });
-        let tallies = functions.into_iter().map(|(name, Calls { mut tally, open })| {
-            for start in open.values() {
-                tally.add_unfinished(start.elapsed().as_nanos() as u64);
-            }
-            (name, tally)
-        });
-        Results::new(self.pattern, tallies)
+        let listener = &self.threads.0;
+        listener.remove();
+        Results::new(&listener.patterns, counting::figures(listener))
+    }
+}
+
+impl Drop for Recording {
+    fn drop(&mut self) {
+        self.threads.0.remove();
     }
 }

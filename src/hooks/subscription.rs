@@ -1,42 +1,10 @@
 //! Callbacks, and the threads that they hear.
 
-use super::dispatch::{self, Interest, Subscriber};
-use crate::Value;
-use crate::figures::Polls;
+use super::callbacks::Hook;
+use super::listeners::{Listener, Reach, Role};
+use crate::Event;
 use std::fmt;
 use std::sync::Arc;
-use std::time::Duration;
-
-/// What a hook is told.
-#[derive(Clone, Copy, Debug)]
-#[non_exhaustive]
-pub struct Event<'a> {
-    /// What happened.
-    pub kind: EventKind,
-    /// The function's full path, or the marker's `PROVIDER:NAME`.
-    pub name: &'a str,
-    /// The `args` of an entry, the `ret` of a return, or a marker's arguments.
-    pub args: &'a [Value<'a>],
-    /// The same in a call's entry and end, and in no other call under way. 0 for a marker.
-    pub call: u64,
-    /// At a call's end, how long it took.
-    pub duration: Option<Duration>,
-    pub(super) polls: Polls,
-}
-
-/// The kinds of [`Event`].
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-#[non_exhaustive]
-pub enum EventKind {
-    /// A call begins; for a future, at its first poll.
-    Entry,
-    /// A call returns.
-    Return,
-    /// A call ends in a panic, or a future is dropped.
-    Unwind,
-    /// A [`mark_lazy!`](crate::mark_lazy) fires.
-    Marker,
-}
 
 /// Calls `hook` for the annotated functions and lazy markers that `pattern` names, on this thread,
 /// until the guard is dropped.
@@ -68,7 +36,8 @@ pub enum EventKind {
 /// again, and the program goes on. Hooks lock and allocate, so do not name a function that runs in
 /// a signal handler or under an allocator's lock. The child of a `fork` starts with no hooks.
 pub fn subscribe(pattern: &str, hook: impl Fn(&Event) + Send + Sync + 'static) -> Subscription {
-    Subscription::new(pattern, Interest::CallsAndMarkers, hook)
+    let make = || (vec![pattern.to_owned()], Role::Hook(Hook::new(hook)));
+    Subscription { threads: Threads(Listener::add(Reach::ThisThread, make)) }
 }
 
 /// Keeps a hook in place.
@@ -79,20 +48,6 @@ pub struct Subscription {
 }
 
 impl Subscription {
-    pub(super) fn new(
-        pattern: &str,
-        interest: Interest,
-        hook: impl Fn(&Event) + Send + Sync + 'static,
-    ) -> Self {
-        let threads = Threads(dispatch::add(pattern, interest, Box::new(hook)));
-        threads.include_current();
-        Self { threads }
-    }
-
-    pub(super) fn is_inherited(&self) -> bool {
-        self.threads.0.is_inherited()
-    }
-
     /// A handle with which to let the hook hear other threads.
     pub fn threads(&self) -> Threads {
         self.threads.clone()
@@ -100,20 +55,24 @@ impl Subscription {
 
     /// Whether the hook has panicked, and so has been switched off.
     pub fn has_panicked(&self) -> bool {
-        self.threads.0.has_panicked()
+        Hook::of(&self.threads.0).is_some_and(Hook::has_panicked)
     }
 }
 
 impl Drop for Subscription {
     fn drop(&mut self) {
-        dispatch::remove(&self.threads.0);
+        let listener = &self.threads.0;
+        listener.remove();
+        if let Some(hook) = Hook::of(listener).filter(|_| !listener.is_inherited()) {
+            hook.discard();
+        }
     }
 }
 
 /// The threads that a [`Subscription`] or a [`Recording`](crate::Recording) hears. A call belongs
 /// to the thread on which it began.
 #[derive(Clone)]
-pub struct Threads(Arc<Subscriber>);
+pub struct Threads(pub(super) Arc<Listener>);
 
 impl Threads {
     /// Adds the calling thread.

@@ -90,9 +90,10 @@ macro_rules! __define_once {
     };
 }
 
+/// The value of a semaphore.
 #[doc(hidden)]
 #[macro_export]
-macro_rules! __semaphore_raised {
+macro_rules! __semaphore {
     ($semaphore:literal) => {{
         let value: u32;
         // SAFETY: it reads two bytes that the same block defines. The block is not `pure`, so
@@ -106,7 +107,7 @@ macro_rules! __semaphore_raised {
                 $crate::__arch!(load $semaphore),
             ] [value = out(reg) value,]);
         }
-        value != 0
+        value
     }};
 }
 
@@ -116,13 +117,12 @@ macro_rules! __semaphore_raised {
 #[macro_export]
 macro_rules! __site {
     (
-        operands: $operands:expr, shape: $shape:ty,
+        words: $words:ident, shape: $shape:ty,
         provider: $provider:literal, name: $name:literal, semaphore: $semaphore:literal,
         role: $role:literal, flags: $flags:literal, path: $path:path, names: $names:literal,
         slots: [$($index:literal $gap:literal $word:ident $size:ident $letter:ident),*]
         $(, call: $call:expr)?
     ) => {{
-        let _words = &$operands.words;
         // SAFETY: the only instructions are NOPs; the rest is data in other sections.
         unsafe {
             $crate::__arch!(asm [
@@ -164,11 +164,28 @@ macro_rules! __site {
             ] [
                 path = sym $path,
                 $(
-                    $word = in(reg) _words[$index],
+                    $word = in(reg) $words[$index],
                     $size = const <$shape as $crate::__private::Shape>::LAYOUT.sizes[$index],
                     $letter = const <$shape as $crate::__private::Shape>::LAYOUT.types[$index],
                 )*
             ] $(call = $call)?);
         }
     }};
+}
+
+/// Stands in for a body that the attribute could not parse. Only the assembler refuses it, which is
+/// not reached after a syntax error. So it adds no error to the compiler's, and a body that only the
+/// compiler can parse is never dropped in silence.
+#[doc(hidden)]
+#[macro_export]
+macro_rules! __refuse_unparsed_body {
+    () => {
+        // SAFETY: it is never assembled.
+        unsafe {
+            ::core::arch::asm!(
+                ".error \"flat::probe cannot parse this function: update flat, or remove the attribute\"",
+                options(noreturn),
+            )
+        }
+    };
 }

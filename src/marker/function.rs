@@ -1,23 +1,28 @@
 //! What a program knows about one of its annotated functions.
 
+use super::call::Sites;
+use super::guard::{flag, site};
+use super::operands::MAX_OPERANDS;
 use crate::once::LeakedOnce;
 use crate::path::declared_rust_path;
+use core::mem::MaybeUninit;
+use core::sync::atomic::AtomicU64;
 use flat_recorder::functions::{self, PositionCache};
-
-const FLAG_FUTURE: u8 = 2;
 
 /// A static, one for each annotated function and shared by its generic instances.
 pub struct Function {
-    /// The markers' name without `__entry`.
+    /// The markers' name without `__entry`, or the whole name of a probe that has no markers.
     pub(crate) stem: &'static str,
-    /// The flags that the function's site records carry.
-    pub(crate) flags: u8,
+    pub(super) flags: u8,
     /// The names in its `args`, separated by commas.
-    argument_names: &'static str,
+    pub(super) argument_names: &'static str,
     positions: PositionCache,
-    /// The `type_name` of an item nested in it.
-    nested: fn() -> &'static str,
+    /// It gives the `type_name` of an item nested in the function. A probe that is named at run time
+    /// has none.
+    nested: Option<Sites>,
     path: LeakedOnce<String>,
+    /// Who inside the program may listen to it, as `hooks` has last found.
+    pub(crate) audience: AtomicU64,
 }
 
 impl Function {
@@ -25,7 +30,7 @@ impl Function {
         stem: &'static str,
         flags: u8,
         argument_names: &'static str,
-        nested: fn() -> &'static str,
+        nested: Option<Sites>,
     ) -> Self {
         Self {
             stem,
@@ -34,12 +39,14 @@ impl Function {
             positions: PositionCache::new(),
             nested,
             path: LeakedOnce::new(),
+            audience: AtomicU64::new(0),
         }
     }
 
     /// The path with generic arguments. It does not allocate.
     pub(crate) fn raw_path(&self) -> &'static str {
-        let nested = (self.nested)();
+        let Some(sites) = self.nested else { return self.stem };
+        let nested = sites(site::NONE, 0, &[MaybeUninit::uninit(); MAX_OPERANDS]);
         nested
             .rsplit_once("::")
             .map_or(nested, |(outer, _)| outer)
@@ -47,18 +54,19 @@ impl Function {
     }
 
     /// The path as reports give it.
-    pub(crate) fn path(&self) -> &str {
+    pub(crate) fn path(&self) -> &'static str {
         self.path.get_or_init(|| declared_rust_path(self.raw_path()))
     }
 
+    #[inline(always)]
     pub(crate) fn is_future(&self) -> bool {
-        self.flags & FLAG_FUTURE != 0
+        self.flags & flag::FUTURE != 0
     }
 }
 
 impl functions::Function for Function {
     fn stem(&self) -> &str {
-        self.stem
+        if self.nested.is_some() { self.stem } else { "" }
     }
 
     fn path(&self) -> &str {
@@ -70,7 +78,7 @@ impl functions::Function for Function {
     }
 
     fn flags(&self) -> u64 {
-        self.flags.into()
+        (self.flags & !flag::MOVES).into()
     }
 
     #[inline(always)]

@@ -1,65 +1,90 @@
-//! The wrapper that `#[flat::probe]` puts around the body of an `async fn`.
+//! The wrappers that `#[flat::probe]` puts around a future.
 
 #![allow(unsafe_code)]
 
-use super::call::{Call, Report, Reports, Sites};
+use super::guard::{Guard, Reports};
+use core::panic::UnwindSafe;
 use core::pin::Pin;
 use core::task::{Context, Poll};
 
-/// A [`Call`] that lives in a future. If it is dropped before the body completes, it is unwound.
-pub struct FutureCall<F: Sites, R: Report>(pub Call<F, R>);
-
-impl<F: Sites, R: Report> FutureCall<F, R> {
-    /// Polls `body`, marking where each poll begins and ends. The entry begins the first.
-    #[inline(always)]
-    pub fn drive<B>(&mut self, body: B) -> Driven<'_, F, R, B> {
-        Driven { call: &mut self.0, polled: false, body }
+/// Polls `body`, and marks where the poll begins and ends.
+#[inline]
+pub(crate) fn poll_within<R: Reports<B::Output>, B: Future>(
+    call: &mut impl Guard,
+    body: Pin<&mut B>,
+    context: &mut Context<'_>,
+) -> Poll<B::Output> {
+    if call.is_running() {
+        call.resume();
     }
-}
-
-impl<F: Sites, R: Report> Drop for FutureCall<F, R> {
-    #[inline(always)]
-    fn drop(&mut self) {
-        if self.0.is_running() {
-            self.0.leave(true, true);
+    let poll = body.poll(context);
+    if call.is_running() {
+        if let Poll::Ready(value) = &poll {
+            call.note(R::note(value));
+            call.complete();
+        } else {
+            call.suspend();
         }
     }
+    poll
 }
 
-pub struct Driven<'call, F: Sites, R: Report, B> {
-    call: &'call mut Call<F, R>,
-    polled: bool,
+/// The body of an `async fn`, whose guard is in the future around this one.
+pub struct Driven<'call, G, R, B> {
     body: B,
+    call: &'call mut G,
+    _report: R,
 }
 
-impl<F: Sites, R: Report + Reports<B::Output>, B: Future> Future for Driven<'_, F, R, B> {
+#[inline(always)]
+pub fn drive<G, R, B>(call: &mut G, report: R, body: B) -> Driven<'_, G, R, B> {
+    Driven { body, call, _report: report }
+}
+
+// The guard is whole at every point at which the body can panic.
+impl<G, R, B: UnwindSafe> UnwindSafe for Driven<'_, G, R, B> {}
+
+impl<G: Guard, R: Reports<B::Output>, B: Future> Future for Driven<'_, G, R, B> {
     type Output = B::Output;
 
     #[inline]
     fn poll(self: Pin<&mut Self>, context: &mut Context<'_>) -> Poll<B::Output> {
-        // SAFETY: nothing is moved out of `self`.
-        let Self { call, polled, body } = unsafe { self.get_unchecked_mut() };
-        // SAFETY: `body` is pinned whenever `self` is: `Driven` has no `Drop` of its own, never
+        // SAFETY: `body` is pinned whenever `self` is. `Driven` has no `Drop` of its own, never
         // moves the field, and is `Unpin` only if `B` is.
-        let body = unsafe { Pin::new_unchecked(body) };
+        let (call, body) = unsafe {
+            let Self { call, body, .. } = self.get_unchecked_mut();
+            (&mut **call, Pin::new_unchecked(body))
+        };
+        poll_within::<R, B>(call, body, context)
+    }
+}
 
-        if call.is_running() && core::mem::replace(polled, true) {
-            call.resume();
-        }
-        let poll = body.poll(context);
-        if !call.is_running() {
-            return poll;
-        }
-        match poll {
-            Poll::Ready(value) => {
-                let value = Call::returning(value, call);
-                call.leave(true, false);
-                Poll::Ready(value)
-            }
-            Poll::Pending => {
-                call.suspend();
-                Poll::Pending
-            }
-        }
+/// A future that takes over the call which made it.
+pub struct Continued<G, B, R> {
+    /// It comes first, so that dropping it is a part of the call.
+    body: B,
+    call: G,
+    _report: R,
+}
+
+#[inline]
+pub fn continue_in<G: Guard, R, B>(body: B, mut call: G, report: R) -> Continued<G, B, R> {
+    if call.is_running() {
+        call.suspend();
+    }
+    Continued { body, call, _report: report }
+}
+
+impl<G: Guard, R: Reports<B::Output>, B: Future> Future for Continued<G, B, R> {
+    type Output = B::Output;
+
+    #[inline]
+    fn poll(self: Pin<&mut Self>, context: &mut Context<'_>) -> Poll<B::Output> {
+        // SAFETY: as for `Driven`.
+        let (call, body) = unsafe {
+            let Self { call, body, .. } = self.get_unchecked_mut();
+            (call, Pin::new_unchecked(body))
+        };
+        poll_within::<R, B>(call, body, context)
     }
 }

@@ -4,7 +4,7 @@
 //! string takes two. So every argument list has a [`Shape`], whose constants reach the assembler
 //! as `const` operands.
 
-use super::value::Value;
+use crate::Value;
 use core::ffi::CStr;
 use core::marker::PhantomData;
 use core::mem::MaybeUninit;
@@ -12,7 +12,10 @@ use core::ptr::NonNull;
 use std::ffi::CString;
 
 /// The most operands that every SDT reader accepts.
-const MAX_OPERANDS: usize = 12;
+pub(crate) const MAX_OPERANDS: usize = 12;
+
+/// The operands of one hit. Unused words stay undefined, so they cost no instruction.
+pub type Words = [MaybeUninit<u64>; MAX_OPERANDS];
 
 /// The operands of a marker, as its note and its site record describe them.
 #[derive(Clone, Copy)]
@@ -22,29 +25,16 @@ pub struct Layout {
     pub sizes: [i8; MAX_OPERANDS],
     /// The type letters of the marker format.
     pub types: [u8; MAX_OPERANDS],
-    /// The first operand of each argument. Those that there are not have `u8::MAX`.
-    pub starts: [u8; MAX_OPERANDS],
-    arguments: usize,
 }
 
 impl Layout {
-    const EMPTY: Self = Self {
-        count: 0,
-        sizes: [0; MAX_OPERANDS],
-        types: [0; MAX_OPERANDS],
-        starts: [u8::MAX; MAX_OPERANDS],
-        arguments: 0,
-    };
+    const EMPTY: Self = Self { count: 0, sizes: [0; MAX_OPERANDS], types: [0; MAX_OPERANDS] };
 
     const fn with(mut self, letter: u8, size: i8) -> Self {
         assert!(
             self.count < MAX_OPERANDS,
             "a marker has at most 12 operands, and a string or byte slice takes two"
         );
-        if letter != b'n' {
-            self.starts[self.arguments] = self.count as u8;
-            self.arguments += 1;
-        }
         self.types[self.count] = letter;
         self.sizes[self.count] = size;
         self.count += 1;
@@ -165,49 +155,51 @@ arguments! {
     impl[] CStr as Scalar<b'z', 8>: |this| Value::CStr(this);
 }
 
-/// The operands of one hit. Unused words stay undefined, so they cost no instruction.
-pub struct Operands<S> {
-    pub words: [MaybeUninit<u64>; MAX_OPERANDS],
-    shape: PhantomData<fn() -> S>,
+/// The arguments of one hit, or the value that a call returns.
+#[derive(Clone, Copy)]
+pub struct Values<'a> {
+    pub all: &'a [Value<'a>],
+    /// Four bits for each: the bytes of its type, or 0 for a word.
+    pub sizes: u64,
 }
 
-impl<S: Shape> Operands<S> {
-    /// Makes the operands of a shape that has at most one argument.
-    #[inline(always)]
-    pub fn single(words: [u64; 2]) -> Self {
-        let mut operands = Self::undefined();
-        operands.set::<S>(0, words);
-        operands
-    }
+impl Values<'_> {
+    pub const NONE: Self = Self { all: &[], sizes: 0 };
 
-    #[inline(always)]
-    fn undefined() -> Self {
-        Self { words: [MaybeUninit::uninit(); MAX_OPERANDS], shape: PhantomData }
-    }
-
-    #[inline(always)]
-    fn set<Part: Shape>(&mut self, at: usize, [first, second]: [u64; 2]) {
-        if const { Part::LAYOUT.count > 0 } {
-            self.words[at] = MaybeUninit::new(first);
+    /// Strings take two each. Those that do not fit are left out.
+    pub(crate) fn words(self) -> Words {
+        let mut words = [MaybeUninit::new(0); MAX_OPERANDS];
+        let all = self.all.iter().flat_map(|it| it.words().into_iter().take(it.operand_count()));
+        for (place, word) in words.iter_mut().zip(all) {
+            place.write(word);
         }
-        if const { Part::LAYOUT.count > 1 } {
-            self.words[at + 1] = MaybeUninit::new(second);
-        }
+        words
     }
 }
 
 /// Evaluated arguments: `()`, or a `Link` to more.
 pub trait List {
     type Shape: Shape;
+    const LENGTH: usize;
+    /// As [`Values::sizes`].
+    const SIZES: u64;
 
-    fn write<Whole: Shape>(&self, operands: &mut Operands<Whole>, at: usize);
-    fn collect<'a>(&'a self, values: &mut Vec<Value<'a>>);
+    fn write(&self, words: &mut Words, at: usize);
+    fn fill<'a>(&'a self, values: &mut [Value<'a>]);
 
     #[inline(always)]
-    fn operands(&self) -> Operands<Self::Shape> {
-        let mut operands = Operands::undefined();
-        self.write(&mut operands, 0);
-        operands
+    fn words(&self) -> Words {
+        let mut words = [MaybeUninit::uninit(); MAX_OPERANDS];
+        self.write(&mut words, 0);
+        words
+    }
+
+    /// `N` is at least the list's length.
+    #[inline]
+    fn with_values<const N: usize>(&self, take: impl FnOnce(Values)) {
+        let mut values = [Value::Unsigned(0); N];
+        self.fill(&mut values);
+        take(Values { all: &values[..Self::LENGTH], sizes: Self::SIZES });
     }
 }
 
@@ -217,31 +209,41 @@ pub struct Link<'a, S, Rest> {
     shape: PhantomData<fn() -> S>,
 }
 
-#[inline(always)]
+#[inline]
 pub fn link<A: Arg + ?Sized, Rest>(argument: &A, rest: Rest) -> Link<'_, A::Shape, Rest> {
     Link { value: argument.value(), rest, shape: PhantomData }
 }
 
 impl List for () {
     type Shape = ();
+    const LENGTH: usize = 0;
+    const SIZES: u64 = 0;
 
     #[inline(always)]
-    fn write<Whole: Shape>(&self, _: &mut Operands<Whole>, _: usize) {}
+    fn write(&self, _: &mut Words, _: usize) {}
 
-    fn collect<'a>(&'a self, _: &mut Vec<Value<'a>>) {}
+    #[inline(always)]
+    fn fill<'a>(&'a self, _: &mut [Value<'a>]) {}
 }
 
 impl<S: Shape, Rest: List> List for Link<'_, S, Rest> {
     type Shape = (S, Rest::Shape);
+    const LENGTH: usize = 1 + Rest::LENGTH;
+    const SIZES: u64 = Rest::SIZES << 4 | S::LAYOUT.sizes[0].unsigned_abs() as u64;
 
     #[inline(always)]
-    fn write<Whole: Shape>(&self, operands: &mut Operands<Whole>, at: usize) {
-        operands.set::<S>(at, self.value.words());
-        self.rest.write(operands, at + const { S::LAYOUT.count });
+    fn write(&self, words: &mut Words, at: usize) {
+        let [first, second] = self.value.words();
+        words[at].write(first);
+        if const { S::LAYOUT.count > 1 } {
+            words[at + 1].write(second);
+        }
+        self.rest.write(words, at + const { S::LAYOUT.count });
     }
 
-    fn collect<'a>(&'a self, values: &mut Vec<Value<'a>>) {
-        values.push(self.value);
-        self.rest.collect(values);
+    #[inline(always)]
+    fn fill<'a>(&'a self, values: &mut [Value<'a>]) {
+        values[0] = self.value;
+        self.rest.fill(&mut values[1..]);
     }
 }

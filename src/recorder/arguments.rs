@@ -1,14 +1,10 @@
 //! Gives the recorder the arguments or the result of a call.
 //!
-//! The only memory that is read is that of a Rust string or slice which the call has borrowed or is
-//! returning. A raw pointer is never followed.
+//! The only memory that is read is that of the strings and slices which the call has lent. A raw
+//! pointer is never followed.
 
-#![allow(unsafe_code)]
-
-use crate::marker::operands::{Layout, Operands, Shape};
-use core::ffi::CStr;
-use core::mem::MaybeUninit;
-use core::ptr::with_exposed_provenance;
+use crate::Value as Argument;
+use crate::marker::operands::Values;
 use flat_recorder::host::Arguments;
 use flat_recorder::script::layout::{cast, kind, source};
 use flat_recorder::script::value::{Source, Value};
@@ -16,84 +12,92 @@ use flat_recorder::script::value::{Source, Value};
 /// Bytes that are not UTF-8 are matched up to this length.
 const LONGEST_LOSSY_TEXT: usize = 512;
 
-/// The operands of a hit whose strings are still alive.
+/// One argument, with its size in bytes if it is an integer.
 #[derive(Clone, Copy)]
-pub(crate) struct LiveOperands<'a> {
-    words: *const MaybeUninit<u64>,
-    layout: &'a Layout,
+struct Lent<'a, 'b> {
+    argument: &'b Argument<'a>,
+    bytes: u32,
 }
 
-impl<'a> LiveOperands<'a> {
-    pub const NONE: Self = Self { words: core::ptr::null(), layout: &<()>::LAYOUT };
-
-    /// The values that `operands` were made from must outlive it.
+impl<'a> Lent<'a, '_> {
+    /// A string stands for its text.
     #[inline(always)]
-    pub fn of<S: Shape>(operands: &'a Operands<S>) -> Self {
-        Self { words: operands.words.as_ptr(), layout: const { &S::LAYOUT } }
+    fn read(self, form: u8) -> Value<'a> {
+        match *self.argument {
+            Argument::Unsigned(number) if form == cast::NONE => {
+                Value::number(number, kind::UNSIGNED)
+            }
+            Argument::Str(text) => Value::text(text.as_bytes(), kind::TEXT),
+            Argument::Bytes(bytes) => Value::text(bytes, kind::TEXT),
+            Argument::CStr(text) => Value::text(text.to_bytes(), kind::TEXT),
+            _ => self.number(form),
+        }
     }
 
+    /// A string stands for its address.
     #[inline(always)]
-    fn word(&self, index: usize) -> Option<u64> {
-        // SAFETY: the operands are borrowed for `'a`, and those that the layout counts are written.
-        (index < self.layout.count).then(|| unsafe { self.words.add(index).read().assume_init() })
-    }
-
-    /// `is_named` says that a string stands for its text, rather than for its address.
-    #[inline(always)]
-    fn operand(&self, index: usize, form: u8, is_named: bool) -> Option<Value<'_>> {
-        let (word, letter) = (self.word(index)?, *self.layout.types.get(index)?);
-        let size = self.layout.sizes[index].unsigned_abs();
-        let style = match letter {
-            b's' | b'y' | b'z' if is_named || form == cast::TEXT => return self.text(index),
-            b'i' => kind::SIGNED,
-            b'b' => kind::BOOL,
-            b'c' => kind::CHAR,
-            b'f' if size == 4 => kind::FLOAT32,
-            b'f' => kind::FLOAT64,
-            b'p' | b's' | b'y' | b'z' => kind::ADDRESS,
-            _ => kind::UNSIGNED,
+    fn number(self, form: u8) -> Value<'static> {
+        let style = match self.argument {
+            Argument::Unsigned(_) => kind::UNSIGNED,
+            Argument::Signed(_) => kind::SIGNED,
+            Argument::Bool(_) => kind::BOOL,
+            Argument::Char(_) => kind::CHAR,
+            Argument::F32(_) => kind::FLOAT32,
+            Argument::F64(_) => kind::FLOAT64,
+            _ => kind::ADDRESS,
         };
-        Some(match form {
+        let [word, _] = self.argument.words();
+        match form {
             cast::NONE => Value::number(word, style),
-            cast::HEX => Value::narrow(word, 8 * u32::from(size), kind::ADDRESS),
-            cast::INT if size >= 4 || style == kind::SIGNED => {
-                Value::narrow(word, 32, kind::SIGNED)
-            }
-            cast::INT => Value::number(word, kind::UNSIGNED),
+            cast::HEX => Value::narrow(word, 8 * self.bytes, kind::ADDRESS),
+            cast::INT => Value::narrow(word, 32, kind::SIGNED),
             _ => Value::UNREADABLE,
-        })
-    }
-
-    #[inline(always)]
-    fn text(&self, index: usize) -> Option<Value<'_>> {
-        let start = with_exposed_provenance::<u8>(self.word(index)? as usize);
-        // SAFETY: the type letter says that these words are those of a `str`, a `[u8]` or a `CStr`,
-        // and whoever made `self` keeps that alive.
-        let bytes = unsafe {
-            if self.layout.types[index] == b'z' {
-                CStr::from_ptr(start.cast()).to_bytes()
-            } else {
-                core::slice::from_raw_parts(start, self.word(index + 1)? as usize)
-            }
-        };
-        Some(Value::text(bytes, kind::TEXT))
+        }
     }
 }
 
-impl Arguments for LiveOperands<'_> {
+impl<'a> Values<'a> {
+    #[inline(always)]
+    fn argument(self, index: usize) -> Option<Lent<'a, 'a>> {
+        let bytes = self.sizes.wrapping_shr(4 * index as u32) as u32 % 16;
+        Some(Lent { argument: self.all.get(index)?, bytes })
+    }
+
+    /// One of the marker's operands, of which a string has two.
+    #[inline(never)]
+    fn operand(self, operand: usize, form: u8) -> Option<Value<'a>> {
+        let mut first = 0;
+        for (index, argument) in self.all.iter().enumerate() {
+            if operand == first {
+                let sized = self.argument(index)?;
+                return Some(if form == cast::TEXT {
+                    sized.read(form)
+                } else {
+                    sized.number(form)
+                });
+            }
+            first += argument.operand_count();
+            if operand < first {
+                let [_, length] = argument.words();
+                return Some(Lent { argument: &Argument::Unsigned(length), bytes: 8 }.number(form));
+            }
+        }
+        None
+    }
+}
+
+impl Arguments for Values<'_> {
     #[inline(always)]
     fn value(&self, source: Source, names: u64) -> Value<'_> {
-        let start_of = |argument: usize| self.layout.starts.get(argument).copied().map(usize::from);
         let index = match source.kind() {
-            source::OPERAND => Some(source.index()),
-            source::NAMED => start_of(names.wrapping_shr(4 * source.index() as u32) as usize % 16),
-            source::ARGUMENT => start_of(source.index()),
-            _ => None,
+            source::NAMED => names.wrapping_shr(4 * source.index() as u32) as usize % 16,
+            source::ARGUMENT => source.index(),
+            source::OPERAND => {
+                return self.operand(source.index(), source.form()).unwrap_or(Value::MISSING);
+            }
+            _ => return Value::MISSING,
         };
-        let is_named = source.kind() != source::OPERAND;
-        index
-            .and_then(|index| self.operand(index, source.form(), is_named))
-            .unwrap_or(Value::MISSING)
+        self.argument(index).map_or(Value::MISSING, |argument| argument.read(source.form()))
     }
 
     fn matches(glob: &[u8], text: &[u8]) -> bool {

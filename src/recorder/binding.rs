@@ -2,7 +2,7 @@
 //!
 //! The call may be in an allocator or a signal handler, so nothing here allocates.
 
-use crate::path::declared_path_in;
+use crate::path::{declared_path_in, is_declared};
 use crate::pattern::{matches, names_function_in};
 use crate::text::StackText;
 use flat_recorder::functions::Function;
@@ -19,8 +19,8 @@ const NO_ARGUMENT: usize = 15;
 #[cold]
 #[inline(never)]
 pub(super) fn bind(program: Program, function: &impl Function) -> Option<usize> {
-    let owner = if function.path().contains('<') {
-        node_of_generic(program, function)?
+    let owner = if !is_declared(function.path()) {
+        node_of_respelled(program, function)?
     } else {
         node_of(program, function, function.path())?
     };
@@ -32,7 +32,7 @@ pub(super) fn bind(program: Program, function: &impl Function) -> Option<usize> 
 
 /// Only this needs much of the stack.
 #[inline(never)]
-fn node_of_generic(program: Program, function: &impl Function) -> Option<usize> {
+fn node_of_respelled(program: Program, function: &impl Function) -> Option<usize> {
     node_of(program, function, &declared_path_in::<Path>(function.path()))
 }
 

@@ -56,8 +56,8 @@ pub(super) fn own_control() -> Control<'static> {
 }
 
 /// Whether a run or a hook may be listening. An idle call pays for these loads, so they order nothing.
-#[inline(always)]
-pub(crate) fn is_watched() -> bool {
+#[inline]
+pub fn is_watched() -> bool {
     // SAFETY: it points to a static or into a home, which is never unmapped.
     unsafe { &*ENABLE_MASK.load(Relaxed) }.load(Relaxed) != 0
 }
@@ -99,12 +99,9 @@ impl Host<'static> for ThisProcess {
         })
     }
 
-    #[inline(never)]
+    #[inline(always)]
     fn monotonic(self) -> u64 {
-        let mut time = libc::timespec { tv_sec: 0, tv_nsec: 0 };
-        // SAFETY: `time` is valid to write.
-        unsafe { libc::clock_gettime(libc::CLOCK_MONOTONIC, &mut time) };
-        time.tv_sec as u64 * 1_000_000_000 + time.tv_nsec as u64
+        crate::clock::monotonic_nanos()
     }
 
     /// The id of a thread's CPU clock is made from its own, which the C library keeps in memory.

@@ -11,6 +11,5 @@ mod home;
 mod private;
 mod process;
 
-pub(crate) use arguments::LiveOperands;
-pub(crate) use flat_recorder::timing::Timing;
-pub(crate) use home::{ThisProcess, is_watched, refresh_enable_mask};
+pub use home::is_watched;
+pub(crate) use home::{ThisProcess, refresh_enable_mask};

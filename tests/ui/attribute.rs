@@ -29,10 +29,23 @@ const fn constant() {}
 #[flat::probe]
 fn twice() {}
 
-#[flat::probe(args(text))]
-fn not_captured(text: &str) -> impl Future<Output = usize> + use<> {
-    let length = text.len();
-    async move { length }
+#[flat::probe(err)]
+fn cannot_fail() {}
+
+#[flat::probe(err, ret)]
+fn both() -> Result<u8, ()> {
+    Ok(1)
+}
+
+#[flat::probe(err)]
+#[track_caller]
+fn tracks_its_caller() -> Result<u8, ()> {
+    Ok(1)
+}
+
+#[flat::probe(args(length = text.len()), semaphore = false)]
+fn always_evaluated(text: &str) -> &str {
+    text
 }
 
 trait Declared {

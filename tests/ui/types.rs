@@ -16,3 +16,8 @@ fn main() {
     argument(Order);
     returned(true);
 }
+
+#[flat::probe(err)]
+fn not_a_result() -> Option<u8> {
+    None
+}

@@ -6,6 +6,7 @@ use std::io::BufRead;
 use std::sync::Barrier;
 use std::thread;
 use std::time::Instant;
+use tracing_subscriber::prelude::*;
 
 /// The same trivial function, instrumented in each way.
 macro_rules! functions {
@@ -109,6 +110,12 @@ fn request(value: u64) -> u64 {
     (0..rounds).fold(value, |sum, round| black_box(sum ^ round))
 }
 
+/// A thousand calls, for which the cost of starting a recording does not matter.
+fn thousand_recorded(value: u64) -> u64 {
+    thread_local!(static RECORDING: flat::Recording = flat::record("annotated"));
+    RECORDING.with(|_| (0..1000).fold(value, |sum, _| black_box(annotated as fn(u64) -> u64)(sum)))
+}
+
 fn new_thread(value: u64) -> u64 {
     thread::spawn(move || annotated(value) ^ plain(value)).join().unwrap()
 }
@@ -140,7 +147,9 @@ fn main() {
     let mode = std::env::args().nth(1).unwrap_or_default();
     let _hotpath =
         (mode == "hotpath").then(|| hotpath::HotpathGuardBuilder::new("workload").build());
+    let _metrics = (mode == "metrics").then(|| flat::metrics(["annotated"]));
     match &*mode {
+        "layer" => tracing_subscriber::registry().with(flat::tracing::layer()).init(),
         "once" => return assert_ne!(span(black_box(1)), 1),
         "registry" => {
             tracing::subscriber::set_global_default(tracing_subscriber::registry()).unwrap()
@@ -169,7 +178,7 @@ fn main() {
         macro_rules! named {
             ($($name:ident)*) => { match kind { $(stringify!($name) => $name,)* _ => panic!("{kind}") } };
         }
-        let function: fn(u64) -> u64 = named!(plain flat_mark probe_crate_mark flat_lazy_mark probe_crate_lazy_mark span two_clock_reads thousand_clock_reads system_call annotated instrumented measured_by_hotpath plain_orders annotated_orders instrumented_orders endless_keys request hundred new_thread new_process);
+        let function: fn(u64) -> u64 = named!(plain flat_mark probe_crate_mark flat_lazy_mark probe_crate_lazy_mark span two_clock_reads thousand_clock_reads system_call annotated instrumented measured_by_hotpath plain_orders annotated_orders instrumented_orders endless_keys request thousand_recorded hundred new_thread new_process);
         println!("{}", nanos_per_call(function, calls.parse().unwrap(), threads.parse().unwrap()));
     }
 }

@@ -206,6 +206,7 @@ pub(super) fn count(tally: &mut Tally, ending: &CallEnd) {
             tally.completed.record(ending.length);
             tally.polls.merge(&ending.polls);
         }
+        CallOutcome::Failed => tally.failed.record(ending.length),
         CallOutcome::Unwound => tally.add_unwound(Some(ending.length)),
         CallOutcome::Replaced => tally.add_unwound(None),
         CallOutcome::Unfinished => tally.add_unfinished(ending.length),

@@ -79,6 +79,9 @@ impl Analysis for Latencies {
     fn add_probe(&mut self, probe: &PlannedProbe) {
         self.purposes.push(probe.purpose);
         self.aggregator.probes.push(Default::default());
+        if let Some(explainer) = &mut self.explainer {
+            explainer.add_probe(probe);
+        }
         if let Some(slowest) = &mut self.slowest {
             slowest.add_probe(probe);
         }

@@ -100,6 +100,7 @@ pub(crate) struct EventContext {
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub(crate) enum CallOutcome {
     Completed,
+    Failed,
     Unwound,
     /// Unwound at some earlier time, since another call has its frame.
     Replaced,
@@ -109,9 +110,14 @@ pub(crate) enum CallOutcome {
 }
 
 impl CallOutcome {
+    pub fn has_returned(self) -> bool {
+        matches!(self, Self::Completed | Self::Failed)
+    }
+
     pub fn state(self) -> State {
         match self {
             Self::Completed => State::Completed,
+            Self::Failed => State::Failed,
             Self::Unwound | Self::Replaced => State::Unwound,
             Self::Unfinished => State::Unfinished,
             Self::Forgotten => State::Lost,

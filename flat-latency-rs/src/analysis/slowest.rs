@@ -164,13 +164,13 @@ impl Slowest {
     ) {
         self.leave(&mut call);
         let Some(mut node) = self.open.remove(&call.id) else { return };
-        let is_timed = matches!(ending.outcome, CallOutcome::Completed | CallOutcome::Unwound);
+        let is_timed = ending.outcome.has_returned() || ending.outcome == CallOutcome::Unwound;
         node.call.duration = is_timed.then_some(ending.length);
         node.call.state = ending.outcome.state();
         node.call.polls = node.call.is_future.then_some(ending.polls);
         node.call.group = group.map(str::to_owned);
         add_end_arguments(&mut node.call.args, ending.hit.into_iter().flat_map(Hit::arguments));
-        if is_wanted && ending.outcome == CallOutcome::Completed {
+        if is_wanted && ending.outcome.has_returned() {
             self.kept[ending.probe].offer(ending.length, self.limit, || {
                 let mut tree = Vec::new();
                 node.flatten(0, &mut tree);

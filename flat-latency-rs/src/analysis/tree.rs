@@ -367,7 +367,7 @@ impl Analysis for Trees {
             (*is_open, *is_rejected) = (false, group.is_none());
             (entry.duration_ns, entry.group) = (is_timed.then_some(ending.length), key);
             entry.state = ending.outcome.state();
-            entry.is_async |= overlaps && ending.outcome == CallOutcome::Completed;
+            entry.is_async |= overlaps && ending.outcome.has_returned();
             entry.polls = self.labels[ending.probe].is_future.then(|| Polls::of(ending.polls));
             add_end_arguments(&mut entry.args, ending.hit.into_iter().flat_map(Hit::arguments));
         }
@@ -390,6 +390,9 @@ impl Analysis for Trees {
     fn add_probe(&mut self, probe: &PlannedProbe) {
         self.labels.push(ProbeLabel::of(probe));
         self.aggregator.probes.push(Default::default());
+        if let Some(explainer) = self.explainer() {
+            explainer.add_probe(probe);
+        }
     }
 
     fn observe(&mut self, context: &EventContext, event: &Event) {

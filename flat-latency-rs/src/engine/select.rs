@@ -203,7 +203,7 @@ impl<'a> Selector<'a> {
             let warning = skipped_for(&some_of(&names), &reason);
             warnings.push(Warning { unmeasured_probes: Some(names), ..warning });
         }
-        let is_awaited = plan.awaits_programs();
+        let is_awaited = plan.awaits_probes();
         if is_awaited && self.follower().is_none()
             || !has_any && !is_awaited && !warnings.is_empty()
         {
@@ -243,8 +243,8 @@ impl<'a> Selector<'a> {
     fn subplan_of(&self, candidate: usize, plan: &Plan, choices: &[Choice]) -> Option<Subplan> {
         let (probes, others): (Vec<_>, Vec<_>) =
             (0..choices.len()).partition(|probe| choices[*probe].candidate == Some(candidate));
-        let awaits_programs = plan.awaits_programs() && self.follower() == Some(candidate);
-        if probes.is_empty() && !awaits_programs {
+        let awaits_probes = plan.awaits_probes() && self.follower() == Some(candidate);
+        if probes.is_empty() && !awaits_probes {
             return None;
         }
         let mut plan = plan.clone();

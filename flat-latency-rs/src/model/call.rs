@@ -24,6 +24,8 @@ pub enum State {
     Lost,
     /// It is here only to hold the entries inside it so far, and comes again when it ends.
     Running,
+    /// It returned an error, and its probe has the option `err`.
+    Failed,
 }
 
 /// Times are nanoseconds.

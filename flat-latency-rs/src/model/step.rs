@@ -6,6 +6,8 @@ pub(crate) enum Step {
     Point,
     Begin,
     End,
+    /// It returns an error, and its probe tells those apart.
+    Fail,
     Unwind,
     /// It has ended at some earlier time. If it was not unwound, it may have returned unseen.
     Abandon {

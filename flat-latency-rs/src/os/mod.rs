@@ -1,7 +1,6 @@
 //! The running system: its calls, `/proc`, tracefs, clocks, and the tasks of a target.
 
 pub(crate) mod advice;
-pub(crate) mod clock;
 pub(crate) mod counters;
 pub(crate) mod descriptor_names;
 pub(crate) mod kernel;
@@ -11,3 +10,5 @@ mod settings;
 pub(crate) mod stopping;
 pub(crate) mod sys;
 pub(crate) mod target;
+
+pub(crate) use flat::__private::clock;

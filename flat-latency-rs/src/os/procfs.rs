@@ -189,15 +189,6 @@ pub(crate) fn descriptor_path(file: &impl std::os::fd::AsRawFd) -> String {
     format!("/proc/self/fd/{}", file.as_raw_fd())
 }
 
-pub(crate) fn has_cpu_flag(flag: &str) -> bool {
-    // The first CPU's are enough, and reading them all is slow on a large machine.
-    let lines = fs::File::open("/proc/cpuinfo")
-        .into_iter()
-        .flat_map(|file| io::BufRead::lines(io::BufReader::new(file)));
-    let flags = lines.map_while(Result::ok).find(|line| line.starts_with("flags"));
-    flags.is_some_and(|flags| flags.split(' ').any(|found| found == flag))
-}
-
 /// Changes whenever a task is created.
 pub(crate) fn newest_task() -> Option<String> {
     Some(setting("/proc/loadavg")?.rsplit(' ').next()?.to_owned())

@@ -73,9 +73,24 @@ pub(crate) struct Claim {
 #[derive(Clone, Debug)]
 pub(crate) struct NamePattern {
     pub text: String,
-    /// Whether it matches nothing yet, since the command only starts the program of interest.
-    pub is_awaited: bool,
+    pub matches: Matches,
 }
+
+/// What a pattern has matched before the run.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub(crate) enum Matches {
+    /// Annotated functions.
+    Known,
+    /// Those, and the target also names probes at run time.
+    KnownAndNamed,
+    /// Nothing, but the target names probes at run time.
+    OnlyNamed,
+    /// Nothing, since the command only starts the program of interest.
+    LaterPrograms,
+}
+
+/// The probe that `in_current_call` puts around a task.
+pub(crate) const SPAWNED_TASK: &str = "flat::spawned_task";
 
 /// A marker's semaphore that the kernel finds only once RELRO has taken effect.
 #[derive(Clone, Debug)]
@@ -97,8 +112,9 @@ impl Plan {
         !self.sites.is_empty() || !self.kernel_events.is_empty()
     }
 
-    pub fn awaits_programs(&self) -> bool {
-        self.name_patterns.iter().any(|pattern| pattern.is_awaited)
+    /// Whether it counts on probes that turn up only during the run.
+    pub fn awaits_probes(&self) -> bool {
+        self.name_patterns.iter().any(|pattern| pattern.matches != Matches::Known)
     }
 
     /// Removes these probes' actions, and the places that had no others. Every index stays valid.

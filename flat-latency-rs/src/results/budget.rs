@@ -3,7 +3,7 @@
 use crate::model::error::{Error, Result};
 use crate::results::report::{ProbeReport, Report, Times};
 use crate::spec::parse_duration;
-use flat::__private::{Count, Nanos, Tally, names_function};
+use flat::__private::{Nanos, Tally, doubt, fewest_calls, names_function};
 use serde::{Deserialize, Serialize};
 use std::collections::HashSet;
 use std::fmt;
@@ -63,10 +63,9 @@ impl Statistic {
         }
     }
 
-    /// For a percentile, enough that five calls lie on its thinner side.
     pub fn fewest_calls(self) -> u64 {
         match self {
-            Self::Percentile(percent) => (500.0 / percent.min(100.0 - percent)).round() as u64,
+            Self::Percentile(percent) => fewest_calls(percent),
             Self::Max => 1,
             Self::Mean => 10,
         }
@@ -74,9 +73,12 @@ impl Statistic {
 
     pub fn doubt(self, calls: u64) -> Option<String> {
         let fewest = self.fewest_calls();
-        (1..fewest).contains(&calls).then(|| {
-            format!("{} calls are too few for {self}, which takes {}", Count(calls), Count(fewest))
-        })
+        match self {
+            Self::Percentile(percent) => doubt(percent, calls),
+            _ => (1..fewest)
+                .contains(&calls)
+                .then(|| format!("{calls} calls are too few for {self}, which takes {fewest}")),
+        }
     }
 }
 
@@ -199,7 +201,7 @@ impl FromStr for Budget {
 
 impl Budget {
     /// One verdict for each probe that it names. It also fails if none of them fired, if events were
-    /// lost or part of the run is unmeasured, or if a call that was unwound or is unfinished ran past the limit.
+    /// lost or part of the run is unmeasured, or if a call that failed, was unwound or is unfinished ran past the limit.
     pub fn check(&self, report: &Report) -> Vec<Verdict> {
         let statistic = self.subject.statistic;
         let verdict = |probe: &ProbeReport| {

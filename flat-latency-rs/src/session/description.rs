@@ -5,7 +5,7 @@ use crate::engine::select::Choice;
 use crate::model::kind::{Engine, Kind};
 use crate::model::phrases::some_of;
 use crate::model::purpose::{Observes, Purpose};
-use crate::plan::{Plan, PlannedProbe};
+use crate::plan::{Matches, NamePattern, Plan, PlannedProbe};
 use crate::spec::{Options, ViewKind};
 use std::collections::BTreeMap;
 
@@ -19,26 +19,40 @@ pub(super) fn summary(
     view: ViewKind,
     engines: &[Engine],
     probes: &Probes,
-    awaited: &[String],
+    patterns: &[NamePattern],
 ) -> String {
+    let awaited = |wanted: Matches, what: &str| {
+        let texts = patterns.iter().filter(|it| it.matches == wanted).map(|it| it.text.clone());
+        let texts = Vec::from_iter(texts);
+        (!texts.is_empty()).then(|| what.replace("NAMES", &some_of(&texts)))
+    };
+    let awaited = [
+        awaited(
+            Matches::LaterPrograms,
+            "annotated functions named NAMES in the programs that the command starts",
+        ),
+        awaited(Matches::OnlyNamed, "spans and futures named NAMES"),
+    ];
     let mut engines = engines.to_vec();
     engines.dedup();
     let mut parts = Vec::new();
     for engine in engines {
         let own = Vec::from_iter(probes.measured().filter(|it| it.assignment.engine == engine));
-        let subject = if view == ViewKind::Locks && engine == Engine::Perf {
-            "lock waits".into()
-        } else if own.is_empty() && (awaited.is_empty() || engine != Engine::InProcess) {
+        let mut subjects = Vec::new();
+        if view == ViewKind::Locks && engine == Engine::Perf {
+            subjects.push("lock waits".into());
+        } else if !own.is_empty() {
+            subjects
+                .push(some_of(&Vec::from_iter(own.iter().filter_map(|it| announced_name(*it)))));
+        }
+        if engine == Engine::InProcess {
+            subjects.extend(awaited.iter().flatten().cloned());
+        }
+        if subjects.is_empty() {
             // It has only a gate, or the events that explain a call.
             continue;
-        } else if own.is_empty() {
-            format!(
-                "annotated functions named {} in the programs that the command starts",
-                some_of(awaited)
-            )
-        } else {
-            some_of(&Vec::from_iter(own.iter().filter_map(|it| announced_name(*it))))
-        };
+        }
+        let subject = subjects.join(", and ");
         let reason = own.iter().find_map(|it| it.assignment.engine_reason.as_ref());
         let because = reason.map(|reason| format!(", because {reason}")).unwrap_or_default();
         parts.push(format!("{subject} ({engine} engine{because})"));
@@ -91,11 +105,15 @@ pub(super) fn details(plan: &Plan, choices: &[Choice], options: &Options) -> Vec
         let decision = decision(&choices[index], options);
         lines.push(format!("{} ({}{file}{sites}{role}): {decision}", probe.name, probe.kind));
     }
-    for pattern in plan.name_patterns.iter().filter(|pattern| pattern.is_awaited) {
-        lines.push(format!(
-            "{}: awaited, since the command itself has no annotated function",
-            pattern.text
-        ));
+    for NamePattern { text, matches } in &plan.name_patterns {
+        let reason = match matches {
+            Matches::Known => continue,
+            Matches::KnownAndNamed | Matches::OnlyNamed => {
+                "the target names some probes at run time"
+            }
+            Matches::LaterPrograms => "the command itself has no annotated function",
+        };
+        lines.push(format!("{text}: awaited, since {reason}"));
     }
     for (purpose, names) in implicit {
         lines.push(format!("also probed, {purpose}: {}", some_of(&names)));

@@ -198,8 +198,7 @@ impl<R> Starter<'_, R> {
             }
         }
         let probes = Probes { planned: plan.probes, assignments };
-        let awaited = Vec::from_iter(plan.name_patterns.into_iter().map(|pattern| pattern.text));
-        let summary = description::summary(options.view, &names, &probes, &awaited);
+        let summary = description::summary(options.view, &names, &probes, &plan.name_patterns);
         let collector =
             (self.build)(probes, ViewSetup { options, stacks: Box::new(stacks), start }, scope);
 

@@ -129,7 +129,7 @@ fn is_identifier(letter: char) -> bool {
     letter.is_alphanumeric() || letter == '_'
 }
 
-/// The function that holds a site made by `flat`. The record names a function nested in it.
+/// The function that holds a site made by `flat`. The record names an item nested in it.
 pub(crate) fn function_of(site: &Site) -> String {
     let nested = declared_rust_path(&Name::demangle(&site.symbol).full);
     let outer = nested.rsplit_once("::").map_or(&*nested, |(outer, _)| outer);

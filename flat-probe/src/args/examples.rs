@@ -75,7 +75,8 @@ Examples:
 
 pub const DIFF_EXAMPLES: &str = "\
 Examples:
-  flat-probe diff main.json branch.json --fail-above p99:10%";
+  flat-probe diff main.json branch.json --fail-above p99:10%
+  flat-probe diff --old main-*.json --new branch-*.json --fail-above p99:10%";
 
 pub const LIST_EXAMPLES: &str = "\
 Examples:

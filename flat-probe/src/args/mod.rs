@@ -185,10 +185,18 @@ pub struct Report {
 
 #[derive(Args)]
 pub struct Diff {
-    /// The earlier result, as JSON
-    pub old: PathBuf,
+    /// The earlier result, as JSON; or a directory with a .json file for each of several runs
+    #[arg(value_name = "OLD", required_unless_present = "old", requires = "later")]
+    pub earlier: Option<PathBuf>,
     /// The later one
-    pub new: PathBuf,
+    #[arg(value_name = "NEW")]
+    pub later: Option<PathBuf>,
+    /// Several earlier runs, one in each file. A change then counts only beyond the noise between runs
+    #[arg(long, value_name = "FILES", num_args = 1.., requires = "new", conflicts_with = "earlier")]
+    pub old: Vec<PathBuf>,
+    /// The later runs
+    #[arg(long, value_name = "FILES", num_args = 1.., requires = "old", conflicts_with = "earlier")]
+    pub new: Vec<PathBuf>,
     /// Exit with 3 if a figure has grown by more: p99:10%, or NAME:p99:10% (repeatable)
     #[arg(long, value_name = "LIMIT")]
     pub fail_above: Vec<Tolerance>,

@@ -7,7 +7,7 @@ use crate::text::latency::by_weight;
 use crate::text::table::group_label;
 use flat::__private::{Count, Nanos};
 use flat_latency::budget::Verdict;
-use flat_latency::report::{Figures, ProbeReport};
+use flat_latency::report::{Figures, ProbeReport, Times};
 use flat_latency::{Report, Series};
 use std::fmt::Write;
 
@@ -56,17 +56,17 @@ fn figures_table<'a>(
                 Count(count).to_string()
             }
         };
-        let unwound =
-            fate(figures.unwound, figures.unwound_times.as_ref().map_or(0, |times| times.max_ns));
-        [
-            time_cells(name, &figures.times),
-            vec![unwound, fate(figures.unfinished, figures.oldest_unfinished_ns)],
-        ]
-        .concat()
+        let longest = |times: &Option<Times>| times.as_ref().map_or(0, |times| times.max_ns);
+        let fates = vec![
+            fate(figures.failed, longest(&figures.failed_times)),
+            fate(figures.unwound, longest(&figures.unwound_times)),
+            fate(figures.unfinished, figures.oldest_unfinished_ns),
+        ];
+        [time_cells(name, &figures.times), fates].concat()
     };
     table(
         out,
-        [first].into_iter().chain(TIME_HEADINGS).chain(["unwound", "unfinished"]),
+        [first].into_iter().chain(TIME_HEADINGS).chain(["failed", "unwound", "unfinished"]),
         rows.map(row),
     );
 }

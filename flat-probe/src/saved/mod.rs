@@ -6,13 +6,13 @@ use crate::latency::{Results, judge};
 use crate::output::{Output, say};
 use crate::profiles::Profiles;
 use crate::{args, html, text};
-use anyhow::{Context, Result, bail};
+use anyhow::{Context, Result, bail, ensure};
 use flat::__private::Scale;
 use flat_latency::saved::{self, Document};
 use flat_latency::{Error, Report, Series};
 use spool::Spool;
 use std::fs::File;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
 fn read(path: &Path, take: impl FnMut(Document) -> Result<()>) -> Result<()> {
     let outcome = match path.to_str() {
@@ -115,27 +115,53 @@ fn draw(document: &Document, scale: Scale) -> String {
     }
 }
 
+/// A directory stands for the JSON files in it.
+fn files_of_runs<'a>(paths: impl Iterator<Item = &'a PathBuf>) -> Result<Vec<PathBuf>> {
+    let mut files = Vec::new();
+    for path in paths {
+        if !path.is_dir() {
+            files.push(path.clone());
+            continue;
+        }
+        let entries =
+            std::fs::read_dir(path).and_then(Iterator::collect::<std::io::Result<Vec<_>>>);
+        let entries = entries.with_context(|| format!("cannot read {}", path.display()))?;
+        let mut inside = Vec::from_iter(entries.iter().map(std::fs::DirEntry::path));
+        inside.retain(|file| file.extension().is_some_and(|it| it.eq_ignore_ascii_case("json")));
+        ensure!(
+            !inside.is_empty(),
+            "{} holds no .json file: save each run there with -o",
+            path.display()
+        );
+        inside.sort();
+        files.append(&mut inside);
+    }
+    Ok(files)
+}
+
+/// All the latencies in one file, merged.
+fn read_run(path: &Path) -> Result<Report> {
+    let (mut series, mut reports) = (Series::new(), Vec::new());
+    read(path, |document| {
+        if let Document::Latency(report) = document {
+            reports.push(report);
+        }
+        Ok(())
+    })?;
+    merge(reports, &mut series);
+    series.total().cloned().with_context(|| {
+        format!("{} holds no latency result, and only those can be compared", path.display())
+    })
+}
+
 pub fn diff(arguments: &args::Diff) -> Result<u8> {
-    let total = |path: &Path| {
-        let (mut series, mut reports) = (Series::new(), Vec::new());
-        read(path, |document| {
-            if let Document::Latency(report) = document {
-                reports.push(report);
-            }
-            Ok(())
-        })?;
-        merge(reports, &mut series);
-        series.total().cloned().with_context(|| {
-            format!("{} holds no latency result, and only those can be compared", path.display())
-        })
-    };
-    let comparison = flat_latency::diff::compare(
-        &total(&arguments.old)?,
-        &total(&arguments.new)?,
-        &arguments.fail_above,
-    );
-    let mut output =
-        Output::open_apart(&arguments.output, &[&arguments.old, &arguments.new], false)?;
+    let old = files_of_runs(arguments.earlier.iter().chain(&arguments.old))?;
+    let new = files_of_runs(arguments.later.iter().chain(&arguments.new))?;
+    let runs =
+        |files: &[PathBuf]| files.iter().map(|file| read_run(file)).collect::<Result<Vec<_>>>();
+    let comparison =
+        flat_latency::diff::compare_runs(&runs(&old)?, &runs(&new)?, &arguments.fail_above)?;
+    let mut output = Output::open_apart(&arguments.output, &[old, new].concat(), false)?;
     output.write(&comparison, text::diff::draw)?;
     output.warn(&comparison.warnings);
     output.finish(None).map(|()| judge(&comparison.verdicts))

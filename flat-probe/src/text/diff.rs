@@ -24,8 +24,9 @@ fn probe(out: &mut String, pair: &Pair) {
     let _ = writeln!(out, "{}", Safe(&pair.name));
     let sides = [pair.old, pair.new];
     type Count = fn(Side) -> u64;
-    let counts: [(_, Count); 3] = [
+    let counts: [(_, Count); 4] = [
         ("calls", |side| side.count),
+        ("failed", |side| side.failed),
         ("unwound", |side| side.unwound),
         ("unfinished", |side| side.unfinished),
     ];
@@ -47,6 +48,10 @@ fn probe(out: &mut String, pair: &Pair) {
             "not comparable",
         );
     }
+    if let Some(change) = pair.changes.first().filter(|change| !change.old_runs_ns.is_empty()) {
+        let [old, new] = [&change.old_runs_ns, &change.new_runs_ns].map(|it| it.len().to_string());
+        line(out, "runs", [old, new, String::new()], "each figure is their median");
+    }
     for change in &pair.changes {
         let remark = match change.finding {
             Finding::Slower => "slower",
@@ -61,5 +66,17 @@ fn probe(out: &mut String, pair: &Pair) {
             [compact(change.old_ns), compact(change.new_ns), format!("{:+.1}%", change.percent)],
             remark,
         );
+        if !change.old_runs_ns.is_empty() {
+            let [old, new] = [&change.old_runs_ns, &change.new_runs_ns].map(|runs| range(runs));
+            line(out, "", [old, new, String::new()], "");
+        }
+    }
+}
+
+/// The figures are sorted.
+fn range(runs: &[u64]) -> String {
+    match runs {
+        [least, .., most] => format!("{}-{}", compact(*least), compact(*most)),
+        _ => String::new(),
     }
 }

@@ -50,7 +50,8 @@ pub fn by_weight(report: &Report) -> Vec<&ProbeReport> {
 }
 
 fn is_idle(figures: &Figures) -> bool {
-    figures.times.count + figures.unwound + figures.unfinished == 0 && figures.running.is_none()
+    [figures.times.count, figures.failed, figures.unwound, figures.unfinished] == [0; 4]
+        && figures.running.is_none()
 }
 
 pub fn table(out: &mut String, report: &Report, probes: &[&ProbeReport]) {
@@ -89,12 +90,7 @@ fn detail(out: &mut String, report: &Report, probe: &ProbeReport, scale: Scale) 
             Nanos(figures.times.mean_ns)
         );
     }
-    let _ = write!(
-        facts,
-        "; {} unwound, {} unfinished",
-        Count(figures.unwound),
-        Count(figures.unfinished)
-    );
+    let _ = write!(facts, "; {}", other_fates(figures));
     paragraph(out, "  ", &facts);
     if let Some(reason) = &probe.engine_reason {
         paragraph(out, "  ", &format!("on the {engine} engine because {reason}"));
@@ -118,4 +114,12 @@ fn detail(out: &mut String, report: &Report, probe: &ProbeReport, scale: Scale) 
     if let Some(explanation) = &probe.explain {
         explain::draw(out, explanation);
     }
+}
+
+/// The calls that have not completed.
+pub fn other_fates(figures: &Figures) -> String {
+    let [failed, unwound, unfinished] =
+        [figures.failed, figures.unwound, figures.unfinished].map(Count);
+    let failures = if figures.failed > 0 { format!("{failed} failed, ") } else { String::new() };
+    format!("{failures}{unwound} unwound, {unfinished} unfinished")
 }

@@ -22,8 +22,9 @@ impl<'a> Table<'a> {
         heading: &str,
         figures: impl Iterator<Item = &'b Figures>,
     ) -> Self {
-        let counts =
-            figures.map(|figures| figures.times.count.max(figures.unwound).max(figures.unfinished));
+        let counts = figures.map(|figures| {
+            figures.times.count.max(figures.failed).max(figures.unwound).max(figures.unfinished)
+        });
         Self::for_counts(out, heading, counts)
     }
 
@@ -83,12 +84,13 @@ impl<'a> Table<'a> {
 
     pub fn figures(&mut self, indent: &str, name: &str, figures: &Figures) {
         self.times(&format!("{indent}{name}"), figures.times.count, Some(&figures.times));
-        if figures.unwound > 0 {
-            self.times(
-                &format!("{indent}  + unwound"),
-                figures.unwound,
-                figures.unwound_times.as_ref(),
-            );
+        for (fate, count, times) in [
+            ("failed", figures.failed, &figures.failed_times),
+            ("unwound", figures.unwound, &figures.unwound_times),
+        ] {
+            if count > 0 {
+                self.times(&format!("{indent}  + {fate}"), count, times.as_ref());
+            }
         }
         let running =
             figures.running.map_or((0, 0), |running| (running.running, running.oldest_running_ns));

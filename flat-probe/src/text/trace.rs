@@ -113,6 +113,7 @@ impl fmt::Display for Remarks<'_> {
                 format!("busy {} in {}", compact(polls.busy_ns), counted(polls.polls, "poll"))
             }),
             match self.state {
+                State::Failed => Some("failed".into()),
                 State::Unwound => Some("unwound".into()),
                 State::Unfinished => Some("unfinished".into()),
                 State::Lost => Some("its end was lost".into()),

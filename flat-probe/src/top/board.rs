@@ -199,16 +199,10 @@ impl Board {
                 compact(running.oldest_running_ns)
             )
         });
-        let (calls, unwound, unfinished) = (
-            text::counted(figures.times.count, "call"),
-            Count(figures.unwound),
-            Count(figures.unfinished),
-        );
-        let mut text = format!(
-            "\n{}: {calls}, {unwound} unwound, {unfinished} unfinished{}\n",
-            Safe(name),
-            running.unwrap_or_default()
-        );
+        let (calls, others) =
+            (text::counted(figures.times.count, "call"), text::latency::other_fates(figures));
+        let mut text =
+            format!("\n{}: {calls}, {others}{}\n", Safe(name), running.unwrap_or_default());
         if shows_calls {
             text::slowest::draw(&mut text, slowest.iter().copied());
         } else {

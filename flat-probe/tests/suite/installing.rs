@@ -63,7 +63,7 @@ fn it_installs_from_git_and_from_its_packages() {
     let package = ["package", "--workspace", "--locked"];
     cargo(&clone, &[&package[..], &["--no-verify"]].concat());
     // This builds each package that is published from its archive, against the archives of the others.
-    let unpublished = ["flat-bench", "harness", "linking", "programs"];
+    let unpublished = ["flat-bench", "harness", "library", "linking", "programs", "service"];
     forget_packages();
     let excluded = unpublished.map(|name| format!("--exclude={name}"));
     build(users_cargo(&package).args(excluded).current_dir(&clone));

@@ -5,6 +5,7 @@ mod support;
 
 mod api;
 mod arguments;
+mod attribute;
 mod caveats;
 mod command_line;
 mod debug_files;
@@ -39,6 +40,7 @@ mod runner;
 mod saved;
 mod scale;
 mod scope;
+mod service;
 mod spans;
 mod syscalls;
 mod tails;

@@ -114,6 +114,27 @@ fn the_first_releases_tool_records_a_service_of_today() {
 }
 
 #[harness::test(slow)]
+fn the_first_releases_tool_counts_a_failure_as_a_return() {
+    needs_host!();
+    let old_tool = released_tool();
+    needs!("root");
+    for engine in ["in-process", "perf"] {
+        let words = [
+            &*old_tool,
+            "--json",
+            "attempt",
+            "inside",
+            "--engine",
+            engine,
+            "--",
+            &program("failures"),
+        ];
+        let report = Report::parse(&succeed(&words));
+        assert_eq!([report.fates("attempt"), report.fates("inside")], [[30, 0, 0]; 2]);
+    }
+}
+
+#[harness::test(slow)]
 fn the_first_releases_tool_takes_the_perf_engine_for_a_library_of_today() {
     needs_host!();
     let (old_tool, plugin) = (released_tool(), program("examples/libplugin.so"));

@@ -181,6 +181,43 @@ fn a_diff_says_what_grew_and_when_it_cannot_tell() {
 }
 
 #[harness::test]
+fn a_diff_of_several_runs_takes_files_or_directories() {
+    needs_host!();
+    let scratch = Scratch::new();
+    let [old, new, empty] = ["old", "new", "empty"].map(|name| scratch.path(name));
+    succeed(&["mkdir", &old, &new, &empty]);
+    let runs = |side: &str, work: &str| {
+        [1, 2, 3].map(|run| record(&scratch, &format!("{side}/{run}.json"), &["nap"], work).0)
+    };
+    let (before, after) = (runs("old", "naps 2"), runs("new", "naps 3"));
+    let files = |runs: &[String; 3]| runs.each_ref().map(String::as_str).join(" ");
+    let script =
+        format!("$0 diff --json --old {} {} --new {}", files(&before), before[0], files(&after));
+    for json in [
+        succeed(&["sh", "-c", &script, FLAT_PROBE]),
+        succeed(&[FLAT_PROBE, "diff", "--json", &old, &new]),
+    ] {
+        let pair = &Report::parse(&json).0["probes"][0];
+        assert_eq!([&pair["old"]["count"], &pair["new"]["count"]], [6, 9]);
+        let (change, medians) = (&pair["changes"][0], ["old_ns", "new_ns"]);
+        for (runs, median) in ["old_runs_ns", "new_runs_ns"].into_iter().zip(medians) {
+            assert_eq!(
+                (change[runs].as_array().unwrap().len(), &change[runs][1]),
+                (3, &change[median])
+            );
+        }
+    }
+    let drawn = succeed(&[FLAT_PROBE, "diff", &old, &new]);
+    assert_mentions(&drawn, &["runs 3 3"]);
+    assert!(drawn.lines().all(|line| line.chars().count() <= 80), "{drawn}");
+    assert_mentions(&flat_probe(&["diff", &old, &empty]).stderr, &["holds no .json file"]);
+    assert_eq!(
+        [flat_probe(&["diff", "--old", &old]).code, flat_probe(&["diff", &old]).code],
+        [2, 2]
+    );
+}
+
+#[harness::test]
 fn a_merged_result_beside_its_parts_counts_once_and_no_input_is_overwritten() {
     needs_host!();
     let scratch = Scratch::new();

@@ -139,7 +139,7 @@ impl PatchedHit<'_> {
         Program(self.home.arena).end(
             subject,
             call,
-            Ending { step, start, ticks, polls: None },
+            Ending { step, has_failed: false, start, ticks, polls: None },
             self,
         );
     }

@@ -15,6 +15,7 @@ use super::layout::{self as home, Site, destination, slot, state, tally};
 use super::table::{Key, Slot, Table};
 use crate::arena::Arena;
 use crate::clock::{counter, shard, to_nanos};
+use crate::outcome::Outcome;
 use crate::script::calls::COUNTS_PER_CHECK;
 use core::sync::atomic::{AtomicU64, Ordering::*};
 
@@ -296,7 +297,7 @@ impl<'a> Home<'a> {
         let nanos = to_nanos(ticks, self.get(home::TICK));
         if own
             .or_else(shared)
-            .and_then(|cell| self.arena.record::<true>(cell, false, nanos))
+            .and_then(|cell| self.arena.record::<true>(cell, Outcome::Completed, nanos))
             .is_none()
         {
             self.lose();

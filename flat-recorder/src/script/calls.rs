@@ -1,11 +1,12 @@
 //! Follows a script as a call begins and ends, or as a site is passed.
 
-use super::layout::{LONGEST_LIST, node, program, reading, record, script, step};
+use super::layout::{LONGEST_LIST, entry, node, program, reading, record, script, step};
 use super::trees::Ended;
 use super::value::{Source, read};
 use super::{Block, Hit, Program};
 use crate::clock::to_nanos;
 use crate::layout::arena;
+use crate::outcome::Outcome;
 use crate::patch::layout::tally;
 use crate::polls::Polls;
 
@@ -45,10 +46,31 @@ pub struct Begun {
 pub struct Ending<'a> {
     /// One of [`step`].
     pub step: u8,
+    /// Whether a completed call has returned an error.
+    pub has_failed: bool,
     pub start: u64,
     pub ticks: u64,
     /// Present for a future, in ticks.
     pub polls: Option<&'a Polls>,
+}
+
+impl Ending<'_> {
+    #[inline(always)]
+    pub fn outcome(self) -> Outcome {
+        if self.step == step::UNWOUND {
+            Outcome::Unwound
+        } else if self.has_failed {
+            Outcome::Failed
+        } else {
+            Outcome::Completed
+        }
+    }
+
+    /// What an entry of a tree has in the place of its step.
+    #[inline(always)]
+    pub(super) fn in_entry(self) -> u64 {
+        if self.has_failed { entry::FAILED } else { self.step }.into()
+    }
 }
 
 pub(super) type Script<'a> = Block<'a, { script::WORDS }>;
@@ -64,6 +86,13 @@ impl<'a> Program<'a> {
     #[inline(always)]
     pub fn streams(self, subject: Subject) -> bool {
         self.script_of(subject).is_some_and(|it| it.get(script::FLAGS) & script::STREAMS != 0)
+    }
+
+    /// Whether anything is read as one of the subject's calls begins.
+    pub fn reads_at_beginning(self, subject: Subject) -> bool {
+        self.script_of(subject).is_some_and(|script| {
+            (script::BEGIN..script::END).any(|reading| script.get(reading) != 0)
+        })
     }
 
     #[inline(always)]
@@ -142,7 +171,8 @@ impl<'a> Program<'a> {
         }
         if flags & script::STREAMS != 0 {
             if group != 0 {
-                self.stream(subject, script, ending.step, hit);
+                let failure = if ending.has_failed { record::FAILED } else { 0 };
+                self.stream(subject, script, ending.step | failure, hit);
             }
             return;
         }
@@ -164,9 +194,8 @@ impl<'a> Program<'a> {
     fn record(self, group: usize, ending: Ending, hit: &impl Hit) -> Option<()> {
         let (arena, tick) = (self.0, self.get(arena::TICK));
         let cell = arena.cell(group + node::TALLY, hit.shard() & arena.shard_mask())?;
-        let unwound = ending.step == step::UNWOUND;
-        arena.record::<true>(cell, unwound, to_nanos(ending.ticks, tick))?;
-        if let Some(polls) = ending.polls.filter(|_| !unwound) {
+        arena.record::<true>(cell, ending.outcome(), to_nanos(ending.ticks, tick))?;
+        if let Some(polls) = ending.polls.filter(|_| ending.outcome() == Outcome::Completed) {
             arena.record_polls(cell, polls.in_nanos(tick));
         }
         Some(())

@@ -220,7 +220,10 @@ pub mod record {
     pub const STACK: usize = 4;
     pub const POSITION: usize = 5;
     pub const VALUES: usize = 6;
+    /// These bits may be set in the step's byte: a filter has left the hit out, and the call that
+    /// it completes has failed.
     pub const UNWANTED: u8 = 0x80;
+    pub const FAILED: u8 = 0x40;
 
     /// The label's high half is the offset that the first of its [entries](super::entry) had.
     pub const TREE: u8 = 2;
@@ -280,6 +283,8 @@ pub mod entry {
     /// parent's offset plus one, and in the high half its site's node.
     pub const LABEL: usize = 0;
     pub const STEP_MASK: u64 = 7;
+    /// It stands in the place of the step for a call that has failed. No call in a tree is a point.
+    pub const FAILED: u8 = super::step::POINT;
     /// A filter has left it out.
     pub const UNWANTED: u64 = 8;
     /// Some calls inside it had no room, so their time is not known.

@@ -10,6 +10,7 @@ use super::value::{Source, read};
 use super::{Hit, Program};
 use crate::clock::to_nanos;
 use crate::layout::arena;
+use crate::outcome::Outcome;
 use core::sync::atomic::Ordering::Relaxed;
 
 impl<'a> Program<'a> {
@@ -62,13 +63,13 @@ impl<'a> Program<'a> {
         let cell = self.usual_cell(call.group as usize, hit)?;
         let nanos = to_nanos(ticks, self.get(arena::TICK));
         if flags == 0 {
-            return self.0.record::<false>(cell, false, nanos);
+            return self.0.record::<false>(cell, Outcome::Completed, nanos);
         }
         if call.tree == 0 || self.is_slow(subject.node, ticks) {
             return None;
         }
         let (thread, closing) = self.prepare_to_close(subject.site, ticks, hit)?;
-        let recorded = self.0.record::<false>(cell, false, nanos);
+        let recorded = self.0.record::<false>(cell, Outcome::Completed, nanos);
         if recorded.is_some() {
             closing.commit(ticks);
         }

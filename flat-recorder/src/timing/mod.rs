@@ -5,11 +5,14 @@
 
 mod scripted;
 
+pub use scripted::reads_arguments;
+
 use crate::arena::Arena;
 use crate::clock::{counter, to_nanos};
 use crate::functions::Function;
 use crate::host::{Arguments, Host};
 use crate::layout::{RUNS, arena, cell, clock, function, slot};
+use crate::outcome::Outcome;
 use crate::polls::Polls;
 use crate::script::calls::Ending;
 use crate::script::layout::step;
@@ -40,38 +43,59 @@ impl Ticket {
     }
 }
 
-#[derive(Default)]
 enum Tickets<'a> {
-    #[default]
     None,
     /// The call began on the fast path, which keeps all that its end needs.
-    One { arena: Arena<'a>, epoch: &'a AtomicU64, ticket: Ticket },
+    One {
+        arena: Arena<'a>,
+        epoch: &'a AtomicU64,
+        ticket: Ticket,
+    },
     /// Only the run in this slot records it.
     Single(usize, Ticket),
     /// By slot.
     Many([Ticket; RUNS]),
 }
 
-/// One call. It must not move while it is under way. Times are ticks.
-#[derive(Default)]
+/// One call. Times are ticks.
 pub struct Timing<'a> {
     tickets: Tickets<'a>,
+    /// No other call that is under way in the process has it.
+    id: usize,
     start: u64,
-    /// When the present poll began, counted from `start`.
+    /// When the present poll began, counted from `start`, or [`SUSPENDED`].
     polled_since: u64,
     polls: Polls,
 }
 
+const SUSPENDED: u64 = u64::MAX;
+
 impl<'a> Timing<'a> {
+    #[inline(always)]
+    pub fn new(id: usize) -> Self {
+        Self { tickets: Tickets::None, id, start: 0, polled_since: 0, polls: Polls::default() }
+    }
+
+    #[inline(always)]
+    pub fn id(&self) -> usize {
+        self.id
+    }
+
     /// Whether some run is recording this call.
     #[inline(always)]
     pub fn is_active(&self) -> bool {
         !matches!(self.tickets, Tickets::None)
     }
 
+    /// `runs` are some of the [enabled ones](crate::control::Control::enabled_runs).
     #[inline(always)]
-    pub fn begin(&mut self, host: impl Host<'a>, function: &impl Function, args: impl Arguments) {
-        let runs = host.control().enabled_runs();
+    pub fn begin(
+        &mut self,
+        host: impl Host<'a>,
+        runs: u32,
+        function: &impl Function,
+        args: impl Arguments,
+    ) {
         let run = runs.trailing_zeros() as usize / 8;
         let begun = if !runs.is_power_of_two() {
             None
@@ -81,7 +105,7 @@ impl<'a> Timing<'a> {
             self.begin_quickly(host, run, function)
         };
         if begun.is_none() {
-            self.begin_slowly(host, function, args);
+            self.begin_slowly(host, runs, function, args);
         }
     }
 
@@ -106,7 +130,7 @@ impl<'a> Timing<'a> {
         if arena.get(block + function::IGNORED) != 0 || control.clock() != clock::COUNTER {
             return None;
         }
-        let listed_at = arena.first_place(shard, core::ptr::from_ref(self).addr());
+        let listed_at = arena.first_place(shard, self.id);
         let ticket = Ticket {
             epoch: present_epoch,
             cell,
@@ -126,16 +150,16 @@ impl<'a> Timing<'a> {
     fn begin_slowly(
         &mut self,
         host: impl Host<'a>,
+        runs: u32,
         function: &impl Function,
         args: impl Arguments,
     ) {
-        let runs = host.control().enabled_runs();
         if runs.is_power_of_two() {
             let run = runs.trailing_zeros() as usize / 8;
             let ticket = self.begin_in_run(host, run, function, args);
             self.tickets = ticket.map_or(Tickets::None, |ticket| Tickets::Single(run, ticket));
         } else {
-            self.begin_in_all(host, function, args);
+            self.begin_in_all(host, runs, function, args);
         }
     }
 
@@ -143,12 +167,13 @@ impl<'a> Timing<'a> {
     fn begin_in_all(
         &mut self,
         host: impl Host<'a>,
+        runs: u32,
         function: &impl Function,
         args: impl Arguments,
     ) {
         let mut tickets = [Ticket::NONE; RUNS];
         for (run, ticket) in tickets.iter_mut().enumerate() {
-            if host.control().is_enabled(run) {
+            if runs >> (8 * run) & 1 != 0 {
                 *ticket = self.begin_in_run(host, run, function, args).unwrap_or(Ticket::NONE);
             }
         }
@@ -205,7 +230,7 @@ impl<'a> Timing<'a> {
             return None;
         };
         self.start = host.now();
-        let listed_at = arena.open(block, shard, core::ptr::from_ref(self).addr(), self.start);
+        let listed_at = arena.open(block, shard, self.id, self.start);
         if listed_at.is_none() {
             arena.add(cell + cell::UNLISTED, 1);
         }
@@ -235,6 +260,7 @@ impl<'a> Timing<'a> {
     #[inline]
     pub fn suspend(&mut self, host: impl Host<'a>) {
         self.polls.add(self.elapsed(host).saturating_sub(self.polled_since));
+        self.polled_since = SUSPENDED;
         self.tell_scripts_of_poll(host, false);
     }
 
@@ -243,16 +269,16 @@ impl<'a> Timing<'a> {
         &mut self,
         host: impl Host<'a>,
         is_future: bool,
-        unwound: bool,
+        outcome: Outcome,
         result: impl Arguments,
     ) {
-        let is_usual = !is_future && !unwound;
+        let is_usual = !is_future && outcome == Outcome::Completed;
         if !self.is_active() || is_usual && self.end_quickly().is_some() {
             return;
         }
         let ticks = self.elapsed(host);
         if !is_usual || self.end_usually(host, ticks).is_none() {
-            self.end_slowly(host, ticks, is_future, unwound, result);
+            self.end_slowly(host, ticks, is_future, outcome, result);
         }
     }
 
@@ -267,7 +293,7 @@ impl<'a> Timing<'a> {
             return None;
         }
         let nanos = to_nanos(ticks, arena.get(arena::TICK));
-        arena.record::<false>(ticket.cell as usize, false, nanos)?;
+        arena.record::<false>(ticket.cell as usize, Outcome::Completed, nanos)?;
         arena.close(ticket.listed_at as usize);
         Some(())
     }
@@ -278,14 +304,15 @@ impl<'a> Timing<'a> {
         host: impl Host<'a>,
         ticks: u64,
         is_future: bool,
-        unwound: bool,
+        outcome: Outcome,
         result: impl Arguments,
     ) {
-        if is_future {
+        if is_future && self.polled_since != SUSPENDED {
             self.polls.add(ticks.saturating_sub(self.polled_since));
         }
         let ending = Ending {
-            step: if unwound { step::UNWOUND } else { step::COMPLETED },
+            step: if outcome == Outcome::Unwound { step::UNWOUND } else { step::COMPLETED },
+            has_failed: outcome == Outcome::Failed,
             start: self.start,
             ticks,
             polls: is_future.then_some(&self.polls),
@@ -328,10 +355,11 @@ impl<'a> Timing<'a> {
 
 fn end_plainly(arena: Arena, ticket: &Ticket, ending: Ending) {
     let (cell, tick) = (ticket.cell as usize, arena.get(arena::TICK));
-    let unwound = ending.step == step::UNWOUND;
-    if arena.record::<true>(cell, unwound, to_nanos(ending.ticks, tick)).is_none() {
+    let has_failed = ending.has_failed && arena.get(arena::FLAGS) & arena::FLAG_READS_FAILURES != 0;
+    let outcome = Ending { has_failed, ..ending }.outcome();
+    if arena.record::<true>(cell, outcome, to_nanos(ending.ticks, tick)).is_none() {
         arena.add(arena::LOST, 1);
-    } else if let Some(polls) = ending.polls.filter(|_| !unwound) {
+    } else if let Some(polls) = ending.polls.filter(|_| outcome == Outcome::Completed) {
         arena.record_polls(cell, polls.in_nanos(tick));
     }
     match ticket.listed_at {

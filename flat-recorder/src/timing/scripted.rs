@@ -5,7 +5,7 @@ use crate::arena::Arena;
 use crate::clock::{cpu_of, shard};
 use crate::functions::Function;
 use crate::host::{Arguments, Host};
-use crate::layout::{arena, cell, function, slot};
+use crate::layout::{RUNS, arena, cell, function, slot};
 use crate::script::calls::{Begun, Call, Ending, Subject};
 use crate::script::layout::node;
 use crate::script::value::{Source, Value};
@@ -99,9 +99,42 @@ impl<'a, H: Host<'a>, A> AnnotatedHit<'_, H, A> {
 
     #[inline(always)]
     fn subject(&self) -> Subject {
-        let owner = self.program.get(self.binding + node::IDENTITY) >> 32;
-        Subject { node: owner as usize, site: self.binding }
+        subject_of(self.program, self.binding)
     }
+}
+
+#[inline(always)]
+fn subject_of(program: Program, binding: usize) -> Subject {
+    Subject { node: (program.get(binding + node::IDENTITY) >> 32) as usize, site: binding }
+}
+
+#[inline(always)]
+fn binding_of<'a>(
+    host: impl Host<'a>,
+    run: usize,
+    epoch: u32,
+    program: Program,
+    function: &impl Function,
+) -> Option<usize> {
+    function.positions().get(run, epoch).or_else(|| {
+        let binding = host.bind(program, function)?;
+        function.positions().set(run, epoch, binding);
+        Some(binding)
+    })
+}
+
+/// Whether one of these runs may read the function's arguments.
+pub fn reads_arguments<'a>(host: impl Host<'a>, runs: u32, function: &impl Function) -> bool {
+    let control = host.control();
+    let reads_them = |run: usize| {
+        let arena = host.arena(run).map(Arena).filter(|arena| control.owns(run, *arena))?;
+        let (program, epoch) = (Program(arena), control.slot(run, slot::EPOCH).load(Relaxed));
+        let binding = binding_of(host, run, epoch as u32, program, function)?;
+        Some(program.reads_at_beginning(subject_of(program, binding)))
+    };
+    (0..RUNS)
+        .filter(|run| runs >> (8 * run) & 1 != 0 && control.has_program(*run))
+        .any(|run| reads_them(run) == Some(true))
 }
 
 impl<'a> Timing<'a> {
@@ -120,7 +153,7 @@ impl<'a> Timing<'a> {
             program: Program(arena),
             binding,
             arguments,
-            call: core::ptr::from_ref(self).addr(),
+            call: self.id,
             shard: shard(host.control().slot(run, slot::FLAGS).load(Relaxed)),
             task: Cell::new(0),
         }
@@ -177,12 +210,7 @@ impl<'a> Timing<'a> {
     ) -> Option<Ticket> {
         let (control, program) = (host.control(), Program(arena));
         let epoch = control.slot(run, slot::EPOCH).load(Relaxed) as u32;
-        let binding = function.positions().get(run, epoch).or_else(|| {
-            let binding = host.bind(program, function)?;
-            function.positions().set(run, epoch, binding);
-            Some(binding)
-        });
-        let Some(binding) = binding else {
+        let Some(binding) = binding_of(host, run, epoch, program, function) else {
             arena.add(arena::LOST, 1);
             control.check_heartbeat_if_due(run, arena, host.now());
             return None;

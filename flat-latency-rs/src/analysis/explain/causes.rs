@@ -34,6 +34,12 @@ pub(super) struct Inquiry {
 }
 
 impl Inquiry {
+    /// The last of `probes` is new. Its room is smaller the more there are already.
+    pub fn add_probe(&mut self, probes: &[PlannedProbe]) -> Summary {
+        self.evidence.push(Evidence::new(self.search.threshold, measured(probes)));
+        Summary::with_threshold(self.search.threshold)
+    }
+
     pub fn add_call(&mut self, probe: usize, began: Moment, breakdown: &Breakdown, log: &CallLog) {
         let (evidence, call) = (&mut self.evidence[probe], record_of(began, breakdown, log));
         evidence.add(&call, &self.witness);
@@ -71,14 +77,17 @@ impl Inquiry {
     }
 }
 
+fn measured(probes: &[PlannedProbe]) -> usize {
+    probes.iter().filter(|probe| probe.purpose == Purpose::Measured).count().max(1)
+}
+
 fn record_of(began: Moment, breakdown: &Breakdown, log: &CallLog) -> CallRecord {
     CallRecord::new(began, breakdown.length as u64, breakdown.running() as u64, log)
 }
 
 impl Explainer {
     pub fn finding_causes(mut self, search: Search) -> Self {
-        let measured =
-            self.probes.iter().filter(|probe| probe.purpose == Purpose::Measured).count();
+        let measured = measured(&self.probes);
         self.summaries =
             self.probes.iter().map(|_| Summary::with_threshold(search.threshold)).collect();
         self.inquiry = Some(Inquiry {

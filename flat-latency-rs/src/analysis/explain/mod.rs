@@ -11,7 +11,7 @@ pub(crate) use causes::Search;
 
 use super::why::ranking::PendingProbe;
 use super::why::{CallLog, Suspension};
-use super::{Analysis, CallEnd, CallOutcome, Comm, EventContext};
+use super::{Analysis, CallEnd, Comm, EventContext};
 use crate::analysis::waits::Wait;
 use crate::model::event::{CallId, Event, EventKind, Hit, InterruptLevel, Moment, Reading};
 use crate::model::purpose::{Purpose, SlowCause};
@@ -268,8 +268,7 @@ impl Explainer {
     }
 
     fn summarise(&mut self, began: Moment, call: OnCpu, ending: &CallEnd) {
-        if ending.outcome != CallOutcome::Completed || ending.hit.is_some_and(|hit| !hit.is_wanted)
-        {
+        if !ending.outcome.has_returned() || ending.hit.is_some_and(|hit| !hit.is_wanted) {
             return;
         }
         let breakdown = Breakdown { calls: 1.0, length: ending.length as f64, ..call.breakdown };
@@ -282,6 +281,12 @@ impl Explainer {
 
 impl Analysis for Explainer {
     type Call = ExplainedCall;
+
+    fn add_probe(&mut self, probe: &PlannedProbe) {
+        self.probes.push(probe.clone());
+        let summary = self.inquiry.as_mut().map(|inquiry| inquiry.add_probe(&self.probes));
+        self.summaries.push(summary.unwrap_or_default());
+    }
 
     fn begin(&mut self, context: &EventContext, hit: &Hit) -> Option<ExplainedCall> {
         let (at, tid) = (context.at, context.at.task.tid);

@@ -181,7 +181,7 @@ impl<A: Analysis> CallMatcher<A> {
                 self.take_derived_hits(at);
             }
             Step::Begin => self.begin(at, hit, paid.total),
-            Step::End | Step::Unwind => self.finish(at, hit, paid),
+            Step::End | Step::Fail | Step::Unwind => self.finish(at, hit, paid),
             Step::Abandon { was_unwound } => self.abandon(at, hit, was_unwound),
             Step::Suspend | Step::Resume => self.poll(at, hit),
             Step::Tail(mark) => self.pass_mark(at, hit, mark, paid),
@@ -209,11 +209,14 @@ impl<A: Analysis> CallMatcher<A> {
             stats.ended += 1;
             stats.burdened += u64::from(3 * inside > at.time.saturating_sub(open.start));
         }
-        if hit.step == Step::End && self.rules[hit.probe].observes == Observes::Returns {
+        let outcome = match hit.step {
+            Step::End => CallOutcome::Completed,
+            Step::Fail => CallOutcome::Failed,
+            _ => CallOutcome::Unwound,
+        };
+        if outcome.has_returned() && self.rules[hit.probe].observes == Observes::Returns {
             self.analysis.point(&self.context(at), hit);
         }
-        let outcome =
-            if hit.step == Step::End { CallOutcome::Completed } else { CallOutcome::Unwound };
         self.end(open, outcome, at.time, Some(hit));
     }
 

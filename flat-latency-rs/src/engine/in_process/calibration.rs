@@ -8,7 +8,7 @@ use crate::engine::recorder::snapshot::ArenaSnapshot;
 use crate::model::kind::Kind;
 use crate::os::clock::monotonic_nanos;
 use crate::plan::PlannedProbe;
-use flat::__private::Histogram;
+use flat::__private::{Histogram, Outcome};
 use flat_recorder::control::Control;
 use flat_recorder::functions::{Function, PositionCache};
 use flat_recorder::host::Host;
@@ -101,9 +101,9 @@ pub(super) fn calibrate(settings: &Settings, program: Option<&Program>) -> Recor
     for _ in 0..BATCHES {
         let start = host.now();
         for _ in 0..CALLS_IN_BATCH {
-            let mut timing = Timing::default();
-            timing.begin(host, &function, ());
-            std::hint::black_box(&mut timing).end(host, false, false, ());
+            let mut timing = Timing::new(1);
+            timing.begin(host, control.enabled_runs(), &function, ());
+            std::hint::black_box(&mut timing).end(host, false, Outcome::Completed, ());
         }
         costs.record(settings.clock.nanos(host.now().saturating_sub(start)) / CALLS_IN_BATCH);
     }

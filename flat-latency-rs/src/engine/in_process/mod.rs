@@ -41,9 +41,6 @@ impl Backend for InProcessBackend {
             Need::Job => beyond_reach(job)
                 .or_else(|| scripts::beyond_reach(job))
                 .map(|task| format!("the in-process engine cannot {task}")),
-            Need::LaterPrograms if job.options.explains => {
-                Some("--explain needs to know its functions beforehand".into())
-            }
             Need::Kind(Kind::Probe) | Need::LaterPrograms => None,
             Need::Kind(_) => {
                 Some("the in-process engine times only #[flat::probe] functions".into())

@@ -1,15 +1,15 @@
 //! Matches the functions that targets record with the probes that were asked for.
 
 use super::calibration::calibrate;
-use crate::engine::recorder::RecorderOverhead;
 use crate::engine::recorder::program::Program;
 use crate::engine::recorder::settings::Settings;
 use crate::engine::recorder::snapshot::{ArenaSnapshot, FunctionTotals};
+use crate::engine::recorder::{Mode, RecorderOverhead};
 use crate::engine::{CallTotals, Subplan};
 use crate::model::kind::Kind;
 use crate::model::phrases::{makes_future, some_of};
 use crate::model::warning::{Warning, WarningCode};
-use crate::plan::PlannedProbe;
+use crate::plan::{Matches, PlannedProbe, SPAWNED_TASK};
 use crate::spec::pattern::Pattern;
 use crate::symbols::binaries::OpenFile;
 use flat::__private::declared_rust_path;
@@ -70,7 +70,11 @@ impl RecordedProbes {
         let annotated = subplan.plan.probes.iter().filter(|probe| probe.kind == Kind::Probe);
         let others = annotated.filter(|probe| !known.contains_key(&probe.name));
         let patterns = subplan.plan.name_patterns.iter();
-        let awaited = patterns.clone().filter(|pattern| pattern.is_awaited && known.is_empty());
+        let awaited = patterns.clone().filter(|pattern| match pattern.matches {
+            Matches::OnlyNamed => true,
+            Matches::LaterPrograms => known.is_empty(),
+            Matches::Known | Matches::KnownAndNamed => false,
+        });
         Self {
             calibration: calibrate(settings, program.as_deref()),
             program,
@@ -123,6 +127,11 @@ impl RecordedProbes {
         for (key @ (name, group), totals) in &present {
             let known = self.known.get(name);
             interval.warnings.extend(caveats(name, totals.flags, known.is_some()));
+            if name == SPAWNED_TASK
+                && self.program.as_ref().is_some_and(|it| it.mode == Mode::Trees)
+            {
+                interval.warnings.push(of_stray_tasks());
+            }
             let of_probe = interval.totals.entry(name.clone()).or_insert_with(|| {
                 let unknown = || PlannedProbe::without_file(name.clone(), Kind::Probe);
                 CallTotals::new(known.cloned().unwrap_or_else(unknown), self.calibration.floor)
@@ -131,7 +140,7 @@ impl RecordedProbes {
             let nothing = FunctionTotals::default();
             let news =
                 totals.group_since(self.reported.get(key).unwrap_or(&nothing), settings.clock);
-            let calls = [news.tally.completed.count(), news.tally.polls.count, news.counted];
+            let calls = [news.tally.calls(), news.tally.polls.count, news.counted];
             interval.timed_calls =
                 calls.into_iter().fold(interval.timed_calls, u64::saturating_add);
             interval.shards = interval.shards.max(totals.shards);
@@ -155,6 +164,11 @@ fn of_earlier_release(names: Vec<String>) -> Warning {
         some_of(&names)
     );
     Warning::unmeasured_in(names, WarningCode::MissedProcess, text)
+}
+
+fn of_stray_tasks() -> Warning {
+    let text = "spawned tasks are not shown inside their parents, since their program was not known beforehand: start it directly, or name it with --probe 'FILE:*'";
+    Warning::new(WarningCode::IncompleteTrees, text)
 }
 
 /// What the plan has not said already. `flags` are those of the function's block or node.

@@ -92,7 +92,7 @@ impl InProcessRun {
                 warn(Warning::new(
                     WarningCode::NameNeverRan,
                     format!(
-                        "no #[flat::probe] function named `{pattern}` ran in the command or in what it started with its environment. For any other function, use --uprobe FILE:FUNC"
+                        "no probe named `{pattern}` ran in the target, or in what it started with its environment. For any other function, use --uprobe FILE:FUNC"
                     ),
                 ));
             }

@@ -10,9 +10,9 @@ use crate::engine::{Job, Subplan};
 use crate::model::error::Result;
 use crate::model::kind::Kind;
 use crate::model::purpose::Purpose;
-use crate::plan::PlannedProbe;
+use crate::plan::{PlannedProbe, SPAWNED_TASK};
 use crate::spec::pattern::Pattern;
-use crate::spec::{Arg, ArgName, Cast, WantedArguments};
+use crate::spec::{Arg, ArgName, Cast, ViewKind, WantedArguments};
 use flat_recorder::script::layout::{LONGEST_TEXT, cast, node, source};
 use flat_recorder::script::value::Source;
 use std::collections::{BTreeMap, BTreeSet};
@@ -49,7 +49,9 @@ pub(super) fn program(
     settings: Settings,
 ) -> Result<Option<Arc<Program>>> {
     let (plan, options) = (&subplan.plan, job.options);
-    let mode = Mode::of(job, subplan.is_alone && options.events.is_empty());
+    // A tree in the target belongs to one flow of control, so only the tool can put a task in its parent's.
+    let has_tasks = plan.probes.iter().any(|probe| probe.name == SPAWNED_TASK);
+    let mode = Mode::of(job, subplan.is_alone && options.events.is_empty() && !has_tasks);
     if mode == Mode::Plain {
         return Ok(None);
     }
@@ -72,15 +74,16 @@ pub(super) fn program(
         let function = PlannedProbe { name: path.into(), ..plan.probes[indices[0]].clone() };
         draft.add(&function, recipe, Meaning::of_calls(&plan.probes, &indices));
     }
-    if !options.explains {
-        draft.wanted = spellings(plan.name_patterns.iter().map(|pattern| &pattern.text));
-        draft.excepted = spellings(&options.excepted);
-        let named = options.arguments().filter_map(|arg| arg.probe.as_deref());
-        for pattern in named.chain(["*"]) {
-            let wanted = options.arguments_for(|probe| probe == pattern || probe == "*");
-            let recipe = recipe(Some(&wanted), mode, job, &mut draft.argument_names);
-            draft.rules.extend(spellings([pattern]).into_iter().map(|text| (text, recipe.clone())));
-        }
+    draft.wanted = spellings(plan.name_patterns.iter().map(|pattern| &pattern.text));
+    if mode == Mode::Trees || options.view == ViewKind::Trace {
+        draft.wanted.push(SPAWNED_TASK.into());
+    }
+    draft.excepted = spellings(&options.excepted);
+    let named = options.arguments().filter_map(|arg| arg.probe.as_deref());
+    for pattern in named.chain(["*"]) {
+        let wanted = options.arguments_for(|probe| probe == pattern || probe == "*");
+        let recipe = recipe(Some(&wanted), mode, job, &mut draft.argument_names);
+        draft.rules.extend(spellings([pattern]).into_iter().map(|text| (text, recipe.clone())));
     }
     Program::new(draft, mode, Limits::of(job), settings, &plan.probes).map(|it| Some(Arc::new(it)))
 }

@@ -1,7 +1,7 @@
 //! The header that a run gives each arena: its id, its clock and its shards.
 
-use crate::os::clock::Clock;
-use crate::os::procfs::{has_cpu_flag, online_cpus};
+use crate::os::clock::{Clock, has_cpu_flag};
+use crate::os::procfs::online_cpus;
 use flat_recorder::layout::arena;
 use std::hash::{BuildHasher, RandomState};
 use std::sync::LazyLock;
@@ -30,6 +30,7 @@ impl Settings {
         let flags = [
             (arena::FLAG_NO_DESCENDANTS, !descendants),
             (arena::FLAG_HAS_RDPID, has_cpu_flag("rdpid")),
+            (arena::FLAG_READS_FAILURES, true),
         ];
         Self {
             run: RandomState::new().hash_one(0) | 1,

@@ -56,6 +56,7 @@ impl BucketCounts {
 pub(crate) struct FunctionTotals {
     pub flags: u64,
     completed: BucketCounts,
+    failed: BucketCounts,
     unwound: BucketCounts,
     polls: Polls,
     /// The calls under way, and the age in ticks of the oldest that is listed.
@@ -73,6 +74,7 @@ impl FunctionTotals {
     pub fn merge(&mut self, other: &Self) {
         self.flags |= other.flags;
         self.completed.merge(&other.completed);
+        self.failed.merge(&other.failed);
         self.unwound.merge(&other.unwound);
         self.polls.merge(&other.polls);
         self.open = self.open.saturating_add(other.open);
@@ -103,6 +105,7 @@ impl FunctionTotals {
         };
         Tally {
             completed: self.completed.since(&earlier.completed),
+            failed: self.failed.since(&earlier.failed),
             unwound: unwound_times.count(),
             unwound_times,
             polls,
@@ -116,7 +119,7 @@ impl FunctionTotals {
     }
 
     pub fn forget_extremes(&mut self) {
-        for series in [&mut self.completed, &mut self.unwound] {
+        for series in [&mut self.completed, &mut self.failed, &mut self.unwound] {
             (series.inverted_min, series.max) = (0, 0);
         }
         self.polls.longest = 0;
@@ -318,8 +321,13 @@ impl<'a> ArenaParser<'a> {
             });
             self.note_extreme(at + cell::LONGEST_POLL);
             self.series(at + cell::COMPLETED, &mut recorded.completed)?;
-            if cell[cell::UNWOUND] != 0 {
-                self.series(cell[cell::UNWOUND] as usize, &mut recorded.unwound)?;
+            let failed = self.block(at + cell::FAILED, 1)?[0];
+            for (series, counts) in
+                [(cell[cell::UNWOUND], &mut recorded.unwound), (failed, &mut recorded.failed)]
+            {
+                if series != 0 {
+                    self.series(series as usize, counts)?;
+                }
             }
         }
         Some(recorded)

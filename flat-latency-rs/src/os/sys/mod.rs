@@ -109,15 +109,6 @@ pub(crate) fn cpu_time(pid: u32) -> Option<Duration> {
     clock_gettime(clock).ok().map(Duration::from)
 }
 
-/// The ticks in a second of aarch64's counter, which the firmware states.
-#[cfg(target_arch = "aarch64")]
-pub(crate) fn counter_frequency() -> u64 {
-    let hertz;
-    // SAFETY: Linux lets user space read this register.
-    unsafe { core::arch::asm!("mrs {}, cntfrq_el0", out(reg) hertz, options(nomem, nostack)) };
-    hertz
-}
-
 /// Raises the soft limit to the hard one.
 pub(crate) fn allow_most_descriptors() -> nix::Result<()> {
     let (_, hard) = getrlimit(Resource::RLIMIT_NOFILE)?;

@@ -8,13 +8,15 @@ use crate::model::phrases::{makes_future, some_of};
 use crate::model::purpose::{Duty, Purpose};
 use crate::model::step::Step;
 use crate::model::warning::WarningCode;
-use crate::plan::{AnnotatedFile, NamePattern, Pairing, PlannedProbe};
-use crate::spec::WantedArguments;
+use crate::plan::{AnnotatedFile, Matches, NamePattern, Pairing, PlannedProbe, SPAWNED_TASK};
 use crate::spec::pattern::{Pattern, suggestions};
+use crate::spec::{ViewKind, WantedArguments};
 use crate::symbols::binaries::Binary;
 use crate::symbols::name::function_of;
 use sdt_reader::{Marker, Role, Site};
 use std::collections::BTreeMap;
+
+const NAMED_PROBES: &str = "the probes of `probed` and of tracing's spans, which only the in-process engine times, and not as gates";
 
 /// One of the markers that the attribute has put into a function.
 #[derive(Clone, Copy)]
@@ -78,13 +80,53 @@ impl<'a> Resolver<'a> {
             let probe = self.builder.probe(duty, probe)?;
             self.add_sites(probe, &markers)?;
         }
-        if has_matched && !names_file && self.builder.measures_calls(duty) {
-            self.builder
-                .plan
-                .name_patterns
-                .push(NamePattern { text: typed.into(), is_awaited: false });
+        if !has_matched || !self.builder.measures_calls(duty) {
+            return Ok(has_matched);
         }
-        Ok(has_matched)
+        let may_match_more = pattern.is_glob() && self.names_probes_at_run_time(scope)?;
+        if may_match_more && self.request.allows_later_programs {
+            self.add_pattern(typed, Matches::KnownAndNamed);
+        } else if may_match_more {
+            self.builder.warn(WarningCode::Skipped, format!("`{typed}` leaves out {NAMED_PROBES}"));
+        } else if !names_file {
+            self.add_pattern(typed, Matches::Known);
+        }
+        Ok(true)
+    }
+
+    fn add_pattern(&mut self, typed: &str, matches: Matches) {
+        self.builder.plan.name_patterns.push(NamePattern { text: typed.into(), matches });
+    }
+
+    /// Whether the files use `probed` or the layer for `tracing`.
+    pub(super) fn names_probes_at_run_time(&self, scope: &[usize]) -> Result<bool> {
+        let says_so =
+            |marker: &Marker| marker.provider == "flat" && marker.name == "named_at_run_time";
+        Ok(self.markers(scope)?.iter().any(|(_, marker)| says_so(marker)))
+    }
+
+    /// Returns whether the name was kept for the probes that are named at run time.
+    pub(super) fn await_named(&mut self, duty: Duty, typed: &str, scope: &[usize]) -> Result<bool> {
+        let can_await = self.request.allows_later_programs
+            && self.builder.measures_calls(duty)
+            && self.names_probes_at_run_time(scope)?;
+        if can_await {
+            self.add_pattern(typed, Matches::OnlyNamed);
+        }
+        Ok(can_await)
+    }
+
+    /// Without their probe, the calls of spawned tasks would be in no tree but their own.
+    pub(super) fn add_spawned_tasks(&mut self) -> Result<()> {
+        let (plan, options) = (&self.builder.plan, self.request.options);
+        let is_annotated =
+            |probe: &PlannedProbe| probe.kind == Kind::Probe && probe.purpose == Purpose::Measured;
+        let has_parents = plan.probes.iter().any(is_annotated) || plan.awaits_probes();
+        if has_parents && (options.view == ViewKind::Trace || options.slowest > 0) {
+            let scope = Vec::from_iter(0..self.files.len());
+            self.add_annotated(Purpose::Measured.into(), SPAWNED_TASK, &scope, true)?;
+        }
+        Ok(())
     }
 
     fn files_of(&self, markers: &[FunctionMarker], wanted: &WantedArguments) -> Vec<AnnotatedFile> {
@@ -113,6 +155,7 @@ impl<'a> Resolver<'a> {
         for &FunctionMarker { binary, marker, site } in markers {
             let step = match site.role {
                 Role::Entry => Step::Begin,
+                Role::Return if site.is_failure => Step::Fail,
                 Role::Return | Role::ReturnUnseen => Step::End,
                 Role::Unwind => Step::Unwind,
                 Role::Suspend => Step::Suspend,
@@ -142,7 +185,7 @@ impl<'a> Resolver<'a> {
         if !can_follow || !self.annotated(scope)?.is_empty() {
             return Ok(false);
         }
-        self.builder.plan.name_patterns.push(NamePattern { text: typed.into(), is_awaited: true });
+        self.add_pattern(typed, Matches::LaterPrograms);
         Ok(true)
     }
 
@@ -150,6 +193,9 @@ impl<'a> Resolver<'a> {
         let known = Vec::from_iter(self.annotated(scope).unwrap_or_default().into_keys());
         let place = self.describe(scope);
         Error::NotFound(match suggestions(name, known.iter().cloned()) {
+            near if self.names_probes_at_run_time(scope).unwrap_or(false) => format!(
+                "no annotated function `{name}` in {place}, and this run cannot see {NAMED_PROBES}.{near}"
+            ),
             _ if known.is_empty() => format!(
                 "no function in {place} has #[flat::probe]. If they are in another file, write --probe 'FILE:*'. \
                  Time any function with --uprobe FUNC, or markers with --sdt; `flat-probe list` shows both."

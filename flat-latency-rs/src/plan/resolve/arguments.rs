@@ -219,6 +219,10 @@ impl<'a> Resolver<'a> {
 
     /// What is asked of a probe or site with one of these names.
     pub(super) fn arguments_for(&self, names: [&str; 2]) -> WantedArguments {
+        // It has none, and nobody has named it.
+        if names.contains(&crate::plan::SPAWNED_TASK) {
+            return WantedArguments::default();
+        }
         let is_named = |probe: &str| names.iter().any(|name| Pattern::new(probe).names_probe(name));
         self.request.options.arguments_for(is_named)
     }
@@ -285,7 +289,7 @@ impl<'a> Resolver<'a> {
                 lacking.iter().filter(|(key, _)| key.index == index && !at_end.contains(key));
             let cause = causes.next().map(|(_, cause)| cause.clone());
             let is_found = at_beginning.iter().chain(at_end).any(|key| key.index == index);
-            if !is_found && !self.builder.plan.awaits_programs() {
+            if !is_found && !self.builder.plan.awaits_probes() {
                 let cause = cause.unwrap_or_else(|| match &wanted.arg().probe {
                     Some(probe) => format!("no probe of this run is named `{probe}`"),
                     None => format!("nothing here has {}", wanted.arg()),

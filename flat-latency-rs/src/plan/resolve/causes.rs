@@ -112,7 +112,8 @@ impl Resolver<'_> {
 
     /// They tell how long a future that has been woken waits for its turn.
     pub(super) fn add_task_switches(&mut self) -> Result<()> {
-        if !self.builder.plan.probes.iter().any(|probe| probe.is_future) {
+        let plan = &self.builder.plan;
+        if !plan.probes.iter().any(|probe| probe.is_future) && !plan.awaits_probes() {
             return Ok(());
         }
         self.add_scheduler_functions(&TOKIO, &Vec::from_iter(0..self.files.len()), Convention::C)

@@ -45,7 +45,8 @@ use std::rc::Rc;
 pub(crate) struct Request<'a> {
     /// Whether a bare name may mean anything but an annotated function.
     pub allows_plain_code: bool,
-    /// Whether a name may wait for the annotated functions of a program that starts later.
+    /// Whether a name may wait for probes that turn up later: those of a program that the command
+    /// starts, and those that are named at run time.
     pub allows_later_programs: bool,
     pub options: &'a Options,
     /// Whether the sites are attached before the target starts.
@@ -224,7 +225,9 @@ impl<'a> Resolver<'a> {
         for (&(purpose, item), scope) in items.iter().zip(scopes) {
             match item {
                 Requested::Calls(_) if purpose == Purpose::Measured && may_be_busy_periods => {
-                    if !self.add_annotated(purpose.into(), "*", scope, false)? {
+                    if !self.add_annotated(purpose.into(), "*", scope, false)?
+                        && !self.await_named(purpose.into(), "*", scope)?
+                    {
                         self.add_busy_periods()?;
                     }
                 }
@@ -237,7 +240,7 @@ impl<'a> Resolver<'a> {
                 Requested::Event(point) => self.add_event(purpose, point, scope)?,
             }
         }
-        Ok(())
+        self.add_spawned_tasks()
     }
 
     /// `--except` leaves the gate alone.
@@ -263,7 +266,9 @@ impl<'a> Resolver<'a> {
                     Ok(())
                 } else if is_bare && self.request.allows_plain_code {
                     self.add_unannotated(duty, name, scope, names_file)
-                } else if !names_file && self.await_annotated(duty, name, scope)? {
+                } else if self.await_named(duty, name, scope)?
+                    || !names_file && self.await_annotated(duty, name, scope)?
+                {
                     Ok(())
                 } else {
                     Err(self.no_annotated(name, scope))
@@ -292,6 +297,16 @@ impl<'a> Resolver<'a> {
             if !names_file {
                 self.note_kernel_namesakes(name, "--uprobe");
             }
+            if self.names_probes_at_run_time(scope)? {
+                let text = format!(
+                    "`{name}` was taken as --uprobe; for a span of tracing or a `probed` future of that name, write --probe"
+                );
+                self.builder.warn(WarningCode::AmbiguousName, text);
+            }
+            return Ok(());
+        }
+        let is_syscall = !names_file && !tracepoints::syscalls_named(name).is_empty();
+        if !is_syscall && self.await_named(duty, name, scope)? {
             return Ok(());
         }
         if names_file {
@@ -369,7 +384,7 @@ impl<'a> Resolver<'a> {
     fn finish(mut self) -> Result<Plan> {
         let (plan, options) = (&self.builder.plan, self.request.options);
         let is_measured = plan.probes.iter().any(|probe| probe.purpose == Purpose::Measured);
-        let is_empty = !is_measured && !plan.awaits_programs() && options.view != ViewKind::Locks;
+        let is_empty = !is_measured && !plan.awaits_probes() && options.view != ViewKind::Locks;
         if is_empty && !options.excepted.is_empty() {
             return Err(Error::NotFound("--except leaves nothing to measure".into()));
         }

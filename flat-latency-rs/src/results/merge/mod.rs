@@ -2,6 +2,8 @@
 
 mod saved;
 
+pub(crate) use saved::distinct;
+
 use crate::model::warning::{Warning, WarningCode};
 use crate::results::report::{Coverage, Figures, Group, ProbeReport, Report, Running, Unmeasured};
 use std::collections::HashMap;
@@ -52,7 +54,7 @@ impl Series {
     pub fn add_all(&mut self, reports: impl IntoIterator<Item = Report>) -> usize {
         let reports = Vec::from_iter(reports);
         let given = reports.len();
-        let distinct = saved::distinct(reports);
+        let distinct = distinct(reports);
         for report in &distinct {
             self.add(report);
         }

@@ -8,7 +8,7 @@ use std::cmp::Reverse;
 const CONTIGUOUS_NANOS: u64 = 50_000_000;
 
 /// The reports to add up, in order of time.
-pub(super) fn distinct(mut reports: Vec<Report>) -> Vec<Report> {
+pub(crate) fn distinct(mut reports: Vec<Report>) -> Vec<Report> {
     if reports.len() < 2 {
         return reports;
     }

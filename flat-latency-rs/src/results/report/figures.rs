@@ -10,6 +10,12 @@ pub struct Figures {
     /// The completed calls.
     #[serde(flatten)]
     pub times: Times,
+    /// Calls that returned an error, if the function has the option `err`. They are not in `times`.
+    #[serde(default)]
+    pub failed: u64,
+    /// Their times, if there are any.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub failed_times: Option<Times>,
     /// Calls left by a panic, an exception, `longjmp` or cancellation.
     pub unwound: u64,
     /// The times of the unwound calls whose end is known.
@@ -37,6 +43,7 @@ impl Figures {
         });
         Tally {
             completed: self.times.histogram(),
+            failed: self.failed_times.as_ref().map(Times::histogram).unwrap_or_default(),
             unwound: self.unwound,
             unwound_times: self.unwound_times.as_ref().map(Times::histogram).unwrap_or_default(),
             unfinished: self.unfinished,
@@ -48,6 +55,8 @@ impl Figures {
     pub(crate) fn of(tally: &Tally, is_future: bool) -> Self {
         Self {
             times: Times::of(&tally.completed),
+            failed: tally.failed.count(),
+            failed_times: (tally.failed.count() > 0).then(|| Times::of(&tally.failed)),
             unwound: tally.unwound,
             unwound_times: (tally.unwound_times.count() > 0)
                 .then(|| Times::of(&tally.unwound_times)),

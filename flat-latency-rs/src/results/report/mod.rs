@@ -17,7 +17,7 @@ pub(crate) use slowest::{DEEPEST_CALL, Origin, is_zero};
 
 use crate::results::budget::Verdict;
 use crate::results::explain::Explanation;
-use flat::__private::Summary;
+use flat::__private::{Summary, doubt, warn};
 use serde::{Deserialize, Serialize};
 use std::time::Duration;
 
@@ -100,10 +100,11 @@ impl Report {
         })
     }
 
-    /// Asserts that this percentile, from 0 to 100, is below `limit` for every probe.
+    /// Asserts that this percentile, from 0 to 100, is below `limit` for every probe. It warns and
+    /// treats a quantile as [`flat::Stats::assert_below`] does.
     ///
     /// # Panics
-    /// With the histogram, if it is not; if a probe has no completed call; if a call that was
+    /// With the histogram, if it is not; if a probe has no completed call; if a call that failed, was
     /// unwound or is unfinished ran past the limit; or if events were lost, or part of the run is
     /// [unmeasured](Coverage::unmeasured).
     #[track_caller]
@@ -118,6 +119,9 @@ impl Report {
             let (name, tally) = (&probe.name, crate::results::budget::tally(probe));
             if let Some(breach) = (Summary { name, tally: &tally }).breach(percentile, limit) {
                 panic!("{breach}");
+            }
+            if let Some(doubt) = doubt(percentile, tally.completed.count()) {
+                warn(name, &doubt);
             }
         }
     }
@@ -153,7 +157,7 @@ pub struct ProbeReport {
     /// Where their time went, if that was asked for.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub explain: Option<Explanation>,
-    /// Its slowest completed calls, the slowest first, if those were asked for.
+    /// Its slowest calls that returned, the slowest first, if those were asked for.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub slowest: Vec<SlowCall>,
 }

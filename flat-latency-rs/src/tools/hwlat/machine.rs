@@ -7,7 +7,7 @@ use crate::os::sys::perf::{Config, PerfEvent, PerfEventKind, Subject};
 /// The hypervisor's name, if this is a virtual machine.
 #[cfg(target_arch = "x86_64")]
 pub(super) fn hypervisor() -> Option<String> {
-    let signature = crate::os::procfs::has_cpu_flag("hypervisor")
+    let signature = crate::os::clock::has_cpu_flag("hypervisor")
         .then(crate::os::sys::realtime::hypervisor_signature)?;
     let known = [
         ("KVM", "KVM"),

@@ -129,7 +129,7 @@ impl Document {
         for probe in &report.probes {
             let figures = probe.groups.iter().map(|group| &group.figures).chain([&probe.figures]);
             if !figures
-                .flat_map(|figures| figures.unwound_times.iter().chain([&figures.times]))
+                .flat_map(|it| it.unwound_times.iter().chain(&it.failed_times).chain([&it.times]))
                 .all(|times| times.is_whole())
             {
                 return Err(format!(

@@ -58,9 +58,7 @@ impl Program<'_> {
         };
         record.put(record::TREE.into());
         record.put(hit.task());
-        record.put(
-            label(ended.subject.site, 0, entry::WORDS) | entry::PARTIAL | u64::from(ending.step),
-        );
+        record.put(label(ended.subject.site, 0, entry::WORDS) | entry::PARTIAL | ending.in_entry());
         record.put(ending.start);
         record.put(ending.ticks);
         record.put(0);

@@ -9,6 +9,8 @@ use core::sync::atomic::{AtomicU64, Ordering::*, compiler_fence};
 const KEYS_FOR_THREADS: usize = 2;
 /// How many buckets a future tries, and how many buffers a tree.
 const TRIES: usize = 8;
+/// The bound is for a chain of polls that was overwritten into a circle.
+const DEEPEST_POLL: usize = 1024;
 
 #[derive(Clone, Copy)]
 pub(in crate::script) struct Tree<'a> {
@@ -115,8 +117,27 @@ impl<'a> Program<'a> {
         };
         thread.head.set(head::IS_READY, 0);
         compiler_fence(SeqCst);
-        thread.head.set(head::POLLED, poller as u32 as u64);
+        if thread.head.position(head::POLLED) == future {
+            thread.head.set(head::POLLED, poller as u32 as u64);
+        } else {
+            self.unlink_poll(thread.head.position(head::POLLED), future, poller as u32);
+        }
         thread.let_go();
+    }
+
+    /// The spans of `tracing` may be left in any order. The poll that began inside `future`'s then
+    /// goes back to what that was inside.
+    #[cold]
+    fn unlink_poll(self, mut inner: usize, future: usize, outer: u32) {
+        for _ in 0..DEEPEST_POLL {
+            let poller = self.get(inner + head::POLLER);
+            if inner == 0 {
+                return;
+            } else if poller as u32 as usize == future {
+                return self.set(inner + head::POLLER, poller >> 32 << 32 | u64::from(outer));
+            }
+            inner = poller as u32 as usize;
+        }
     }
 
     #[inline(always)]

@@ -242,7 +242,7 @@ impl<'a> Tree<'a> {
             self.add_annex(offset, ended, hit);
         }
         let entry = self.entry(offset)?;
-        entry.mark(u64::from(ending.step) | if group == 0 { entry::UNWANTED } else { 0 });
+        entry.mark(ending.in_entry() | if group == 0 { entry::UNWANTED } else { 0 });
         entry.set(entry::TICKS, ending.ticks);
         entry.set(entry::GROUP, entry.get(entry::GROUP) >> 32 << 32 | group as u64);
         if self.program.is_among_slowest(ended) && self.hand_over(offset, hit).is_some() {

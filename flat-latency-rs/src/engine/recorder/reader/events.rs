@@ -227,11 +227,13 @@ fn read_values(
 }
 
 fn step_of(raw: u8) -> Option<Step> {
+    const FAILED: u8 = step::COMPLETED | record::FAILED;
     Some(match raw {
         step::BEGUN => Step::Begin,
         step::SUSPENDED => Step::Suspend,
         step::RESUMED => Step::Resume,
         step::COMPLETED => Step::End,
+        FAILED => Step::Fail,
         step::UNWOUND => Step::Unwind,
         step::GONE | step::UNSEEN => Step::Abandon { was_unwound: raw == step::GONE },
         _ => return None,

@@ -52,7 +52,7 @@ impl Entry<'_> {
 
     fn has_ended_before(self, other: Self) -> bool {
         let end = self.words[entry::START].saturating_add(self.words[entry::TICKS]);
-        self.step() == step::COMPLETED && end < other.words[entry::START]
+        matches!(self.step(), step::COMPLETED | entry::FAILED) && end < other.words[entry::START]
     }
 
     fn calls_inside(self) -> u64 {
@@ -116,7 +116,7 @@ impl<'a> RawTree<'a> {
     fn ticks(&self, call: Entry) -> Option<u64> {
         match call.step() {
             step::BEGUN => self.until.map(|until| until.saturating_sub(call.words[entry::START])),
-            step::COMPLETED | step::UNWOUND => Some(call.words[entry::TICKS]),
+            step::COMPLETED | entry::FAILED | step::UNWOUND => Some(call.words[entry::TICKS]),
             _ => None,
         }
     }
@@ -201,6 +201,7 @@ impl<'a> RawTree<'a> {
             state: match entry.step() {
                 step::BEGUN if self.until.is_none() => State::Running,
                 step::COMPLETED => State::Completed,
+                entry::FAILED => State::Failed,
                 step::UNWOUND | step::GONE => State::Unwound,
                 _ => State::Unfinished,
             },

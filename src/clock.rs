@@ -1,9 +1,10 @@
 //! The fastest clock that can be trusted: the CPU's counter, or else the monotonic clock.
 
-use crate::os::procfs::setting;
+#![allow(unsafe_code)]
+
 use flat_recorder::clock::{counter, to_nanos};
 use flat_recorder::layout::clock::{COUNTER, MONOTONIC};
-use nix::time::{ClockId, clock_gettime};
+use std::io::{BufRead, BufReader};
 use std::time::Duration;
 
 /// The kernel's clocks that the C library reads without a system call.
@@ -11,7 +12,7 @@ const USER_SPACE_CLOCKS: [&str; 5] =
     ["tsc", "kvm-clock", "hyperv_clocksource_tsc_page", "arch_sys_counter", "tsc-early"];
 
 #[derive(Clone, Copy, Debug, PartialEq)]
-pub(crate) struct Clock {
+pub struct Clock {
     /// One of the recorder's clocks.
     pub which: u64,
     /// The nanoseconds in a tick, with 32 bits after the point.
@@ -20,7 +21,7 @@ pub(crate) struct Clock {
 
 /// One instant on two clocks.
 #[derive(Clone, Copy, Debug, Default)]
-pub(crate) struct Instant {
+pub struct Instant {
     pub ticks: u64,
     pub nanos: u64,
 }
@@ -32,7 +33,6 @@ impl Clock {
     /// measured against the raw monotonic clock, over `patience`.
     #[cfg(target_arch = "x86_64")]
     pub fn best(patience: Duration) -> Self {
-        use crate::os::procfs::has_cpu_flag;
         let is_offered = || sources("available").split(' ').any(|source| source == "tsc");
         let is_trusted = sources("current") == "tsc"
             || is_offered() && has_cpu_flag("constant_tsc") && has_cpu_flag("nonstop_tsc");
@@ -48,7 +48,8 @@ impl Clock {
     /// The counter, whose rate the firmware states.
     #[cfg(target_arch = "aarch64")]
     pub fn best(_patience: Duration) -> Self {
-        let second = Instant { ticks: crate::os::sys::counter_frequency(), nanos: 1_000_000_000 };
+        let second =
+            Instant { ticks: flat_recorder::clock::counter_frequency(), nanos: 1_000_000_000 };
         Self::between(Instant::default(), second)
             .filter(|_| sources("current") == "arch_sys_counter")
             .unwrap_or(Self::MONOTONIC)
@@ -97,20 +98,34 @@ impl Clock {
 
 /// The monotonic clock as a target reads it.
 #[inline(never)]
-pub(crate) fn monotonic_nanos() -> u64 {
-    let reading = clock_gettime(ClockId::CLOCK_MONOTONIC).map(Duration::from);
-    reading.unwrap_or_default().as_nanos() as u64
+pub fn monotonic_nanos() -> u64 {
+    read(libc::CLOCK_MONOTONIC)
 }
 
 /// The clock that no time service speeds up or slows.
-pub(crate) fn raw_nanos() -> u64 {
-    clock_gettime(ClockId::CLOCK_MONOTONIC_RAW)
-        .map_or(0, |time| Duration::from(time).as_nanos() as u64)
+pub fn raw_nanos() -> u64 {
+    read(libc::CLOCK_MONOTONIC_RAW)
+}
+
+#[inline(always)]
+fn read(clock: libc::clockid_t) -> u64 {
+    let mut time = libc::timespec { tv_sec: 0, tv_nsec: 0 };
+    // SAFETY: `time` is valid to write.
+    unsafe { libc::clock_gettime(clock, &mut time) };
+    time.tv_sec as u64 * 1_000_000_000 + time.tv_nsec as u64
 }
 
 fn sources(which: &str) -> String {
-    setting(&format!("/sys/devices/system/clocksource/clocksource0/{which}_clocksource"))
-        .unwrap_or_default()
+    let path = format!("/sys/devices/system/clocksource/clocksource0/{which}_clocksource");
+    std::fs::read_to_string(path).unwrap_or_default().trim().to_owned()
+}
+
+pub fn has_cpu_flag(flag: &str) -> bool {
+    let Ok(file) = std::fs::File::open("/proc/cpuinfo") else { return false };
+    // The first CPU's are enough, and reading them all is slow on a large machine.
+    let mut lines = BufReader::new(file).lines().map_while(Result::ok);
+    let flags = lines.find(|line| line.starts_with("flags"));
+    flags.is_some_and(|flags| flags.split(' ').any(|found| found == flag))
 }
 
 #[cfg(test)]

@@ -1,10 +1,13 @@
-//! Two latency reports side by side.
+//! Two latency reports, or two sets of runs, side by side.
+
+mod runs;
 
 use crate::model::error::{Error, Result};
 use crate::model::kind::Engine;
 use crate::model::warning::{Warning, WarningCode};
 use crate::results::budget::{ProbeSelector, Statistic, Verdict, both, tally, unended};
-use crate::results::report::{Coverage, Header, ProbeReport, Report};
+use crate::results::merge::{Series, distinct};
+use crate::results::report::{Coverage, Header, Identity, ProbeReport, Report, Times};
 use flat::__private::Nanos;
 use serde::{Deserialize, Serialize};
 use std::collections::HashMap;
@@ -63,6 +66,8 @@ pub struct Pair {
 pub struct Side {
     pub engine: Engine,
     pub count: u64,
+    #[serde(default)]
+    pub failed: u64,
     pub unwound: u64,
     pub unfinished: u64,
 }
@@ -73,29 +78,35 @@ pub struct Side {
 pub struct Change {
     /// Such as `p99`.
     pub statistic: String,
-    /// Before.
+    /// Before. Of several runs, it is the median.
     pub old_ns: u64,
     /// After.
     pub new_ns: u64,
+    /// If there are several runs, the figure of each earlier one, the least first.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub old_runs_ns: Vec<u64>,
+    /// The same of the later ones.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub new_runs_ns: Vec<u64>,
     /// The growth; negative if it shrank.
     pub percent: f64,
     /// Whether chance can explain it.
     pub finding: Finding,
 }
 
-/// How two figures compare, given how many calls they come from. It takes calls to be independent,
-/// and so knows nothing of what else differed between two runs.
+/// How two figures compare. With several runs, the noise is how much those differ. With one on each
+/// side it is that of the calls, which knows nothing of what else differed between the two.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "kebab-case")]
 #[non_exhaustive]
 pub enum Finding {
-    /// Their 95% confidence intervals lie apart, and the new one is above.
+    /// With 95% confidence, the new one is above.
     Slower,
-    /// Their 95% confidence intervals lie apart, and the new one is below.
+    /// With 95% confidence, the new one is below.
     Faster,
-    /// The intervals overlap.
+    /// Noise can explain the difference.
     WithinNoise,
-    /// There are too few calls to tell. A maximum always is one call.
+    /// There are too few calls to tell. The maximum of one run always is one call.
     TooFewSamples,
 }
 
@@ -128,6 +139,45 @@ impl FromStr for Tolerance {
 /// Sets two reports side by side. A tolerance is broken as a [`Budget`](crate::budget::Budget) is,
 /// by any probe that fired in `old`.
 pub fn compare(old: &Report, new: &Report, tolerances: &[Tolerance]) -> Comparison {
+    compare_totals(old, new, &Runs::default(), tolerances)
+}
+
+/// As [`compare`], for several runs on each side. Growth breaks a tolerance only if it is beyond the
+/// noise between the runs. A run that is given twice counts once.
+///
+/// # Errors
+/// If a side has no run.
+pub fn compare_runs(
+    old: &[Report],
+    new: &[Report],
+    tolerances: &[Tolerance],
+) -> Result<Comparison> {
+    let sides = [old, new].map(|runs| distinct(runs.to_vec()));
+    let [old, new] = sides.each_ref().map(|runs| {
+        let mut series = Series::new();
+        series.add_all(runs.iter().cloned());
+        series
+    });
+    let Some((old, new)) = old.total().zip(new.total()) else {
+        return Err(Error::Usage("a comparison needs at least one run on each side".into()));
+    };
+    let mut runs = Runs::default();
+    if sides.iter().any(|side| side.len() > 1) {
+        for (side, reports) in sides.iter().enumerate() {
+            for probe in reports.iter().flat_map(|report| &report.probes) {
+                let times = Some(&probe.figures.times).filter(|times| times.count > 0);
+                runs.0.entry(probe.identity()).or_default()[side].extend(times);
+            }
+        }
+    }
+    Ok(compare_totals(old, new, &runs, tolerances))
+}
+
+/// Each probe's times in each of the old and the new runs. It is empty if there is one run on each side.
+#[derive(Default)]
+struct Runs<'a>(HashMap<Identity, [Vec<&'a Times>; 2]>);
+
+fn compare_totals(old: &Report, new: &Report, runs: &Runs, tolerances: &[Tolerance]) -> Comparison {
     let [before, after] = [old, new].map(|report| {
         HashMap::<_, _>::from_iter(report.probes.iter().map(|probe| (probe.identity(), probe)))
     });
@@ -143,7 +193,7 @@ pub fn compare(old: &Report, new: &Report, tolerances: &[Tolerance]) -> Comparis
         .chain(fresh);
     let fired =
         all.filter(|(_, old, new)| old.iter().chain(new).any(|probe| !tally(probe).is_empty()));
-    let probes = Vec::from_iter(fired.map(|(name, old, new)| Pair::of(name, old, new)));
+    let probes = Vec::from_iter(fired.map(|(name, old, new)| Pair::of(name, old, new, runs)));
 
     let (mut warnings, mut warning_codes) = (Vec::new(), Vec::new());
     let mut warn =
@@ -181,7 +231,7 @@ pub fn compare(old: &Report, new: &Report, tolerances: &[Tolerance]) -> Comparis
                 Some(format!("in the {which} run, {}", report.shortfall(&probe.name)?))
             });
             let counterpart = after.get(&probe.identity()).copied();
-            tolerance.check(old.title(probe), probe, counterpart, shortfall)
+            tolerance.check(old.title(probe), probe, counterpart, runs, shortfall)
         };
         Verdict::or_unmatched(
             tolerance.subject.probes(old).map(verdict).collect(),
@@ -202,34 +252,49 @@ pub fn compare(old: &Report, new: &Report, tolerances: &[Tolerance]) -> Comparis
 }
 
 impl Pair {
-    fn of(name: String, old: Option<&ProbeReport>, new: Option<&ProbeReport>) -> Self {
+    fn of(name: String, old: Option<&ProbeReport>, new: Option<&ProbeReport>, runs: &Runs) -> Self {
         let side = |probe @ ProbeReport { engine, figures, .. }: &ProbeReport| Side {
             engine: *engine,
             count: figures.times.count,
+            failed: figures.failed,
             unwound: figures.unwound,
             unfinished: tally(probe).unfinished,
         };
         let changes = old.zip(new).into_iter().flat_map(|(old, new)| {
-            STATISTICS.into_iter().filter_map(move |statistic| Change::of(statistic, old, new))
+            STATISTICS
+                .into_iter()
+                .filter_map(move |statistic| Change::of(statistic, old, new, runs))
         });
         Self { name, old: old.map(side), new: new.map(side), changes: changes.collect() }
     }
 }
 
 impl Change {
-    fn of(statistic: Statistic, old: &ProbeReport, new: &ProbeReport) -> Option<Self> {
+    fn of(statistic: Statistic, old: &ProbeReport, new: &ProbeReport, runs: &Runs) -> Option<Self> {
         let times = Some([old, new].map(|probe| &probe.figures.times))
             .filter(|both| both.iter().all(|times| times.count > 0))?;
-        let [old_ns, new_ns] = times.map(|times| statistic.of(times));
-        let finding = match times.map(|times| statistic.bounds(times)) {
-            [Some(old), Some(new)] if new[0] > old[1] => Finding::Slower,
-            [Some(old), Some(new)] if new[1] < old[0] => Finding::Faster,
-            [Some(_), Some(_)] => Finding::WithinNoise,
-            _ => Finding::TooFewSamples,
+        let [old_runs_ns, new_runs_ns] = [0, 1].map(|side| {
+            let of_runs = runs.0.get(&old.identity()).into_iter().flat_map(|sides| &sides[side]);
+            let mut figures = Vec::from_iter(of_runs.map(|times| statistic.of(times)));
+            figures.sort_unstable();
+            figures
+        });
+        let ([old_ns, new_ns], finding) = if old_runs_ns.is_empty() || new_runs_ns.is_empty() {
+            let finding = match times.map(|times| statistic.bounds(times)) {
+                [Some(old), Some(new)] if new[0] > old[1] => Finding::Slower,
+                [Some(old), Some(new)] if new[1] < old[0] => Finding::Faster,
+                [Some(_), Some(_)] => Finding::WithinNoise,
+                _ => Finding::TooFewSamples,
+            };
+            (times.map(|times| statistic.of(times)), finding)
+        } else {
+            let medians = [runs::median(&old_runs_ns), runs::median(&new_runs_ns)];
+            (medians, runs::finding(&old_runs_ns, &new_runs_ns))
         };
         let percent =
             (1e4 * (new_ns as f64 - old_ns as f64) / old_ns.max(1) as f64).round() / 100.0;
-        Some(Self { statistic: statistic.to_string(), old_ns, new_ns, percent, finding })
+        let statistic = statistic.to_string();
+        Some(Self { statistic, old_ns, new_ns, old_runs_ns, new_runs_ns, percent, finding })
     }
 }
 
@@ -240,6 +305,7 @@ impl Tolerance {
         name: String,
         old: &ProbeReport,
         new: Option<&ProbeReport>,
+        runs: &Runs,
         shortfall: Option<String>,
     ) -> Verdict {
         let statistic = self.subject.statistic;
@@ -250,7 +316,8 @@ impl Tolerance {
             detail: String::new(),
             warning: None,
         };
-        let Some((new, change)) = new.and_then(|new| Some((new, Change::of(statistic, old, new)?)))
+        let Some((new, change)) =
+            new.and_then(|new| Some((new, Change::of(statistic, old, new, runs)?)))
         else {
             // There is no figure to grow from.
             let is_old = old.figures.times.count == 0;
@@ -267,20 +334,28 @@ impl Tolerance {
         );
         // Calls that never completed are held to those of the old run too, such as an idle thread's.
         let before = tally(old);
-        let longest = change.old_ns.max(before.unwound_times.max()).max(before.oldest_unfinished);
+        let incomplete =
+            [before.failed.max(), before.unwound_times.max(), before.oldest_unfinished];
+        let longest = incomplete.into_iter().fold(change.old_ns, u64::max);
         let overrun =
             || tally(new).overrun((longest as f64 * (1.0 + self.percent / 100.0)) as u64 + 1);
-        let breach = if change.percent > self.percent {
+        let has_grown = change.percent > self.percent;
+        let is_chance = has_grown && change.finding == Finding::WithinNoise;
+        let is_noise_of_runs = is_chance && !change.old_runs_ns.is_empty();
+        let breach = if has_grown && !is_noise_of_runs {
             Some(figure.clone())
         } else {
             overrun().or(shortfall)
         };
-        let is_chance = change.percent > self.percent && change.finding == Finding::WithinNoise;
         let doubt = statistic.doubt(old.figures.times.count.min(new.figures.times.count));
-        let chance = is_chance.then(|| "chance can explain that change: measure more calls".into());
+        let chance = if is_noise_of_runs {
+            Some("the runs differ too much among themselves to call that growth a regression: make more runs".into())
+        } else {
+            is_chance.then(|| "chance can explain that change: measure more calls".into())
+        };
         Verdict {
             passed: breach.is_none(),
-            warning: both(doubt.or(chance), unended(&tally(new)).filter(|_| breach.is_none())),
+            warning: both(both(doubt, chance), unended(&tally(new)).filter(|_| breach.is_none())),
             detail: breach.unwrap_or(figure),
             ..verdict
         }
@@ -316,6 +391,25 @@ mod tests {
             [WithinNoise, WithinNoise, TooFewSamples, TooFewSamples, TooFewSamples, WithinNoise]
         );
         assert_eq!(findings(10_000, 90)[..4], [Faster; 4]);
+    }
+
+    #[test]
+    fn with_several_runs_only_growth_beyond_their_noise_is_a_regression() {
+        let judge = |old: &[u64], new: &[u64]| {
+            let runs = |scales: &[u64]| Vec::from_iter(scales.iter().map(|it| spread(10_000, *it)));
+            let mut comparison =
+                compare_runs(&runs(old), &runs(new), &["p99:10%".parse().unwrap()]).unwrap();
+            let verdict = comparison.verdicts.remove(0);
+            (comparison.probes[0].changes[2].finding, verdict.passed, verdict.warning.is_some())
+        };
+        use Finding::*;
+        assert_eq!(judge(&[100], &[125]), (Slower, false, false));
+        assert_eq!(judge(&[80, 100, 130], &[95, 125, 135]), (WithinNoise, true, true));
+        assert_eq!(judge(&[98, 100, 103], &[122, 125, 126]), (Slower, false, false));
+        assert_eq!(judge(&[98, 100, 101, 103], &[125]), (Slower, false, false));
+        assert_eq!(judge(&[99, 100, 101], &[104, 105, 106]), (Slower, true, false));
+        assert_eq!(judge(&[122, 125, 126], &[98, 100, 103]), (Faster, true, false));
+        assert!(compare_runs(&[], &[spread(1, 1)], &[]).is_err());
     }
 
     #[test]

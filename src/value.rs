@@ -1,7 +1,6 @@
 //! A marker's argument, as a hook sees it.
 
 use core::ffi::CStr;
-use std::ffi::CString;
 
 /// The value of an [argument](crate#arguments).
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -20,7 +19,27 @@ pub enum Value<'a> {
     CStr(&'a CStr),
 }
 
+#[cfg(flat_live)]
 impl Value<'_> {
+    #[inline(always)]
+    pub(crate) fn operand_count(self) -> usize {
+        if matches!(self, Self::Str(_) | Self::Bytes(_)) { 2 } else { 1 }
+    }
+
+    /// The same, with a string's address in its place.
+    #[inline(always)]
+    pub(crate) fn without_text(self) -> Value<'static> {
+        match self {
+            Self::Unsigned(value) => Value::Unsigned(value),
+            Self::Signed(value) => Value::Signed(value),
+            Self::Bool(value) => Value::Bool(value),
+            Self::Char(value) => Value::Char(value),
+            Self::F32(value) => Value::F32(value),
+            Self::F64(value) => Value::F64(value),
+            _ => Value::Pointer(self.words()[0] as usize),
+        }
+    }
+
     /// Its one or two operands. Exposing a pointer makes the compiler write what it points to
     /// before the marker.
     #[inline(always)]
@@ -36,40 +55,6 @@ impl Value<'_> {
             Self::Str(text) => [text.as_ptr().expose_provenance() as u64, text.len() as u64],
             Self::Bytes(bytes) => [bytes.as_ptr().expose_provenance() as u64, bytes.len() as u64],
             Self::CStr(text) => [text.as_ptr().expose_provenance() as u64, 0],
-        }
-    }
-}
-
-/// A copy of a returned value, since hooks hear of the return only after the value has moved on.
-pub(crate) enum Kept {
-    Scalar(Value<'static>),
-    Str(String),
-    Bytes(Vec<u8>),
-    CStr(CString),
-}
-
-impl Kept {
-    pub fn new(value: Value) -> Self {
-        Self::Scalar(match value {
-            Value::Str(text) => return Self::Str(text.into()),
-            Value::Bytes(bytes) => return Self::Bytes(bytes.into()),
-            Value::CStr(text) => return Self::CStr(text.into()),
-            Value::Unsigned(value) => Value::Unsigned(value),
-            Value::Signed(value) => Value::Signed(value),
-            Value::Bool(value) => Value::Bool(value),
-            Value::Char(value) => Value::Char(value),
-            Value::F32(value) => Value::F32(value),
-            Value::F64(value) => Value::F64(value),
-            Value::Pointer(value) => Value::Pointer(value),
-        })
-    }
-
-    pub fn value(&self) -> Value<'_> {
-        match self {
-            Self::Scalar(value) => *value,
-            Self::Str(text) => Value::Str(text),
-            Self::Bytes(bytes) => Value::Bytes(bytes),
-            Self::CStr(text) => Value::CStr(text),
         }
     }
 }
