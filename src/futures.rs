@@ -5,7 +5,7 @@
 #[cfg(flat_live)]
 use crate::{
     hooks::ThreadId,
-    marker::{call::Call, future::poll_within, guard::Guard, guard::NoValue, named},
+    marker::{call::Call, future::poll_guarded, guard::Guard, guard::NoValue, named},
 };
 use core::fmt;
 use core::pin::Pin;
@@ -130,7 +130,7 @@ impl State {
         {
             self.call.enter_named(named::function(name, ""), crate::marker::operands::Values::NONE);
         }
-        let poll = || poll_within::<NoValue, F>(&mut self.call, future, context);
+        let poll = || poll_guarded::<NoValue, F>(&mut self.call, future, context);
         self.spawner.stand_in(poll)
     }
 }

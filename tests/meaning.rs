@@ -36,6 +36,15 @@ fn job() -> Job {
     Job { id: Noisy('i'), _permit: Noisy('p') }
 }
 
+/// A pattern can copy its only field, and still leave something to drop.
+struct Ticket(char);
+
+impl Drop for Ticket {
+    fn drop(&mut self) {
+        drop(Noisy(self.0));
+    }
+}
+
 fn drops_of<T>(work: impl FnOnce() -> T) -> String {
     DROPPED.take();
     work();
@@ -134,6 +143,11 @@ macro_rules! cases {
                     drop((a, c));
                 }
                 Noisy('t').letter().max(d.letter())
+            }
+
+            $(#[$probe])?
+            async fn async_copied_field(_a: Noisy, Ticket(letter): Ticket) -> char {
+                letter
             }
 
             $(#[$probe])?
@@ -301,6 +315,7 @@ macro_rules! cases {
                 let mut orders = vec![
                     drops_of(|| store('s').absorb(store('o'))),
                     drops_of(|| block_on(store('s').consume(Noisy('n')))),
+                    drops_of(|| block_on(async_copied_field(Noisy('a'), Ticket('t')))),
                 ];
                 for keep in [true, false] {
                     let pair = || (Noisy('c'), Noisy('d'));
@@ -421,4 +436,36 @@ fn only_a_bare_marker_evaluates_its_arguments() {
 #[test]
 fn an_arguments_temporaries_live_until_the_marker() {
     assert_eq!(drops_of(|| flat::mark!(test, temporary, Noisy('a').0, Noisy('b').0)), "ba");
+}
+
+#[test]
+fn an_argument_leaves_captures_and_patterns_as_they_are() {
+    #[flat::probe(args(letter = job._permit.letter()))]
+    fn captures_a_field(job: Job) -> impl Future<Output = ()> {
+        async move { drop(job.id) }
+    }
+    assert_eq!(drops_of(|| std::mem::forget(captures_a_field(job()))), "p");
+
+    #[repr(C, packed)]
+    struct Header {
+        _kind: u8,
+        id: u32,
+    }
+
+    #[forbid(unused_variables)]
+    #[flat::probe(args(id, wide = first as u64))]
+    async fn takes_apart(Header { id, .. }: Header, (first, _): (u32, u32)) -> u32 {
+        id + first
+    }
+    assert_eq!(block_on(takes_apart(Header { _kind: 0, id: 1 }, (2, 0))), 3);
+}
+
+#[test]
+fn a_block_after_statements_knows_its_output() {
+    #[flat::probe]
+    fn boxes(number: u32) -> impl Future<Output = Box<dyn std::fmt::Debug>> {
+        let next = number + 1;
+        async move { Box::new(next) }
+    }
+    assert_eq!(format!("{:?}", block_on(boxes(1))), "2");
 }

@@ -80,6 +80,7 @@ pub struct Results<'a> {
     budgets: &'a [Budget],
     verdicts: Vec<Verdict>,
     scale: Scale,
+    shown: text::warnings::Shown,
 }
 
 impl<'a> Results<'a> {
@@ -91,11 +92,14 @@ impl<'a> Results<'a> {
             budgets: &budgets.limits,
             verdicts: Vec::new(),
             scale: buckets.scale(),
+            shown: text::warnings::Shown::default(),
         }
     }
 
     fn write(&mut self, report: &Report, gap: &str) -> Result<()> {
-        self.output.write(report, |report| text::latency::draw(report, self.scale) + gap)?;
+        self.output.write(report, |report| {
+            text::latency::draw_interval(report, self.scale, &mut self.shown) + gap
+        })?;
         self.output.warn(&report.warnings);
         Ok(())
     }

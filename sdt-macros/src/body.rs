@@ -1,8 +1,9 @@
 //! Rewriting a function's body so that it fires its markers.
 
+use crate::arguments::mentions;
 use crate::attribute::is_named;
 use crate::future;
-use crate::parameters::{self, Moved};
+use crate::parameters;
 use crate::probe::{Calls, Probe, Report, guard};
 use crate::site::flag;
 use proc_macro2::{Span, TokenStream};
@@ -19,25 +20,31 @@ pub struct Function<'a> {
 
 pub fn instrument(probe: &Probe, Function { attrs, sig, block }: Function) {
     // `tracing::instrument` would record a parameter that got a name, and miss those that lost theirs.
-    let is_traced = attrs.iter().any(|attribute| is_named(attribute, "instrument"));
+    let is_traced = attrs.iter().any(may_trace);
     let output = match &sig.output {
         ReturnType::Type(_, output) => Some((**output).clone()),
         ReturnType::Default => None,
     };
     if sig.asyncness.is_some() {
-        let moved = parameters::move_all(sig, &probe.args, is_traced);
-        return instrument_async_block(probe, block, quote!(move), moved, output);
+        let moves = parameters::move_all(sig, &probe.args, is_traced);
+        return instrument_async_block(probe, block, quote!(move), moves, output);
     }
     // With an early `return`, the block at the end is only one of the futures returned.
     if future::tail_block(block).is_some() && !Exits::of(block, |_| ()).returns {
         return instrument_maker(probe, sig, block);
     }
     if probe.report == Report::Failures {
-        let moved = parameters::move_all(sig, &probe.args, is_traced);
-        return instrument_closure(probe, block, moved, output);
+        let moves = parameters::move_all(sig, &probe.args, is_traced);
+        return instrument_closure(probe, block, moves, output);
     }
     instrument_call(probe, sig, block);
     hide_from_lints_of_shape(sig, block);
+}
+
+fn may_trace(attribute: &Attribute) -> bool {
+    is_named(attribute, "instrument")
+        || is_named(attribute, "cfg_attr")
+            && mentions(attribute.to_token_stream(), &|name| name == "instrument")
 }
 
 /// Whether the body begins as those that are made here do.
@@ -80,10 +87,9 @@ fn instrument_call(probe: &Probe, signature: &mut Signature, body: &mut Block) {
 }
 
 /// A guard cannot see what `?` or a macro returns, so for `err` the body runs in a closure.
-fn instrument_closure(probe: &Probe, body: &mut Block, moved: Moved, output: Option<Type>) {
+fn instrument_closure(probe: &Probe, body: &mut Block, moves: TokenStream, output: Option<Type>) {
     let (private, call, reporter) = (probe.private(), guard(), probe.reporter());
-    let Moved { moves, borrows } = moved;
-    let begin = probe.begin(&Calls { borrows, ..Calls::default() });
+    let begin = probe.begin(&Calls::default());
     let (output, nested) = (output.map(future::inferable), nested(body));
     let result = quote!(#private::call_once(move || -> #output { #moves #nested }));
     replace_statements(body, quote!(#begin #private::returning(#result, &mut #call, #reporter)));
@@ -97,10 +103,19 @@ fn instrument_maker(probe: &Probe, signature: &mut Signature, body: &mut Block) 
     let Expr::Async(block) = future else { return };
     if is_only_block && future::owns_arguments(signature, block, &probe.args) {
         let capture = block.capture.to_token_stream();
-        return instrument_async_block(probe, &mut block.block, capture, Moved::default(), output);
+        return instrument_async_block(
+            probe,
+            &mut block.block,
+            capture,
+            TokenStream::new(),
+            output,
+        );
     }
     // The call begins with the function's own work, and its future takes the guard along.
     let (private, call, reporter) = (probe.private(), guard(), probe.reporter());
+    if let Some(hint) = output_hint(probe, output.filter(|it| !matches!(it, Type::Never(_)))) {
+        block.block.stmts.insert(0, Stmt::Expr(Expr::Verbatim(hint), None));
+    }
     *future = Expr::Verbatim(quote!(#private::continue_in(#future, #call, #reporter)));
     let begin = probe.begin(&Calls { flags: flag::FUTURE | flag::MOVES, ..Calls::default() });
     let nested = nested(body);
@@ -111,25 +126,29 @@ fn instrument_async_block(
     probe: &Probe,
     body: &mut Block,
     capture: TokenStream,
-    Moved { moves, borrows }: Moved,
+    moves: TokenStream,
     output: Option<Type>,
 ) {
     let (private, call, reporter) = (probe.private(), guard(), probe.reporter());
-    let begin = probe.begin(&Calls { flags: flag::FUTURE, borrows, ..Calls::default() });
+    let begin = probe.begin(&Calls { flags: flag::FUTURE, ..Calls::default() });
     let diverges = matches!(output, Some(Type::Never(_)));
-    // An async block has no signature: its first `return` gives `?` and coercions their type.
-    let output = if diverges {
-        Some(syn::parse_quote!(#private::Never))
-    } else {
-        output.map(future::inferable)
-    };
-    let hint = output.map(|output| quote!(if false { return #private::absent::<#output>(); }));
+    let hint = output_hint(probe, output);
     let nested = nested(body);
     let mut result = quote!(#private::drive(&mut #call, #reporter, async #capture { #moves #hint #nested }).await);
     if diverges {
         result = quote!(match #result {});
     }
     replace_statements(body, quote!(#begin #result));
+}
+
+/// An async block has no signature: its first `return` gives `?` and coercions their type.
+fn output_hint(probe: &Probe, output: Option<Type>) -> Option<TokenStream> {
+    let private = probe.private();
+    let output = match output? {
+        Type::Never(_) => syn::parse_quote!(#private::Never),
+        other => future::inferable(other),
+    };
+    Some(quote!(if false { return #private::absent::<#output>(); }))
 }
 
 pub fn never_returns(signature: &Signature) -> bool {

@@ -36,7 +36,10 @@ pub fn owns_arguments(signature: &Signature, block: &ExprAsync, args: &[Argument
         block.capture.is_some() && mentions(block.block.to_token_stream(), &|used| name == used)
     };
     let is_read = |name: &&Ident| args.iter().any(|argument| argument.mentions(name));
-    owns_all || parameters::variables(signature).iter().filter(is_read).all(is_owned)
+    // The block may capture a single field, and an expression may read another.
+    let has_expression = args.iter().any(|argument| argument.is_expression);
+    owns_all
+        || !has_expression && parameters::variables(signature).iter().filter(is_read).all(is_owned)
 }
 
 /// `T` in a return type that has `Output = T`.

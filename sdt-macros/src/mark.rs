@@ -64,7 +64,8 @@ impl Mark {
             report: Report::Nothing,
             is_gated: true,
         };
-        let calls = Calls { flags: flag::FUTURE | flag::MOVES, ..Calls::default() };
+        let calls =
+            Calls { flags: flag::FUTURE | flag::MOVES, is_optional: true, ..Calls::default() };
         let (begin, call) = (probe.begin(&calls), guard());
         quote!({ #begin #call })
     }

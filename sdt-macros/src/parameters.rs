@@ -53,28 +53,29 @@ pub fn move_trailing(signature: &mut Signature, args: &[Argument]) -> TokenStrea
     moves.into_iter().rev().chain([uses(signature, args)]).collect()
 }
 
-/// The statements that take a function's parameters into a block or closure that has `move`.
-#[derive(Default)]
-pub struct Moved {
-    /// They begin the block.
-    pub moves: TokenStream,
-    /// They lend the arguments those variables which are now bound only inside the block.
-    pub borrows: TokenStream,
-}
-
-/// Moves every parameter, whole and in order, as `async fn` does.
+/// Statements that move every parameter into a block or closure, whole and in order, as `async fn`
+/// does.
 ///
 /// A pattern that leaves a part of its value unbound moves into the block with that value, so that
-/// the part drops in its turn. That takes a new name, unless `keeps_patterns` forbids it.
-pub fn move_all(signature: &mut Signature, args: &[Argument], keeps_patterns: bool) -> Moved {
-    let (Moved { mut moves, mut borrows }, uses) = (Moved::default(), uses(signature, args));
+/// the part drops in its turn. That takes a new name, unless `keeps_patterns` forbids it or an
+/// argument needs the pattern's variables outside the block.
+pub fn move_all(signature: &mut Signature, args: &[Argument], keeps_patterns: bool) -> TokenStream {
+    let (mut moves, uses) = (TokenStream::new(), uses(signature, args));
     if let Some(receiver) = signature.receiver() {
         let receiver = receiver.self_token;
         moves.extend(quote!(let _ = &#receiver;));
     }
     for (index, parameter) in typed(signature).enumerate() {
         let attributes = &parameter.attrs;
-        if keeps_patterns || is_reference(&parameter.ty) || binds_everything(&parameter.pat) {
+        let mut is_read = false;
+        for_each_binding(&mut parameter.pat, |binding| {
+            is_read |= args.iter().any(|argument| argument.mentions(&binding.ident));
+        });
+        if keeps_patterns
+            || is_read
+            || is_reference(&parameter.ty)
+            || binds_everything(&parameter.pat)
+        {
             for_each_binding(&mut parameter.pat, |binding| {
                 let statement = rebind(binding);
                 moves.extend(quote!(#(#attributes)* #statement));
@@ -82,23 +83,14 @@ pub fn move_all(signature: &mut Signature, args: &[Argument], keeps_patterns: bo
             continue;
         }
         let name = format_ident!("_{index}", span = Span::mixed_site());
-        let mut pattern = std::mem::replace(&mut *parameter.pat, syn::parse_quote!(#name));
+        let pattern = std::mem::replace(&mut *parameter.pat, syn::parse_quote!(#name));
         moves.extend(quote! {
             #(#attributes)* let mut #name = #name;
             #(#attributes)* let #pattern = #name;
         });
-        let mut is_read = false;
-        for_each_binding(&mut pattern, |it| {
-            is_read |= args.iter().any(|arg| arg.mentions(&it.ident))
-        });
-        if is_read {
-            Borrowing.visit_pat_mut(&mut pattern);
-            borrows
-                .extend(quote!(#(#attributes)* #[allow(unused_variables)] let #pattern = &#name;));
-        }
     }
     moves.extend(uses);
-    Moved { moves, borrows }
+    moves
 }
 
 /// The arguments are read before the parameters move. One that only they mention must not be
@@ -109,6 +101,7 @@ fn uses(signature: &Signature, args: &[Argument]) -> TokenStream {
     names.into_iter().filter(is_read).map(|name| quote!(let _ = &#name;)).collect()
 }
 
+/// No pattern of a struct does: it may copy every field, and leave the struct's own `Drop` behind.
 fn binds_everything(pattern: &Pat) -> bool {
     match pattern {
         Pat::Ident(binding) => {
@@ -116,27 +109,8 @@ fn binds_everything(pattern: &Pat) -> bool {
         }
         Pat::Paren(inner) => binds_everything(&inner.pat),
         Pat::Tuple(tuple) => tuple.elems.iter().all(binds_everything),
-        Pat::TupleStruct(tuple) => tuple.elems.iter().all(binds_everything),
         Pat::Slice(slice) => slice.elems.iter().all(binds_everything),
-        Pat::Struct(record) => {
-            record.rest.is_none() && record.fields.iter().all(|field| binds_everything(&field.pat))
-        }
         _ => false,
-    }
-}
-
-/// Rewrites a pattern to match a reference to its value.
-struct Borrowing;
-
-impl VisitMut for Borrowing {
-    fn visit_pat_mut(&mut self, pattern: &mut Pat) {
-        while let Pat::Reference(reference) = pattern {
-            *pattern = (*reference.pat).clone();
-        }
-        if let Pat::Ident(binding) = pattern {
-            (binding.by_ref, binding.mutability) = (None, None);
-        }
-        visit_mut::visit_pat_mut(self, pattern);
     }
 }
 

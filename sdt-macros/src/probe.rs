@@ -33,8 +33,8 @@ pub struct Calls {
     pub flags: u8,
     /// Whether a `return` may be hidden in a macro, so that its value is not seen.
     pub has_unseen_returns: bool,
-    /// Statements that bring the variables which the arguments mention into scope.
-    pub borrows: TokenStream,
+    /// Whether only the programs that use the function may hold its sites, as for flat's own probe.
+    pub is_optional: bool,
     /// The modules in which to nest the probe's items, since their path is the probe's.
     pub modules: Vec<Ident>,
 }
@@ -75,7 +75,7 @@ impl Probe {
             let enter = self.enter(&call.to_token_stream(), calls);
             return quote!(#reporter let mut #call = #private::Call::idle(); #enter);
         }
-        let (items, borrows, flags) = (self.items(calls), &calls.borrows, calls.flags);
+        let (items, flags) = (self.items(calls), calls.flags);
         let (list, evaluated, report) =
             (site::list(&private, &self.args), local("list"), self.reporter());
         quote! {
@@ -83,7 +83,6 @@ impl Probe {
             let mut #call;
             {
                 #items
-                #borrows
                 let #evaluated = #list;
                 #call = #private::Ungated::new(__flat_sites_for(#private::shapes(#evaluated, #report)));
                 #call.enter(#flags, #evaluated);
@@ -94,14 +93,13 @@ impl Probe {
     /// A statement that enters the idle guard `call` if someone listens.
     pub fn enter(&self, call: &TokenStream, calls: &Calls) -> TokenStream {
         let (flat, private, semaphore) = (&self.flat, self.private(), self.semaphore());
-        let (items, borrows, modules) = (self.items(calls), &calls.borrows, &calls.modules);
+        let (items, modules) = (self.items(calls), &calls.modules);
         let (raised, evaluated, values) = (local("raised"), local("list"), local("values"));
         let function = quote!(&#(#modules::)*__FLAT);
         let mut enter = if self.has_operands() {
             let (list, report, length) =
                 (site::list(&private, &self.args), self.reporter(), self.args.len());
             quote! {
-                #borrows
                 match #list {
                     #evaluated => #private::List::with_values::<#length>(#evaluated, |#values| {
                         let sites = #(#modules::)*__flat_sites_for(#private::shapes(#evaluated, #report));
@@ -144,8 +142,13 @@ impl Probe {
         let generics = is_generic.then(|| quote!(<A: #private::Shape, R: #private::Shape>));
         let path = quote!(::core::any::type_name::<__Flat>());
         let mut items = if self.is_gated {
-            // Another function for the path would be a tenth of the probe's size.
-            let nested = if is_generic { quote!(|_, _, _| #path) } else { quote!(__flat_sites) };
+            // Another function for the path would be a tenth of the probe's size. But a static that
+            // names the sites has them compiled, even if nothing calls the function.
+            let nested = if is_generic || calls.is_optional {
+                quote!(|_, _, _| #path)
+            } else {
+                quote!(__flat_sites)
+            };
             // `inline` keeps the sites in the same linked file as the test of their semaphore.
             quote! {
                 pub struct __Flat;

@@ -111,7 +111,10 @@ impl Share {
         let figures = all.entry(name).or_default();
         let tally = match self.unheard_as {
             Some(member) => {
-                figures.waited_for.merge(&calls.waited_for[member]);
+                // A thread that is still at it was not waited for.
+                if calls.open.iter().all(Option::is_none) {
+                    figures.waited_for.merge(&calls.waited_for[member]);
+                }
                 &mut figures.unheard
             }
             None => &mut figures.heard,
@@ -162,6 +165,14 @@ pub(super) fn figures(listener: &Listener) -> ByFunction {
         Some(all)
     };
     deafly(sum).unwrap_or_default()
+}
+
+/// Switches a counter off, and frees its figures. Threads may hold on to the rest of it for a while.
+pub(super) fn close(listener: &Arc<Listener>) {
+    listener.remove();
+    if let Some(counter) = Counter::of(listener).filter(|_| !listener.is_inherited()) {
+        deafly(|| *lock(&counter.books) = Books::default());
+    }
 }
 
 /// A call that at least one counter names.

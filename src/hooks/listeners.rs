@@ -4,7 +4,9 @@ use super::callbacks::Hook;
 use super::counting::Counter;
 use crate::marker::function::Function;
 use crate::once::LeakedOnce;
-use crate::pattern::{matches, names_function};
+use crate::path::declared_path_in;
+use crate::pattern::{matches, names_function, names_function_in};
+use crate::text::StackText;
 use std::cell::Cell;
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::*};
@@ -18,13 +20,15 @@ static GENERATION: AtomicU64 = AtomicU64::new(1);
 /// Listeners hear only the process that made them: this counts the forks in between.
 static FORKS: AtomicU64 = AtomicU64::new(0);
 
-// Neither has a destructor, so both work for as long as the thread does.
+// None has a destructor, so they work for as long as the thread does.
 thread_local! {
     static IS_INSIDE: Cell<bool> = const { Cell::new(false) };
     static THREAD: Cell<ThreadId> = const { Cell::new(ThreadId::UNNAMED) };
+    /// What `THREAD` is while the thread stands in for nobody.
+    static OWN_ID: Cell<ThreadId> = const { Cell::new(ThreadId::UNNAMED) };
 }
 
-/// The thread on whose behalf code runs.
+/// The thread, or the measured task, on whose behalf code runs.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub(crate) struct ThreadId(u64);
 
@@ -39,9 +43,26 @@ impl ThreadId {
 
     fn current_or_new() -> Self {
         if THREAD.get() == Self::UNNAMED {
-            THREAD.set(Self(unique_id()));
+            OWN_ID.set(Self(unique_id()));
+            THREAD.set(OWN_ID.get());
         }
         THREAD.get()
+    }
+
+    pub(super) fn is_standing_in() -> bool {
+        THREAD.get() != OWN_ID.get()
+    }
+
+    /// An id for work that must be told from the rest of what runs under the current one. Those who
+    /// hear the current one hear it too.
+    pub(super) fn branch() -> Self {
+        let branch = Self(unique_id());
+        deafly(|| {
+            for listener in all().iter().filter(|listener| listener.has_claimed(Self::current())) {
+                write(&listener.threads).insert(branch);
+            }
+        });
+        branch
     }
 
     /// Runs `work` on behalf of that thread, if some listener has named it.
@@ -124,12 +145,11 @@ impl Listener {
     pub fn add(reach: Reach, make: impl FnOnce() -> (Vec<String>, Role)) -> Arc<Self> {
         deafly(|| {
             let (patterns, role) = make();
-            let maker = ThreadId::current_or_new();
-            let own = (reach == Reach::ThisThread).then_some(maker);
+            let own = (reach == Reach::ThisThread).then(ThreadId::current_or_new);
             let listener = Arc::new(Self {
                 patterns,
                 role,
-                maker,
+                maker: ThreadId::current(),
                 forks: FORKS.load(Relaxed),
                 is_removed: AtomicBool::new(false),
                 hears_all_threads: AtomicBool::new(reach == Reach::AllThreads),
@@ -183,13 +203,29 @@ impl Listener {
         self.hears_all_threads() || self.has_claimed(thread)
     }
 
-    /// An unrelated function may run where allocating would deadlock, so this rules it out first.
+    /// This rules most functions out at little cost.
     fn may_name(&self, function: &Function) -> bool {
         self.patterns.iter().any(|pattern| {
             let plain = pattern.split('[').next().unwrap_or_default();
             plain.split(|letter: char| !letter.is_alphanumeric() && letter != '_').all(|word| {
                 word == "as" || function.raw_path().contains(word) || function.stem.contains(word)
             })
+        })
+    }
+
+    /// An unrelated function may run where allocating would deadlock, so this does not allocate. It
+    /// takes much of the stack, and a path that is too long for that counts as named.
+    #[inline(never)]
+    fn names_without_allocating(&self, function: &Function) -> bool {
+        const LONGEST: usize = 512;
+        type Path = StackText<LONGEST>;
+
+        if function.raw_path().len() > LONGEST / 2 {
+            return true;
+        }
+        let path = declared_path_in::<Path>(function.raw_path());
+        self.patterns.iter().any(|pattern| {
+            names_function_in::<Path>(pattern, &path) || matches(pattern, function.stem)
         })
     }
 
@@ -277,7 +313,9 @@ fn find_audience(function: &Function) -> u64 {
     }
     let mut known = generation() << 2;
     deafly(|| {
-        for listener in all().iter().filter(|listener| listener.may_name(function)) {
+        let names =
+            |it: &&Arc<Listener>| it.may_name(function) && it.names_without_allocating(function);
+        for listener in all().iter().filter(names) {
             known |= if matches!(listener.role, Role::Hook(_)) { 1 } else { 2 };
         }
     });

@@ -62,7 +62,7 @@ impl Metrics {
 
 impl Drop for Metrics {
     fn drop(&mut self) {
-        self.listener.remove();
+        counting::close(&self.listener);
     }
 }
 

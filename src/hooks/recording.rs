@@ -24,13 +24,18 @@ use std::pin::pin;
 /// Calls on other threads, such as a pool's workers, are [unheard](Results::unheard). For a future,
 /// use [`measure_async`]. `pattern` is as for [`subscribe`](crate::subscribe), whose limits apply.
 pub fn measure<T>(pattern: &str, work: impl FnOnce() -> T) -> Results {
-    let recording = record(pattern);
-    work();
-    recording.finish()
+    // Tasks that were spawned by one thread all run on its behalf.
+    let id = if ThreadId::is_standing_in() { ThreadId::branch() } else { ThreadId::current() };
+    id.stand_in(|| {
+        let recording = record(pattern);
+        work();
+        recording.finish()
+    })
 }
 
 /// As [`measure`], for a future. It hears the future on whichever thread polls it, and the tasks that
-/// it spawns [`in_current_call`](crate::ProbeFuture::in_current_call).
+/// it spawns [`in_current_call`](crate::ProbeFuture::in_current_call). Other futures on the same
+/// threads are unheard.
 ///
 /// ```
 /// #[flat::probe]
@@ -44,9 +49,10 @@ pub fn measure<T>(pattern: &str, work: impl FnOnce() -> T) -> Results {
 /// # assert!(std::pin::pin!(test).poll(context).is_ready());
 /// ```
 pub async fn measure_async(pattern: &str, work: impl IntoFuture) -> Results {
-    let (recording, thread) = (record(pattern), ThreadId::current());
+    let task = ThreadId::branch();
+    let recording = task.stand_in(|| record(pattern));
     let mut work = pin!(work.into_future());
-    poll_fn(|context| thread.stand_in(|| work.as_mut().poll(context))).await;
+    poll_fn(|context| task.stand_in(|| work.as_mut().poll(context))).await;
     recording.finish()
 }
 
@@ -97,6 +103,6 @@ impl Recording {
 
 impl Drop for Recording {
     fn drop(&mut self) {
-        self.threads.0.remove();
+        counting::close(&self.threads.0);
     }
 }

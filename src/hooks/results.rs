@@ -188,8 +188,8 @@ impl Stats {
     /// - The percentile is not below the limit, or no call completed.
     /// - A call that failed, was unwound or is unfinished ran past the limit.
     /// - The percentile looks like a quantile, and would break the limit as one.
-    /// - Unheard calls break the limit, and the recorded threads made no call meanwhile. That is
-    ///   how a test looks that waits for its workers.
+    /// - Unheard calls break the limit, the recorded threads made no call meanwhile, and those calls
+    ///   were over at the end. That is how a test looks that waits for its workers.
     #[track_caller]
     pub fn assert_below(&self, percentile: f64, limit: Duration) {
         if let Some(breach) = self.summary().breach(percentile, limit) {

@@ -104,8 +104,12 @@ impl KnownRoutes {
         generation: u64,
         function: &Function,
     ) -> Option<Arc<Route>> {
-        if std::mem::replace(&mut self.generation, generation) != generation {
-            self.routes.retain(|_, known| known.route.as_deref().is_some_and(Route::is_live));
+        let previous = std::mem::replace(&mut self.generation, generation);
+        if previous != generation {
+            // A route that has gone unused for a generation may be that of a task which has ended.
+            self.routes.retain(|_, known| {
+                known.generation == previous && known.route.as_deref().is_some_and(Route::is_live)
+            });
         }
         // Most changes are those of other tests, and leave this route as it is.
         let members = members(function);

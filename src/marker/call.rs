@@ -288,6 +288,11 @@ impl Guard for Call {
     fn complete(&mut self) {
         self.finish(false);
     }
+
+    #[inline(never)]
+    fn unwind(&mut self) {
+        self.finish(true);
+    }
 }
 
 impl Drop for Call {

@@ -9,7 +9,7 @@ use core::task::{Context, Poll};
 
 /// Polls `body`, and marks where the poll begins and ends.
 #[inline]
-pub(crate) fn poll_within<R: Reports<B::Output>, B: Future>(
+fn poll_within<R: Reports<B::Output>, B: Future>(
     call: &mut impl Guard,
     body: Pin<&mut B>,
     context: &mut Context<'_>,
@@ -26,6 +26,28 @@ pub(crate) fn poll_within<R: Reports<B::Output>, B: Future>(
             call.suspend();
         }
     }
+    poll
+}
+
+/// As [`poll_within`], for a guard that a panic does not drop. The executor may keep the future, or
+/// drop it on another thread, and this thread must not stay inside the call.
+#[inline]
+pub(crate) fn poll_guarded<R: Reports<B::Output>, B: Future>(
+    call: &mut impl Guard,
+    body: Pin<&mut B>,
+    context: &mut Context<'_>,
+) -> Poll<B::Output> {
+    struct Unwinding<'call, G: Guard>(&'call mut G);
+
+    impl<G: Guard> Drop for Unwinding<'_, G> {
+        fn drop(&mut self) {
+            self.0.unwind();
+        }
+    }
+
+    let unwinding = Unwinding(call);
+    let poll = poll_within::<R, B>(unwinding.0, body, context);
+    core::mem::forget(unwinding);
     poll
 }
 
@@ -85,6 +107,6 @@ impl<G: Guard, R: Reports<B::Output>, B: Future> Future for Continued<G, B, R> {
             let Self { call, body, .. } = self.get_unchecked_mut();
             (call, Pin::new_unchecked(body))
         };
-        poll_within::<R, B>(call, body, context)
+        poll_guarded::<R, B>(call, body, context)
     }
 }

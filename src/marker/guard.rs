@@ -40,6 +40,9 @@ pub trait Guard {
 
     /// The future is ready.
     fn complete(&mut self);
+
+    /// A poll has panicked.
+    fn unwind(&mut self);
 }
 
 #[derive(Clone, Copy, Default)]

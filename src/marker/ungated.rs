@@ -82,6 +82,13 @@ impl<S: Fn(u8, usize, &Words) -> &'static str> Guard for Ungated<S> {
         self.pass_return();
         self.state = State::Ended;
     }
+
+    #[inline(always)]
+    fn unwind(&mut self) {
+        if core::mem::replace(&mut self.state, State::Ended) != State::Ended {
+            self.pass(site::UNWIND, [0; 2]);
+        }
+    }
 }
 
 impl<S: Fn(u8, usize, &Words) -> &'static str> Drop for Ungated<S> {

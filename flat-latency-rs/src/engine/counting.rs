@@ -122,8 +122,9 @@ impl Attached for Counters {
                 )));
             }
             if counter.may_lack_threads() {
-                let text =
-                    format!("{name} may lack threads that started while it was being attached");
+                let text = format!(
+                    "{name} may lack threads that started while it was being attached, so it may be too low: repeat the run, or start the target with `-- CMD`"
+                );
                 health.warnings.push(Warning::new(WarningCode::MaybeMissedProcess, text));
             }
         }

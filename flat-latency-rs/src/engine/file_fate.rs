@@ -49,7 +49,9 @@ impl FileFate {
             }
         }
         if is_over && !self.was_mapped && warnings.is_empty() {
-            let text = format!("the target never loaded {name}, so its probes could not fire");
+            let text = format!(
+                "the target never loaded {name}, so its probes could not fire: `flat-probe list -p PID` shows the files that a process has"
+            );
             warnings.push(Warning::new(WarningCode::FileNotLoaded, text));
         }
         warnings

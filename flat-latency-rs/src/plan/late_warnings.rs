@@ -32,7 +32,7 @@ impl LateWarnings {
             Err(RecvTimeoutError::Timeout) if is_last_chance => {
                 vec![Warning::new(
                     WarningCode::Inlined,
-                    "the search of the debug information did not end in time, so these functions may also be inlined",
+                    "the search of the debug information did not end in time, so these functions may also be inlined, and such calls are not timed: measure for longer",
                 )]
             }
             found => found.unwrap_or_default(),

@@ -88,7 +88,7 @@ pub(super) fn take<A: Analysis>(
         warnings.push(Warning::new(
             WarningCode::TooManyOpenCalls,
             format!(
-                "more than {} calls were open at once: the oldest were given up as unfinished",
+                "more than {} calls were open at once: the oldest were given up as unfinished. Check that every beginning has an end with the same --key",
                 Count(MAX_OPEN_CALLS as u64)
             ),
         ));

@@ -4,10 +4,10 @@ mod sink;
 
 use crate::args::{self, Streams};
 use crate::html;
+use crate::text::warnings::Shown;
 use crate::text::{Safe, is_unsafe};
 use anyhow::{Result, bail};
 use flat_latency::Error;
-use flat_latency::report::Coverage;
 use serde::Serialize;
 pub use sink::Sink;
 use std::fmt::{Display, Write as _};
@@ -51,7 +51,7 @@ pub struct Output {
     /// What has been drawn, if there is a page for it.
     drawn: PageText,
     pub is_json: bool,
-    warned: Vec<String>,
+    warned: Shown,
 }
 
 impl Output {
@@ -78,7 +78,7 @@ impl Output {
             pages: pages.map(|path| Sink::open(Some(path))).collect::<Result<_>>()?,
             drawn: PageText::default(),
             is_json: arguments.json || has_extension("json"),
-            warned: Vec::new(),
+            warned: Shown::default(),
         })
     }
 
@@ -155,9 +155,8 @@ impl Output {
     /// Says each kind of warning once.
     pub fn warn_aloud(&mut self, warnings: &[String]) {
         for warning in warnings {
-            if !self.warned.iter().any(|known| Coverage::is_same_warning(known, warning)) {
+            if self.warned.note(warning) {
                 say(format_args!("warning: {warning}"));
-                self.warned.push(warning.clone());
             }
         }
     }

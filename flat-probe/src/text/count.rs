@@ -32,7 +32,7 @@ pub fn draw(counts: &CallCounts) -> String {
         let _ = writeln!(out, "{} had no calls.", counted(idle as u64, noun));
     }
     fallbacks(&mut out, counts);
-    warnings(&mut out, &counts.coverage.warnings);
+    warnings::draw(&mut out, &counts.coverage.warnings);
     out
 }
 

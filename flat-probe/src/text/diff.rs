@@ -11,7 +11,7 @@ pub fn draw(comparison: &Comparison) -> String {
     line(&mut out, "", ["old", "new", "change"].map(String::from), "");
     comparison.probes.iter().for_each(|pair| probe(&mut out, pair));
     verdicts(&mut out, &comparison.verdicts);
-    warnings(&mut out, &comparison.warnings);
+    warnings::draw(&mut out, &comparison.warnings);
     out
 }
 
@@ -50,7 +50,7 @@ fn probe(out: &mut String, pair: &Pair) {
     }
     if let Some(change) = pair.changes.first().filter(|change| !change.old_runs_ns.is_empty()) {
         let [old, new] = [&change.old_runs_ns, &change.new_runs_ns].map(|it| it.len().to_string());
-        line(out, "runs", [old, new, String::new()], "each figure is their median");
+        line(out, "runs", [old, new, String::new()], "medians, with their range");
     }
     for change in &pair.changes {
         let remark = match change.finding {

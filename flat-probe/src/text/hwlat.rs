@@ -42,7 +42,7 @@ pub fn draw(report: &Report, scale: Scale) -> String {
             Nanos(limit)
         );
     }
-    warnings(&mut out, &report.warnings);
+    warnings::draw(&mut out, &report.warnings);
     out
 }
 

@@ -11,6 +11,10 @@ const MAX_HISTOGRAMS: usize = 10;
 const MAX_IDLE_LINES: usize = 5;
 
 pub fn draw(report: &Report, scale: Scale) -> String {
+    draw_interval(report, scale, &mut warnings::Shown::default())
+}
+
+pub fn draw_interval(report: &Report, scale: Scale, shown: &mut warnings::Shown) -> String {
     let mut out = opening(&report.coverage);
     let probes = by_weight(report);
     let active = probes.iter().filter(|probe| !is_idle(&probe.figures)).count();
@@ -36,7 +40,7 @@ pub fn draw(report: &Report, scale: Scale) -> String {
         );
     }
     verdicts(&mut out, &report.budgets);
-    warnings(&mut out, &report.coverage.warnings);
+    shown.draw(&mut out, &report.coverage.warnings);
     out
 }
 

@@ -23,7 +23,7 @@ pub fn draw(contention: &Contention) -> String {
         out.push_str(if waits.is_empty() { "" } else { "\n" });
         section(&mut out, heading, &waits, MAX_OTHER_WAITS);
     }
-    warnings(&mut out, &contention.coverage.warnings);
+    warnings::draw(&mut out, &contention.coverage.warnings);
     out
 }
 

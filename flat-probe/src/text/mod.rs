@@ -13,6 +13,7 @@ pub mod slowest;
 pub mod stat;
 pub mod table;
 pub mod trace;
+pub mod warnings;
 
 use flat::__private::{Bucket, Chart, Count, Nanos, Scale};
 use flat_latency::budget::Verdict;
@@ -103,13 +104,6 @@ pub fn verdicts(out: &mut String, verdicts: &[Verdict]) {
             if verdict.passed { "ok      " } else { "FAILED  " },
             &format!("{verdict}{doubt}"),
         );
-    }
-}
-
-fn warnings(out: &mut String, warnings: &[String]) {
-    out.push_str(if warnings.is_empty() { "" } else { "\n" });
-    for warning in warnings.iter() {
-        paragraph(out, "warning: ", warning);
     }
 }
 

@@ -62,7 +62,7 @@ pub fn draw(counts: &Counts) -> String {
         }
         more(&mut out, event.groups.len(), MAX_GROUPS, "group");
     }
-    warnings(&mut out, &counts.coverage.warnings);
+    warnings::draw(&mut out, &counts.coverage.warnings);
     out
 }
 

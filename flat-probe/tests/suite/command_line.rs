@@ -59,7 +59,7 @@ fn a_commands_failure_is_passed_on_and_json_has_standard_output_to_itself() {
     let probe = &document["probes"][0];
     assert_eq!(
         keys(probe),
-        "buckets count engine file floor_ns groups kind max_ns mean_ns min_ns name near_floor oldest_unfinished_ns \
+        "buckets count engine failed file floor_ns groups kind max_ns mean_ns min_ns name near_floor oldest_unfinished_ns \
          p50_ns p90_ns p999_ns p99_ns total_ns unfinished unwound"
     );
     assert_eq!(

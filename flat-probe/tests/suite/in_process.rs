@@ -304,7 +304,7 @@ fn wrappers_that_close_descriptors_or_change_user_are_followed() {
     }
     let (report, finished) = try_measure(&["--probe", "work"], &["true"]);
     assert_eq!(finished.code, 1);
-    assert_mentions(&report.warnings(), &["no #[flat::probe] function named `work` ran"]);
+    assert_mentions(&report.warnings(), &["no probe named `work` ran"]);
 }
 
 #[harness::test]

@@ -109,8 +109,8 @@ fn a_span_is_found_by_its_name_and_a_wrong_name_is_told() {
     let options = ["--probe", "query", "--where", "table=stock", "queue", "--probe", "qeury"];
     let report = service.measure(&AS_NOBODY, &options).interrupt();
     assert_eq!(report.counts(), [("query", 20), ("queue", 20)]);
-    assert_eq!(report.warning_codes(), ["name-never-ran"]);
-    assert_mentions(&report.warnings(), &["`qeury`"]);
+    assert_eq!(report.warning_codes(), ["missing-argument", "name-never-ran"]);
+    assert_mentions(&report.warnings(), &["queue lacks an argument", "`qeury`"]);
 
     let refused =
         flat_probe(&["--probe", "query", "--engine", "perf", "-p", &service.process.pid()]);
@@ -118,6 +118,13 @@ fn a_span_is_found_by_its_name_and_a_wrong_name_is_told() {
 
     let why = service.measure(&[], &["why", "--probe", "query"]).interrupt();
     assert_eq!(why.probe("query")["explain"]["all"]["calls"], 110);
+}
+
+#[harness::test]
+fn only_a_program_that_follows_its_tasks_has_their_probe() {
+    needs_host!();
+    let has_probe = |program: &str| flat_probe(&["list", program]).stdout.contains("spawned_task");
+    assert_eq!([has_probe(&program()), has_probe(&subject())], [true, false]);
 }
 
 #[harness::test]

@@ -122,6 +122,68 @@ async fn a_future_is_measured_wherever_it_and_its_tasks_run() {
     assert_eq!((results.get("work").unwrap().count(), results.unheard()), (100, 0));
 }
 
+#[tokio::test]
+async fn futures_on_one_thread_are_measured_apart() {
+    declare_work!();
+    let pattern = "*one_thread_are_measured_apart::*";
+    let calls = async |count| {
+        for _ in 0..count {
+            work(Duration::ZERO);
+            tokio::task::yield_now().await;
+        }
+    };
+    let outer = flat::record(pattern);
+    let (one, two, ()) = tokio::join!(
+        flat::measure_async(pattern, calls(1)),
+        flat::measure_async(pattern, calls(20)),
+        calls(300)
+    );
+    let counts = [one, two, outer.finish()].map(|results| results.get("work").unwrap().count());
+    assert_eq!(counts, [1, 20, 321]);
+}
+
+#[test]
+fn tasks_of_one_spawner_are_measured_apart() {
+    declare_work!();
+    let (pattern, together) = ("*one_spawner_are_measured_apart::work", Barrier::new(2));
+    let task = async |count| {
+        let work = || {
+            together.wait();
+            (0..count).for_each(|_| work(Duration::ZERO));
+            together.wait();
+        };
+        flat::measure(pattern, work).get("work").unwrap().count()
+    };
+    let outer = flat::record(pattern);
+    let counts = thread::scope(|scope| {
+        let tasks = [1, 50].map(|count| task(count).in_current_call());
+        tasks.map(|task| scope.spawn(|| crate::block_on(task))).map(|it| it.join().unwrap())
+    });
+    assert_eq!((counts, outer.finish().get("work").unwrap().count()), ([1, 50], 51));
+}
+
+#[test]
+fn a_thread_that_is_still_at_work_was_not_waited_for() {
+    #[flat::probe]
+    fn work(inside: impl FnOnce()) {
+        inside();
+    }
+    let together = Barrier::new(2);
+    let recording = flat::record("*was_not_waited_for::work");
+    work(|| ());
+    thread::scope(|scope| {
+        scope.spawn(|| {
+            work(|| sleep(SLOW));
+            work(|| [(); 2].iter().for_each(|()| _ = together.wait()));
+        });
+        together.wait();
+        let results = recording.finish();
+        together.wait();
+        assert_eq!(results.unheard(), 2);
+        results.assert_below(100.0, LIMIT);
+    });
+}
+
 #[test]
 fn a_quantile_cannot_pass_for_a_percentile() {
     declare_work!();

@@ -89,3 +89,11 @@ fn fields_are_not_formatted_for_a_recording_and_events_stay_off() {
         assert!(!tracing::event_enabled!(tracing::Level::ERROR));
     });
 }
+
+#[test]
+fn a_panic_ends_a_call_whose_future_is_kept() {
+    let mut kept = Box::pin(async { panic!("on purpose") }.probed("kept_after_panic"));
+    let poll = std::panic::AssertUnwindSafe(|| block_on(kept.as_mut()));
+    let results = flat::measure("kept_after_panic", || catch_unwind(poll));
+    assert_eq!(fates(&results), [("kept_after_panic", [0, 0, 1])]);
+}

@@ -84,7 +84,7 @@ impl InProcessRun {
         if all.is_damaged {
             warn(Warning::unmeasured(
                 WarningCode::RecorderDamaged,
-                "the target or another run has overwritten the recorder's memory: these figures cannot be trusted",
+                "the target or another run has overwritten the recorder's memory: these figures cannot be trusted. Repeat the run, and if it happens again, look for a stray write in the target",
             ));
         }
         if is_final {

@@ -216,7 +216,12 @@ fn compare_totals(old: &Report, new: &Report, runs: &Runs, tolerances: &[Toleran
         ("kernels", &old.header.kernel, &new.header.kernel),
     ] {
         if old != new {
-            warn(WarningCode::MixedMachines, format!("the {what} differ: {old}, and then {new}"));
+            warn(
+                WarningCode::MixedMachines,
+                format!(
+                    "the {what} differ: {old}, and then {new}. That alone can change the times"
+                ),
+            );
         }
     }
     for (which, report) in [("old", old), ("new", new)] {
@@ -396,7 +401,13 @@ mod tests {
     #[test]
     fn with_several_runs_only_growth_beyond_their_noise_is_a_regression() {
         let judge = |old: &[u64], new: &[u64]| {
-            let runs = |scales: &[u64]| Vec::from_iter(scales.iter().map(|it| spread(10_000, *it)));
+            // Results that begin at the same moment would be taken for one run.
+            let run = |scale: &u64| {
+                let mut report = spread(10_000, *scale);
+                report.coverage.header.start_time_ns = *scale;
+                report
+            };
+            let runs = |scales: &[u64]| Vec::from_iter(scales.iter().map(run));
             let mut comparison =
                 compare_runs(&runs(old), &runs(new), &["p99:10%".parse().unwrap()]).unwrap();
             let verdict = comparison.verdicts.remove(0);

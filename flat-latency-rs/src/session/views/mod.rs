@@ -102,7 +102,7 @@ fn too_many_keys(name: &str) -> Warning {
     Warning::new(
         WarningCode::TooManyGroups,
         format!(
-            "{name} has too many keys (the limit is {}, or what the recorder has memory for): the later ones are in the group (other)",
+            "{name} has too many keys (the limit is {}, or what the recorder has memory for): the later ones are in the group (other). Narrow the run with --where, or group by something coarser",
             Count(MAX_GROUPS as u64)
         ),
     )

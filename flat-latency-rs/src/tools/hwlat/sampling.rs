@@ -128,7 +128,10 @@ impl Sampling {
             );
         }
         if clock.needs_system_call() {
-            warn(WarningCode::PoorClock, "each reading of that clock is a system call here");
+            warn(
+                WarningCode::PoorClock,
+                "each reading of that clock is a system call here, so the shortest gaps cannot be seen",
+            );
         }
         if samplers.iter().any(|sampler| !sampler.is_locked) {
             warn(
@@ -375,7 +378,7 @@ impl Sampling {
             report.warn(
                 WarningCode::LostEvents,
                 format!(
-                    "{} events were lost, so the causes of some gaps are unknown",
+                    "{} events were lost, so the causes of some gaps are unknown: shorten --width",
                     Count(report.lost_events)
                 ),
             );

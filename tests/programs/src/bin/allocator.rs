@@ -25,9 +25,18 @@ unsafe impl GlobalAlloc for Counting {
 #[global_allocator]
 static HEAP: Counting = Counting;
 
+#[flat::probe]
+fn refill_bin() {}
+
 fn main() {
     let boxes = || (0..100).for_each(|number| drop(std::hint::black_box(Box::new(number))));
     std::thread::spawn(boxes).join().unwrap();
     println!("hooked={}", flat::measure("alloc", boxes).get("alloc").unwrap().count());
+    // A function that is not named may hold the allocator's lock, however alike its name is.
+    flat::measure("refill", || {
+        let before = ALLOCATIONS.load(Relaxed);
+        refill_bin();
+        assert_eq!(ALLOCATIONS.load(Relaxed), before);
+    });
     println!("allocations={}", ALLOCATIONS.load(Relaxed));
 }

@@ -168,7 +168,7 @@ impl Gaps {
         if std::mem::take(&mut self.is_damaged) {
             warn(
                 WarningCode::RecorderDamaged,
-                "the target has overwritten the recorder's memory: these figures cannot be trusted"
+                "the target has overwritten the recorder's memory: these figures cannot be trusted. Use --engine perf, which keeps nothing in the target"
                     .into(),
             );
         }

@@ -59,7 +59,9 @@ impl LossLog {
         }
         if self.unreadable_arguments > 0 {
             let calls = some_calls(std::mem::take(&mut self.unreadable_arguments));
-            let text = format!("--where left out {calls} whose argument could not be read");
+            let text = format!(
+                "--where left out {calls} whose argument could not be read, as when a pointer is null or its memory is paged out: `trace --show` shows which"
+            );
             warn(Warning::new(WarningCode::UndecidedFilter, text));
         }
         if new.unnamed_descriptors > 0 {
@@ -77,7 +79,7 @@ impl LossLog {
             warn(Warning::unmeasured(WarningCode::KernelLacksFeature, MAY_LOSE_UPROBES));
         }
         if sampler.is_some_and(PerfSampler::has_lost_counters) {
-            let text = "something else took the CPU's counters, which stopped every event: these counts are too low";
+            let text = "something else took the CPU's counters, which stopped every event: these counts are too low. End the other profiler, or name no hardware counter";
             warn(Warning::unmeasured(WarningCode::CountersTaken, text));
         }
         if self.cut_strings > 0 {
