@@ -98,7 +98,7 @@ impl<'a> Results<'a> {
 
     fn write(&mut self, report: &Report, gap: &str) -> Result<()> {
         self.output.write(report, |report| {
-            text::latency::draw_interval(report, self.scale, &mut self.shown) + gap
+            text::latency::draw(report, self.scale, &mut self.shown) + gap
         })?;
         self.output.warn(&report.warnings);
         Ok(())

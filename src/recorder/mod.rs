@@ -1,4 +1,4 @@
-//! Hosts the recorder of `flat_recorder` in a Rust program. `docs/in-process.md` has the protocol.
+//! Hosts the recorder of `flat_recorder` in a Rust program. `docs/engines.md` has the protocol.
 //!
 //! System calls are made only while the program or library is being loaded. At any later time a
 //! seccomp filter may punish one with death, and checking first is no help, since another thread

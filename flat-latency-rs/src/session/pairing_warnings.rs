@@ -143,7 +143,7 @@ pub(super) fn take<A: Analysis>(
     }
     if !inflated.is_empty() {
         warnings.push(Warning::new(WarningCode::NestedProbes, format!(
-            "most calls of {} spend over a third of their time in the probes inside them, which is not subtracted. For a true figure, probe nothing inside; and where they end in a tail call, probe its callee instead",
+            "most calls of {} spend over a third of their time in the probes inside them, which is not subtracted. For a true figure, time one function with `latency` and nothing else; and where they end in a tail call, probe its callee instead",
             names(&inflated)
         )));
     }

@@ -10,7 +10,11 @@ Examples:
   flat-probe --syscall '*' -- ls            every system call
   flat-probe -T vfs_read -a -d 5            a kernel function, on the whole machine
   flat-probe why checkout -p 812            why its slowest calls are slow
-  flat-probe list /usr/bin/python3          the markers of a file";
+  flat-probe why -p 812                     what stalls an event loop, with nothing named
+  flat-probe list /usr/bin/python3          the markers of a file
+
+`flat-probe latency --help` lists the probes and targets. If something is refused, `flat-probe doctor`
+says what works here, and how to fix the rest.";
 
 pub const WHY_EXAMPLES: &str = "\
 It sets the stacks inside slow calls against those inside typical ones. If no function is named and

@@ -23,7 +23,7 @@ use values::*;
 /// The most rows that `--bucket-range` may make.
 const MAX_ROWS: u128 = 1000;
 
-/// How long does this function take, here, right now?
+/// Times the functions of running programs, and finds why their slow calls are slow
 #[derive(Parser)]
 #[command(name = "flat-probe", version, after_help = EXAMPLES, arg_required_else_help = true, max_term_width = 100)]
 pub struct Cli {
@@ -63,7 +63,7 @@ pub enum View {
     /// Draws saved results again, and merges the latencies of several runs or hosts
     #[command(after_help = REPORT_EXAMPLES)]
     Report(Report),
-    /// Sets two saved latency results side by side
+    /// Compares saved latency results: two, or several runs on each side
     #[command(after_help = DIFF_EXAMPLES)]
     Diff(Diff),
     /// What works on this machine for this user, and the fix for what does not

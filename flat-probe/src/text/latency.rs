@@ -10,11 +10,8 @@ const MAX_HISTOGRAMS: usize = 10;
 /// Up to this many probes without a call keep their line of the table.
 const MAX_IDLE_LINES: usize = 5;
 
-pub fn draw(report: &Report, scale: Scale) -> String {
-    draw_interval(report, scale, &mut warnings::Shown::default())
-}
-
-pub fn draw_interval(report: &Report, scale: Scale, shown: &mut warnings::Shown) -> String {
+/// `shown` has the warnings of earlier intervals.
+pub fn draw(report: &Report, scale: Scale, shown: &mut warnings::Shown) -> String {
     let mut out = opening(&report.coverage);
     let probes = by_weight(report);
     let active = probes.iter().filter(|probe| !is_idle(&probe.figures)).count();

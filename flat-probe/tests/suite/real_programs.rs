@@ -3,79 +3,8 @@
 use crate::listing::{POSTGRES, PYTHON};
 use crate::support::*;
 use crate::why::{causes, functions, summaries};
-use nix::sys::signal::Signal;
 
 const QUERY: &str = "postgresql:query__start,query__done";
-
-/// A server on a private socket.
-struct Postgres {
-    server: Process,
-    scratch: Scratch,
-}
-
-impl Postgres {
-    fn start() -> Self {
-        let scratch = Scratch::new();
-        let (data, socket) = (scratch.path("data"), scratch.path(""));
-        // It takes a guest a minute to make a database.
-        let archive = scratch.keep("postgres.tar", "data.tar", |archive| {
-            succeed(
-                &[
-                    &AS_NOBODY[..],
-                    &[
-                        &Self::tool("initdb"),
-                        "--no-sync",
-                        "--no-locale",
-                        "-A",
-                        "trust",
-                        "-U",
-                        "tester",
-                        &data,
-                    ],
-                ]
-                .concat(),
-            );
-            succeed(&["tar", "-C", &socket, "--remove-files", "-cf", archive, "data"]);
-        });
-        succeed(&["tar", "-C", &socket, "-xf", &archive]);
-        let server = [
-            POSTGRES,
-            "-D",
-            &data,
-            "-k",
-            &socket,
-            "-c",
-            "listen_addresses=",
-            "-c",
-            "log_min_messages=panic",
-            "-c",
-            "autovacuum=off",
-        ];
-        let server =
-            Process(command(&[&AS_NOBODY[..], &server].concat()).current_dir("/").spawn().unwrap());
-        let postgres = Self { server, scratch };
-        eventually("postgres is up", || postgres.client("psql", &["-Xc", "select"], run).code == 0);
-        postgres
-    }
-
-    fn tool(name: &str) -> String {
-        POSTGRES.replace("bin/postgres", &format!("bin/{name}"))
-    }
-
-    fn client<T>(&self, name: &str, options: &[&str], run: fn(&[&str]) -> T) -> T {
-        run(&[
-            &[&*Self::tool(name), "-h", &self.scratch.path(""), "-U", "tester"],
-            options,
-            &["postgres"],
-        ]
-        .concat())
-    }
-
-    fn stop(&mut self) {
-        self.server.signal(Signal::SIGINT);
-        assert_eq!(self.server.wait(), 0);
-    }
-}
 
 #[harness::test]
 fn postgres_shows_its_slow_queries_with_their_text() {
@@ -200,24 +129,13 @@ fn postgres_is_found_to_wait_for_anothers_row_lock() {
 #[harness::test]
 fn redis_is_found_to_stall_in_keys_from_its_pid_alone() {
     needs_host!();
-    needs_alone!("root", "/usr/bin/redis-check-rdb", "redis-benchmark");
-    let scratch = Scratch::new();
-    let (program, socket) =
-        (scratch.copy("/usr/bin/redis-check-rdb", "redis-server"), scratch.path("socket"));
-    let words =
-        [&*program, "--port", "0", "--unixsocket", &socket, "--save", "", "--logfile", "/dev/null"];
-    let server = Process(command(&words).args(["--enable-debug-command", "yes"]).spawn().unwrap());
-    eventually("redis is up", || {
-        run(&["redis-cli", "-s", &socket, "debug", "populate", "200000"]).code == 0
-    });
-    let mut load =
-        command(&["redis-benchmark", "-s", &socket, "-t", "get", "-n", "100000000", "-c", "10"]);
-    let _load = Process(load.stdout(std::process::Stdio::null()).spawn().unwrap());
-
-    let tool = Tool::start(&[FLAT_PROBE, "why", "-p", &server.pid()]);
+    needs_alone!("root", REDIS, "redis-benchmark");
+    let redis = Redis::start(&[]);
+    let _load = redis.load();
+    let tool = Tool::start(&[FLAT_PROBE, "why", "-p", &redis.server.pid()]);
     for _ in 0..5 {
         std::thread::sleep(std::time::Duration::from_millis(300));
-        succeed(&["redis-cli", "-s", &socket, "keys", "*none"]);
+        redis.ask(&["keys", "*none"]);
     }
     let explanation = tool.interrupt().probe("busy period")["explain"].clone();
     let cause = &causes(&explanation)[0];
@@ -227,15 +145,8 @@ fn redis_is_found_to_stall_in_keys_from_its_pid_alone() {
 #[harness::test]
 fn redis_is_grouped_by_command_through_offsets() {
     needs_host!();
-    // It is the server when it has the server's name.
-    needs!("root", "/usr/bin/redis-check-rdb", "redis-cli");
-    let scratch = Scratch::new();
-    let (program, socket) =
-        (scratch.copy("/usr/bin/redis-check-rdb", "redis-server"), scratch.path("socket"));
-    let words =
-        [&*program, "--port", "0", "--unixsocket", &socket, "--save", "", "--logfile", "/dev/null"];
-    let server = Process(command(&words).spawn().unwrap());
-    eventually("redis is up", || run(&["redis-cli", "-s", &socket, "ping"]).code == 0);
+    needs!("root", REDIS, "redis-cli");
+    let redis = Redis::start(&[]);
     // The client's `argv[0]->ptr`.
     let tool = Tool::start(&[
         FLAT_PROBE,
@@ -244,10 +155,10 @@ fn redis_is_grouped_by_command_through_offsets() {
         "--by",
         "arg0+80+0+8:str",
         "-p",
-        &server.pid(),
+        &redis.server.pid(),
     ]);
-    succeed(&["redis-cli", "-s", &socket, "-r", "30", "set", "key", "value"]);
-    succeed(&["redis-cli", "-s", &socket, "-r", "20", "get", "key"]);
+    redis.ask(&["-r", "30", "set", "key", "value"]);
+    redis.ask(&["-r", "20", "get", "key"]);
     assert_eq!(tool.interrupt().groups("call"), [("get", 20), ("set", 30)]);
 }
 
@@ -255,38 +166,8 @@ fn redis_is_grouped_by_command_through_offsets() {
 fn nginx_has_its_requests_timed_by_uri() {
     const REQUEST: &str = "ngx_http_process_request,ngx_http_free_request";
     needs_host!();
-    let nginx = text(workspace().join("target/tools/nginx/usr/sbin/nginx"));
-    needs!("root", &nginx, "curl");
-    let scratch = Scratch::new();
-    let (directory, socket) = (scratch.path(""), scratch.path("socket"));
-    let temporary = ["client_body", "proxy", "fastcgi", "uwsgi", "scgi"]
-        .map(|kind| format!("{kind}_temp_path {kind};"))
-        .concat();
-    // A limit on the rate makes one request last for a second, while the others are served.
-    let settings = format!(
-        "daemon off; master_process off; pid pid; events {{}} http {{ access_log off; {temporary} server {{
-            listen unix:{socket}; root {directory}; location /slow {{ limit_rate 4k; }} location /fast {{ return 200; }} }} }}"
-    );
-    std::fs::write(scratch.path("nginx.conf"), settings).unwrap();
-    std::fs::write(scratch.path("slow"), [b'x'; 8000]).unwrap();
-    let server = Process(
-        command(&[&nginx, "-p", &directory, "-c", "nginx.conf", "-e", "errors"]).spawn().unwrap(),
-    );
-    let get = |path: &str| {
-        run(&[
-            "curl",
-            "-qfs",
-            "--noproxy",
-            "*",
-            "--unix-socket",
-            &socket,
-            "-w",
-            " %{time_total}",
-            &format!("http://localhost{path}"),
-        ])
-    };
-    eventually("nginx is up", || get("/fast").code == 0);
-
+    needs!("root", &Nginx::program(), "curl");
+    let nginx = Nginx::start();
     // The request's `uri` is a length and a pointer.
     let by = "arg0+1016:str(arg0+1008)";
     let tool = Tool::start(&[
@@ -298,15 +179,15 @@ fn nginx_has_its_requests_timed_by_uri() {
         "--by",
         by,
         "-p",
-        &server.pid(),
+        &nginx.server.pid(),
     ]);
     let slow = std::thread::scope(|scope| {
-        let slow = scope.spawn(|| get("/slow"));
-        assert_eq!(get("/fast?page=[1-25]").code, 0);
+        let slow = scope.spawn(|| nginx.get("/slow"));
+        assert_eq!(nginx.get("/fast?page=[1-25]").code, 0);
         slow.join().unwrap()
     });
     // One thread serves them all, so the last has been freed once this has its answer.
-    get("/last");
+    nginx.get("/last");
     let report = tool.interrupt();
     assert_eq!(
         report.groups(REQUEST).into_iter().filter(|(uri, _)| *uri != "/last").collect::<Vec<_>>(),

@@ -6,8 +6,8 @@ use std::io::{BufRead, BufReader};
 use std::process::Stdio;
 use std::sync::LazyLock;
 
-struct Service {
-    process: Process,
+pub struct Service {
+    pub process: Process,
     address: String,
     /// A copy of the command that any user can run.
     tool: String,
@@ -23,7 +23,7 @@ fn program() -> String {
 
 impl Service {
     /// It runs as a user without privileges.
-    fn start() -> Self {
+    pub fn start() -> Self {
         let scratch = Scratch::new();
         let (program, tool) =
             (scratch.copy(&program(), "service"), scratch.copy(FLAT_PROBE, "flat-probe"));
@@ -35,7 +35,7 @@ impl Service {
         Self { process, address, tool, scratch }
     }
 
-    fn get(&self, path: &str) -> String {
+    pub fn get(&self, path: &str) -> String {
         succeed(&["curl", "-s", "--noproxy", "*", &format!("http://{}{path}", self.address)])
     }
 

@@ -1,5 +1,5 @@
 //! The in-process engine: it switches on the recorder that `flat` links into a program, and reads
-//! what that records. `docs/in-process.md` has the protocol.
+//! what that records. `docs/engines.md` has the protocol.
 
 mod calibration;
 mod connection;

@@ -1,5 +1,5 @@
 //! The patch engine: it writes jumps at the entries and exits of running functions, which lead to a
-//! recorder in the target. `docs/patching.md` says what is done to a process.
+//! recorder in the target. `docs/engines.md` says what is done to a process.
 //!
 //! | Module | Its job |
 //! |---|---|

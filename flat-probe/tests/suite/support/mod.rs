@@ -3,10 +3,12 @@
 mod build;
 mod process;
 mod report;
+mod servers;
 
 pub use build::*;
 pub use process::*;
 pub use report::*;
+pub use servers::*;
 
 pub use crate::runner::skip;
 

@@ -152,13 +152,7 @@ fn new_finding(id: ActivityId, case: &Case, hearing: &Hearing, sources: &Sources
     let activity = hearing.catalog.activity(id).clone();
     let [frames, waker] =
         [activity.stack, activity.waker].map(|it| sources.stack(&hearing.catalog, it));
-    // The body of an async function is a closure in it.
-    let is_timed = |frame: &Rc<Frame>| {
-        frame
-            .function
-            .strip_prefix(case.name)
-            .is_some_and(|rest| rest.is_empty() || rest.starts_with("::{"))
-    };
+    let is_timed = |frame: &Rc<Frame>| is_frame_of(frame, case.name);
     let timed =
         frames.iter().rposition(is_timed).map(|index| index + 1).filter(|_| !activity.is_turn);
     Finding {
@@ -171,6 +165,16 @@ fn new_finding(id: ActivityId, case: &Case, hearing: &Hearing, sources: &Sources
         samples: 0,
         typical: 0.0,
     }
+}
+
+fn is_frame_of(frame: &Frame, path: &str) -> bool {
+    // The body of an async function is a closure in it.
+    if let Some(rest) = frame.function.strip_prefix(path) {
+        return rest.is_empty() || rest.starts_with("::{");
+    }
+    // Line tables alone give an inlined function no path.
+    let bare_name = frame.function.split('<').next();
+    frame.is_inlined && !frame.is_library && path.rsplit("::").next() == bare_name
 }
 
 /// What makes the samples of a call add up to the time for which it ran. If many are missing, the
