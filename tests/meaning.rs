@@ -463,9 +463,10 @@ fn an_argument_leaves_captures_and_patterns_as_they_are() {
 #[test]
 fn a_block_after_statements_knows_its_output() {
     #[flat::probe]
-    fn boxes(number: u32) -> impl Future<Output = Box<dyn std::fmt::Debug>> {
-        let next = number + 1;
-        async move { Box::new(next) }
+    fn parses(number: u32) -> impl Future<Output = Result<u8, Box<dyn std::error::Error>>> {
+        let text = (number + 1).to_string();
+        async move { Ok(text.parse()?) }
     }
-    assert_eq!(format!("{:?}", block_on(boxes(1))), "2");
+    assert_eq!(block_on(parses(1)).unwrap(), 2);
+    assert!(block_on(parses(255)).is_err());
 }

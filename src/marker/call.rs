@@ -66,7 +66,7 @@ impl Call {
     #[cold]
     #[inline(never)]
     pub fn enter(&mut self, function: &'static Function, semaphore: u32, sites: Sites) {
-        self.begin(function, (semaphore != 0).then_some(sites), enabled_runs(), Some(Values::NONE));
+        self.begin(function, (semaphore != 0).then_some(sites), enabled_runs(), Some(&Values::NONE));
     }
 
     #[cold]
@@ -78,7 +78,7 @@ impl Call {
         sites: Sites,
         args: &Values,
     ) {
-        self.begin(function, (semaphore != 0).then_some(sites), enabled_runs(), Some(*args));
+        self.begin(function, (semaphore != 0).then_some(sites), enabled_runs(), Some(args));
     }
 
     /// Returns whether someone reads the arguments. If nobody does, it enters the call without them.
@@ -98,17 +98,18 @@ impl Call {
 
     /// Enters a call that has no sites, since its name is known only at run time.
     pub(crate) fn enter_named(&mut self, function: &'static Function, args: Values) {
-        self.begin(function, None, enabled_runs(), Some(args));
+        self.begin(function, None, enabled_runs(), Some(&args));
     }
 
-    /// `args` is `None` if they have not been evaluated.
+    /// `args` is `None` if they have not been evaluated. They go on by reference, because a wide copy
+    /// of words that have just been written stalls the processor.
     #[inline(always)]
     fn begin(
         &mut self,
         function: &'static Function,
         sites: Option<Sites>,
         runs: u32,
-        args: Option<Values>,
+        args: Option<&Values>,
     ) {
         let audience = hooks::audience(function);
         if runs == 0 && sites.is_none() && audience.is_empty() {
@@ -131,7 +132,7 @@ impl Call {
             running.tell_of_entry(audience, args);
         }
         if runs != 0 {
-            running.begin_timing(runs, &args.unwrap_or(Values::NONE));
+            running.begin_timing(runs, args.unwrap_or(&Values::NONE));
         }
     }
 
@@ -163,7 +164,7 @@ fn enabled_runs() -> u32 {
 
 impl Running {
     #[inline(never)]
-    fn tell_of_entry(&mut self, audience: hooks::Audience, args: Option<Values>) {
+    fn tell_of_entry(&mut self, audience: hooks::Audience, args: Option<&Values>) {
         if let Some(args) = args {
             if let Some(sites) = self.sites {
                 sites(site::ENTRY, self.timing.id(), &args.words());
@@ -179,7 +180,7 @@ impl Running {
 
     #[inline(never)]
     fn begin_timing(&mut self, runs: u32, args: &Values) {
-        self.timing.begin(ThisProcess, runs, self.function, *args);
+        self.timing.begin(ThisProcess, runs, self.function, args);
     }
 
     /// Whether the recorder is the only watcher, and the call has not failed.
@@ -234,7 +235,7 @@ impl Running {
             Some(unsafe { value.value() })
         });
         let result = Values { all: value.as_slice(), sizes: self.value_size.into() };
-        self.timing.end(ThisProcess, self.function.is_future(), outcome, result);
+        self.timing.end(ThisProcess, self.function.is_future(), outcome, &result);
     }
 }
 

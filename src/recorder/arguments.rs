@@ -86,7 +86,7 @@ impl<'a> Values<'a> {
     }
 }
 
-impl Arguments for Values<'_> {
+impl Arguments for &Values<'_> {
     #[inline(always)]
     fn value(&self, source: Source, names: u64) -> Value<'_> {
         let index = match source.kind() {
