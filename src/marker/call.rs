@@ -66,7 +66,12 @@ impl Call {
     #[cold]
     #[inline(never)]
     pub fn enter(&mut self, function: &'static Function, semaphore: u32, sites: Sites) {
-        self.begin(function, (semaphore != 0).then_some(sites), enabled_runs(), Some(&Values::NONE));
+        self.begin(
+            function,
+            (semaphore != 0).then_some(sites),
+            enabled_runs(),
+            Some(&Values::NONE),
+        );
     }
 
     #[cold]
@@ -143,8 +148,10 @@ impl Call {
         let Some(running) = &mut *self.running else { return };
         let is_unwound = running.state != State::Called || !running.began_in_panic && panicking();
         let is_usual = !is_unwound && running.is_only_timed() && !running.function.is_future();
-        if !is_usual || running.timing.end_quickly().is_none() {
+        if !is_usual {
             running.end(is_unwound);
+        } else if running.timing.end_quickly().is_none() {
+            running.end_timing(Outcome::Completed);
         }
         self.running = ManuallyDrop::new(None);
     }

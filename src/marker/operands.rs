@@ -195,7 +195,10 @@ pub trait List {
     }
 
     /// `N` is at least the list's length.
-    #[inline]
+    ///
+    /// Out of line, it would copy values that have just been written, which stalls the processor.
+    /// But inlined into a debug build, it would enlarge the annotated function's frame.
+    #[cfg_attr(not(debug_assertions), inline(always))]
     fn with_values<const N: usize>(&self, take: impl FnOnce(Values)) {
         let mut values = [Value::Unsigned(0); N];
         self.fill(&mut values);

@@ -64,7 +64,7 @@ impl<'a> Values<'a> {
     }
 
     /// One of the marker's operands, of which a string has two.
-    #[inline(never)]
+    #[inline(always)]
     fn operand(self, operand: usize, form: u8) -> Option<Value<'a>> {
         let mut first = 0;
         for (index, argument) in self.all.iter().enumerate() {

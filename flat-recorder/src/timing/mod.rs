@@ -63,6 +63,8 @@ pub struct Timing<'a> {
     /// No other call that is under way in the process has it.
     id: usize,
     start: u64,
+    /// Under a script, the shard in which it began. Some CPUs take 20 ns to say which they are.
+    shard: usize,
     /// When the present poll began, counted from `start`, or [`SUSPENDED`].
     polled_since: u64,
     polls: Polls,
@@ -73,7 +75,8 @@ const SUSPENDED: u64 = u64::MAX;
 impl<'a> Timing<'a> {
     #[inline(always)]
     pub fn new(id: usize) -> Self {
-        Self { tickets: Tickets::None, id, start: 0, polled_since: 0, polls: Polls::default() }
+        let polls = Polls::default();
+        Self { tickets: Tickets::None, id, start: 0, shard: 0, polled_since: 0, polls }
     }
 
     #[inline(always)]

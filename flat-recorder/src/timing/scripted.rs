@@ -147,16 +147,22 @@ impl<'a> Timing<'a> {
         binding: usize,
         arguments: A,
     ) -> AnnotatedHit<'p, H, A> {
-        AnnotatedHit {
-            host,
-            run,
-            program: Program(arena),
-            binding,
-            arguments,
-            call: self.id,
-            shard: shard(host.control().slot(run, slot::FLAGS).load(Relaxed)),
-            task: Cell::new(0),
-        }
+        let shard = shard(host.control().slot(run, slot::FLAGS).load(Relaxed));
+        self.hit_in_shard(host, run, arena, binding, arguments, shard)
+    }
+
+    #[inline(always)]
+    fn hit_in_shard<'p, H: Host<'a>, A>(
+        &self,
+        host: H,
+        run: usize,
+        arena: Arena<'p>,
+        binding: usize,
+        arguments: A,
+        shard: usize,
+    ) -> AnnotatedHit<'p, H, A> {
+        let (program, task) = (Program(arena), Cell::new(0));
+        AnnotatedHit { host, run, program, binding, arguments, call: self.id, shard, task }
     }
 
     /// Begins the usual call of a function that a single run has seen before.
@@ -179,7 +185,7 @@ impl<'a> Timing<'a> {
         if start != 0 {
             control.check_heartbeat_if_due(run, arena, start);
         }
-        self.start = start;
+        (self.start, self.shard) = (start, hit.shard);
         self.tickets = match call {
             Some(call) => Tickets::Single(run, hit.ticket(epoch, call, hit.list(call, start))),
             None => Tickets::None,
@@ -192,7 +198,8 @@ impl<'a> Timing<'a> {
     pub(super) fn end_usually(&self, host: impl Host<'a>, ticks: u64) -> Option<()> {
         let Tickets::Single(run, _) = self.tickets else { return None };
         let (arena, ticket) = self.valid_ticket(host, run).filter(|it| it.1.binding != 0)?;
-        let hit = self.hit(host, run, arena, ticket.binding as usize, ());
+        // The usual end reports no CPU, so it does not matter if the thread has moved.
+        let hit = self.hit_in_shard(host, run, arena, ticket.binding as usize, (), self.shard);
         let call = Call { group: ticket.cell, tree: ticket.tree };
         Program(arena).end_usually(hit.subject(), call, ticks, &hit)?;
         unlist(arena, ticket);
@@ -223,7 +230,7 @@ impl<'a> Timing<'a> {
             control.check_heartbeat_if_due(run, arena, start);
         }
         let call = call?;
-        self.start = start;
+        (self.start, self.shard) = (start, hit.shard);
         let is_listed = call.group != 0 && !program.streams(subject);
         Some(hit.ticket(epoch, call, if is_listed { hit.list(call, start) } else { 0 }))
     }
