@@ -4,7 +4,9 @@ use crate::calls::{Entry, FAST_CALLS, ROUNDS, SLOW_CALLS};
 use crate::process::{Flat, Process, Uftrace, Workload, sibling};
 use crate::table::{Goal, row};
 use anyhow::{Context, Result, ensure};
+use std::path::Path;
 use std::process::Stdio;
+use std::time::Duration;
 
 /// An engine, its flags for one function, and the kind of work that calls that.
 const ENGINES: [(&str, [&str; 2], &str); 2] = [
@@ -150,7 +152,7 @@ fn report_of_trace(calls: u64) -> Result<f64> {
     let mut workload = Workload::start_under(&tool, &[])?;
     for _ in 0..calls / 10_000 {
         workload.run("annotated_orders", 10_000, 1)?;
-        std::thread::sleep(std::time::Duration::from_millis(20));
+        wait_until_still(file.path())?;
     }
     workload.finish()?;
     // It is still there, and past its peak, while its last lines are not read.
@@ -159,4 +161,15 @@ fn report_of_trace(calls: u64) -> Result<f64> {
         report.line().context("the trace lacks calls")?;
     }
     report.megabytes("VmHWM")
+}
+
+/// Waits until the file stops growing, so that a tool on a slow machine loses no call to a full ring.
+fn wait_until_still(file: &Path) -> Result<()> {
+    loop {
+        let before = file.metadata()?.len();
+        std::thread::sleep(Duration::from_millis(50));
+        if file.metadata()?.len() == before {
+            return Ok(());
+        }
+    }
 }

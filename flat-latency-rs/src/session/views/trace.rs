@@ -89,7 +89,7 @@ impl View for TraceView {
         if dropped > 0 {
             coverage.lost_events += dropped;
             coverage.warn(Warning::new(WarningCode::LostEvents, format!(
-                "{} entries were dropped, since more than {} were waiting: write to a file, trace less, or use --slower-than",
+                "{} entries were dropped, since more than {} were waiting to be written, so the trace lacks those calls. Trace fewer functions, or use --slower-than. A terminal is slower than a file",
                 Count(dropped),
                 Count(MAX_ENTRIES as u64)
             )));
