@@ -53,10 +53,22 @@ static void busy(int times) {
     handlers[1](1);
 }
 
+/* It has no tail call, so it can be patched, while `compare` needs uprobes. */
+PROBED void asks(void) { sink = getpgid(0); }
+
+static void sort_between_questions(void) {
+    for (int round = 0; round < 2000; round++) {
+        if (round % 100 == 50) sort(1);
+        asks();
+        usleep(1);
+    }
+}
+
 int main(int count, char **words) {
     if (count > 1 && !strcmp(words[1], "siblings")) siblings();
     for (int round = 0; count > 1 && !strcmp(words[1], "copies") && round < 20; round++) snapshot(sink + 8000);
     if (count > 1 && !strcmp(words[1], "sort")) sort(3);
+    if (count > 1 && !strcmp(words[1], "questions")) sort_between_questions();
     if (count > 1) return 0;
 
     /* Each line of input is `s` or `b` and a number. */

@@ -103,7 +103,7 @@ fn c_with_and_without_optimisation() {
     }
 }
 
-#[harness::test]
+#[harness::test(slow)]
 fn c_from_each_compiler_and_version_of_dwarf() {
     needs_host!();
     needs!("root", "clang");

@@ -121,7 +121,7 @@ fn debuginfod_is_asked_only_when_it_is_set_and_needed() {
     assert_eq!(Report::parse(&read("cached.json")).fates("serve"), [4, 0, 0]);
 }
 
-#[harness::test]
+#[harness::test(slow)]
 fn damaged_debug_information_is_an_error_or_harmless() {
     needs_host!();
     needs!("root");

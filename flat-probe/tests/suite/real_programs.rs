@@ -245,7 +245,7 @@ fn malloc_is_counted_as_gdb_counts_it() {
     }
 }
 
-#[harness::test]
+#[harness::test(slow)]
 fn cargo_test_is_followed_into_the_tests_that_it_builds() {
     needs_host!();
     // `installing` cleans the directory that it builds in.

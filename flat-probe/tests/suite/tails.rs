@@ -67,6 +67,20 @@ fn a_caller_that_shows_only_at_run_time_is_learnt_and_what_was_missed_is_said() 
 }
 
 #[harness::test]
+fn patched_calls_keep_their_order_among_the_kernels_events_while_a_caller_is_learnt() {
+    needs!("root");
+    let scratch = Scratch::new();
+    let options = ["--uprobe", "asks", "--uprobe", "compare", "--syscall", "getpgid"];
+    let mut tree = trace(&options, &[&tails(&scratch), "questions"]).tree();
+    tree.retain(|line| !line.contains("compare"));
+    // Until its caller is learnt, a call of `compare` seems to hold what comes after it.
+    let is_nested = |pair: &[String]| pair[1] == pair[0].replace("asks", ".getpgid");
+    let misplaced =
+        tree.chunks(2).filter(|pair| !pair[0].ends_with("asks") || !is_nested(pair)).count();
+    assert_eq!((tree.len(), misplaced), (4000, 0));
+}
+
+#[harness::test]
 fn probes_in_a_callee_that_is_busy_for_others_are_dropped() {
     needs!("root");
     let scratch = Scratch::new();

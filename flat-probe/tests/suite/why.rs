@@ -243,7 +243,7 @@ fn the_causes_of_an_async_request() {
     }
 }
 
-#[harness::test]
+#[harness::test(slow)]
 fn gos_collector_and_its_locks_are_found_even_in_a_stripped_program() {
     needs_host!();
     needs_alone!("root", "go");

@@ -184,7 +184,7 @@ fn redis() {
     workload.run_copy_of(REDIS, &directory);
 }
 
-#[harness::test]
+#[harness::test(slow)]
 fn sqlite() {
     needs_host!();
     needs_alone!("root", "/usr/bin/sqlite3");

@@ -29,6 +29,10 @@ use reach::ReachTracker;
 use sharing::Sharing;
 use std::time::Duration;
 
+/// How long and how often it waits for the other engines. They may wait 1 s for a stopped thread.
+const WAIT: Duration = Duration::from_millis(1);
+const MOST_WAITS: usize = 3000;
+
 pub(super) struct PerfRun {
     /// `None` once every probe has been detached.
     sampler: Option<PerfSampler>,
@@ -122,6 +126,22 @@ impl PerfRun {
     fn drain_in_step(&mut self, until: u64, sink: &Sink) {
         let horizon = sink.events().horizon();
         self.drain(horizon.map_or(until, |horizon| horizon.min(until)), sink);
+    }
+
+    /// Drains all the way, as must be done before events are closed. It waits for the other engines,
+    /// whose calls would otherwise be paired and nested out of order.
+    fn drain_fully(&mut self, until: u64, sink: &Sink) {
+        for _ in 0..MOST_WAITS {
+            let horizon = sink.events().horizon();
+            match horizon.filter(|horizon| *horizon < until) {
+                Some(horizon) => self.drain(horizon, sink),
+                None => return self.drain(until, sink),
+            }
+            std::thread::sleep(WAIT);
+        }
+        let text = "the calls that were recorded in the target came too late to be put in order with the kernel's events, so some may be wrong: probe fewer functions, or use --engine perf";
+        self.warn_from_now_on(Warning::unmeasured(WarningCode::LostEvents, text));
+        self.drain(until, sink);
     }
 
     fn drain(&mut self, until: u64, sink: &Sink) {
@@ -232,7 +252,7 @@ impl PerfRun {
             }
         }
         let handover = sys::now();
-        self.drain(handover, sink);
+        self.drain_fully(handover, sink);
         match &mut successor {
             Some(successor) => {
                 successor.start_at(handover + 1);

@@ -285,7 +285,7 @@ impl PerfRun {
             // Most likely the target has exited. If not, the calls that go unseen are reported.
             gone.extend(sharing.marks.brackets.drain(..).map(|bracket| bracket.id));
         }
-        self.drain(crate::os::sys::now(), sink);
+        self.drain_fully(crate::os::sys::now(), sink);
         let old = std::mem::replace(&mut sharing.bracket_set, set.unwrap_or_default());
         if let Some((sampler, old)) = self.sampler.as_mut().zip(old) {
             sampler.remove_set(old);
