@@ -135,7 +135,7 @@ impl Probe {
 
     /// The static whose symbol gives the probe's path, and the function that holds the sites.
     fn items(&self, calls: &Calls) -> TokenStream {
-        let private = self.private();
+        let (flat, private) = (&self.flat, self.private());
         let (stem, names, flags) = (self.name.as_str(), arguments::names(&self.args), calls.flags);
         let arms = self.arms(calls);
         let is_generic = self.has_operands() || !self.is_gated;
@@ -152,8 +152,8 @@ impl Probe {
             // `inline` keeps the sites in the same linked file as the test of their semaphore.
             quote! {
                 pub struct __Flat;
-                pub static __FLAT: #private::Function =
-                    #private::Function::new(#stem, #flags, #names, ::core::option::Option::Some(#nested));
+                #flat::__arch!(static __FLAT: #private::Function =
+                    #private::Function::new(#stem, #flags, #names, ::core::option::Option::Some(#nested)));
                 #[inline]
             }
         } else {

@@ -12,6 +12,8 @@
 //! - A note refers to its semaphore weakly: where nothing reads one, the address is 0.
 //! - perf finds a site's file offset from that of `.stapsdt.base`, which is right only if the two
 //!   are loaded alike. lld and mold load code apart from read-only data, so the base is code.
+//! - A site's record has the name of a static. On aarch64, LLVM merges statics that can be written,
+//!   and their names are lost. So there, the named static is a constant reference to the real one.
 //! - The 5-byte NOP is never used: kernels that optimise it overwrite the red zone.
 //!
 //! These are `macro_rules` of this crate, so the target, not the host, picks the architecture,
@@ -24,6 +26,7 @@ macro_rules! __arch {
     // Every tool probes the one-byte NOP; a kernel that can, probes the long one without a trap.
     (nop) => { ".byte 0x90, 0x66, 0x2e, 0x0f, 0x1f, 0x84, 0, 0, 0, 0, 0" };
     (page) => { "4096" };
+    (static $name:ident: $type:ty = $value:expr) => { pub static $name: $type = $value; };
     (load $symbol:expr) => { concat!("movzwl ", $symbol, "(%rip), {value:e}") };
     (asm [$($template:tt)*] [$($operands:tt)*] $(call = $call:expr)?) => {
         ::core::arch::asm!(
@@ -39,6 +42,12 @@ macro_rules! __arch {
 macro_rules! __arch {
     (nop) => { "nop" };
     (page) => { "65536" };
+    (static $name:ident: $type:ty = $value:expr) => {
+        pub static $name: &$type = {
+            static __FLAT_WRITABLE: $type = $value;
+            &__FLAT_WRITABLE
+        };
+    };
     (load $symbol:expr) => {
         concat!("adrp {value:x}, ", $symbol, "\nldrh {value:w}, [{value:x}, :lo12:", $symbol, "]")
     };
