@@ -165,12 +165,9 @@ fn the_example_shows_its_histograms_without_privilege() {
 #[harness::test]
 fn verbose_says_what_was_resolved_and_which_engine_took_it() {
     needs!("root");
-    let (_, finished) = measure(
-        &["-v", "--probe", "work", "--uprobe", "libc:getpid", "--sdt", "subject:begin,end"],
-        &[&subject(), "calls 1"],
-    );
+    let said = |options: &[&str]| measure(options, &[&subject(), "calls 1"]).1.stderr;
     assert_mentions(
-        &finished.stderr,
+        &said(&["-v", "--probe", "work", "--uprobe", "libc:getpid"]),
         &[
             &format!(
                 "subject::work (probe in {}, ",
@@ -179,7 +176,9 @@ fn verbose_says_what_was_resolved_and_which_engine_took_it() {
             "sites): in-process engine, which is the cheapest",
             "getpid (uprobe in /",
             "libc.so.6): patch engine, because the in-process engine times only #[flat::probe] functions",
-            "sites): patch engine, because",
         ],
     );
+    // The markers may share a page with `work`, which older kernels would keep free for uprobes.
+    let of_markers = said(&["-v", "--sdt", "subject:begin,end"]);
+    assert_mentions(&of_markers, &["sites): patch engine, because"]);
 }
