@@ -19,7 +19,9 @@ fn no_timed_wait_fails_or_starts_again() {
         &["sleeping"][..],
         &["polling"],
         &["selecting"],
-        &["idle", "epoll", "sigwaiting", "receiving", "endless_epoll"],
+        &["idle", "epoll", "sigwaiting", "endless_epoll"],
+        // A socket's timeout is coarse, so beside the others it would drift until no moment suits all.
+        &["idle", "receiving"],
     ] {
         let mut patient = Patient::start(waits);
         sleep(Duration::from_millis(400));
